@@ -1,0 +1,76 @@
+"""Speculative decoding's small routines as `torch.ops.specops` ops. Importing this package registers them."""
+
+# torch comes first so that the host kernels share its OpenMP runtime.
+import torch  # noqa: F401
+
+from torch_specops import reference
+from torch_specops.enums import Status, StopReason
+from torch_specops.ops.append_tokens import append_tokens_
+from torch_specops.ops.apply_allowed_tokens import apply_allowed_tokens_
+from torch_specops.ops.apply_bad_words import apply_bad_words_
+from torch_specops.ops.apply_grammar_bitmask import apply_grammar_bitmask_
+from torch_specops.ops.apply_logit_bias import apply_logit_bias_
+from torch_specops.ops.apply_min_tokens import apply_min_tokens_
+from torch_specops.ops.apply_penalties import apply_penalties_
+from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
+from torch_specops.ops.beam_candidates import BeamCandidates, beam_candidates
+from torch_specops.ops.check_stop import StopCheck, check_stop
+from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
+from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
+from torch_specops.ops.ngram_propose import Proposal, ngram_propose
+from torch_specops.ops.spec_info_filter import Filtered, spec_info_filter
+from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
+from torch_specops.ops.verify_drafts import Verified, verify_drafts
+from torch_specops.packing import (
+    BadWords,
+    StopStrings,
+    VocabTable,
+    cu_rows_from_counts,
+    pack_bad_words,
+    pack_stop_strings,
+    pack_token_ids,
+    pack_vocab,
+)
+from torch_specops.snapshot import Snapshot, snapshot_rows
+from torch_specops.spec_info import SpecInfo
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BadWords",
+    "BeamCandidates",
+    "Filtered",
+    "Logprobs",
+    "Proposal",
+    "Snapshot",
+    "SpecInfo",
+    "Status",
+    "StopCheck",
+    "StopReason",
+    "StopStrings",
+    "Verified",
+    "VocabTable",
+    "append_tokens_",
+    "apply_allowed_tokens_",
+    "apply_bad_words_",
+    "apply_grammar_bitmask_",
+    "apply_logit_bias_",
+    "apply_min_tokens_",
+    "apply_penalties_",
+    "apply_top_k_top_p_",
+    "beam_candidates",
+    "check_stop",
+    "cu_rows_from_counts",
+    "grammar_invalid_drafts",
+    "grammar_reject_drafts",
+    "ngram_propose",
+    "pack_bad_words",
+    "pack_stop_strings",
+    "pack_token_ids",
+    "pack_vocab",
+    "reference",
+    "snapshot_rows",
+    "spec_info_filter",
+    "token_logprobs",
+    "verify_drafts",
+]

@@ -1,0 +1,22 @@
+"""Names for the integer codes that the ops return."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """Whether the logits that a request needed could be sampled."""
+
+    OK = 0
+    ALL_BANNED = 1
+    """Every token is -inf."""
+    NOT_FINITE = 2
+    """A logit is NaN or +inf."""
+
+
+class StopReason(IntEnum):
+    """Why a request ended. When one token meets several rules, the lowest code wins."""
+
+    NONE = 0
+    STOP_ID = 1
+    STOP_STRING = 2
+    LENGTH = 3

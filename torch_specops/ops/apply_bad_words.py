@@ -1,0 +1,79 @@
+from torch import Tensor
+
+from torch_specops.ops._arguments import HISTORY, ROWS, ints
+from torch_specops.ops._registry import define
+
+_op = define(
+    "apply_bad_words_(Tensor(a!) logits, Tensor cu_rows, Tensor tokens, Tensor lengths, Tensor prompt_lengths,"
+    " Tensor drafts, Tensor word_tokens, Tensor word_offsets, *, Tensor? num_words=None, Tensor? slots=None,"
+    " Tensor? num_prompt_rows=None, Tensor? param_slots=None, bool flat_drafts=False) -> ()",
+    **ROWS,
+    **HISTORY,
+    prompt_lengths=ints("S"),
+    drafts=ints("B K"),
+    word_tokens=ints("P T"),
+    word_offsets=ints("P N+1"),
+    num_words=ints("P"),
+    param_slots=ints("B"),
+)
+
+
+def apply_bad_words_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    drafts: Tensor,
+    word_tokens: Tensor,
+    word_offsets: Tensor,
+    *,
+    num_words: Tensor | None = None,
+    slots: Tensor | None = None,
+    num_prompt_rows: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    flat_drafts: bool = False,
+) -> None:
+    """Ban a word's last token on sampling row j when its other tokens end the output plus drafts 0..j-1.
+
+    A one-token word is always banned. A word that is empty, holds a negative id or ends past the vocabulary bans
+    nothing.
+
+    Args:
+        logits: [R, V], written in place.
+        cu_rows: [B+1] each request's first row. A request has at most K+1 sampling rows.
+        tokens: [S, L] histories.
+        lengths: [S].
+        prompt_lengths: [S] where the output begins. Pass zeros to let a word begin in the prompt.
+        drafts: [B, K], padded with negative ids.
+        word_tokens: [P, T]; word i is `word_tokens[p, word_offsets[p, i]:word_offsets[p, i + 1]]`.
+        word_offsets: [P, N+1], never decreasing. `pack_bad_words` builds both.
+        num_words: [P] how many words count. Default: N.
+        slots: [B] each request's history slot; negative skips the request. Default: slot b.
+        num_prompt_rows: [B] leading rows to leave alone.
+        param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
+        flat_drafts: `drafts` is [R], each row's input token, so that draft j sits on sampling row j+1.
+
+    Example:
+        >>> logits, drafts = torch.zeros(2, 3), torch.tensor([[1]])
+        >>> history = torch.tensor([[0]]), torch.tensor([1]), torch.tensor([1])
+        >>> word = torch.tensor([[1, 2]]), torch.tensor([[0, 2]])
+        >>> apply_bad_words_(logits, torch.tensor([0, 2]), *history, drafts, *word)
+        >>> logits.tolist()
+        [[0.0, 0.0, 0.0], [0.0, 0.0, -inf]]
+    """
+    _op(
+        logits,
+        cu_rows,
+        tokens,
+        lengths,
+        prompt_lengths,
+        drafts,
+        word_tokens,
+        word_offsets,
+        num_words=num_words,
+        slots=slots,
+        num_prompt_rows=num_prompt_rows,
+        param_slots=param_slots,
+        flat_drafts=flat_drafts,
+    )

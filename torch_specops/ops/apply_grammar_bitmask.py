@@ -1,0 +1,36 @@
+from torch import Tensor
+
+from torch_specops.ops._arguments import ROWS, ints, mask_words
+from torch_specops.ops._registry import define
+
+_op = define(
+    "apply_grammar_bitmask_(Tensor(a!) logits, Tensor cu_rows, Tensor bitmask, Tensor mask_starts, *,"
+    " Tensor? num_prompt_rows=None) -> ()",
+    **ROWS,
+    bitmask=mask_words("M words"),
+    mask_starts=ints("B"),
+)
+
+
+def apply_grammar_bitmask_(
+    logits: Tensor, cu_rows: Tensor, bitmask: Tensor, mask_starts: Tensor, *, num_prompt_rows: Tensor | None = None
+) -> None:
+    """Write -inf over the tokens that a grammar bans.
+
+    Sampling row j of request b uses mask row `mask_starts[b] + j`. Token t is allowed when bit `t % 32` of word
+    `t // 32` is set, as xgrammar and llguidance fill it. Tokens past the last word are banned.
+
+    Args:
+        logits: [R, V], written in place.
+        cu_rows: [B+1] each request's first row.
+        bitmask: [M, words] int32.
+        mask_starts: [B] each request's first mask row; negative means no grammar.
+        num_prompt_rows: [B] leading rows to leave alone.
+
+    Example:
+        >>> logits, bitmask = torch.zeros(2, 3), torch.tensor([[0b101]], dtype=torch.int32)
+        >>> apply_grammar_bitmask_(logits, torch.tensor([0, 1, 2]), bitmask, torch.tensor([-1, 0]))
+        >>> logits.tolist()
+        [[0.0, 0.0, 0.0], [0.0, -inf, 0.0]]
+    """
+    _op(logits, cu_rows, bitmask, mask_starts, num_prompt_rows=num_prompt_rows)

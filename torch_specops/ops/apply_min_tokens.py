@@ -1,0 +1,59 @@
+from torch import Tensor
+
+from torch_specops.ops._arguments import ROWS, ints
+from torch_specops.ops._registry import define
+
+_op = define(
+    "apply_min_tokens_(Tensor(a!) logits, Tensor cu_rows, Tensor num_generated, Tensor min_tokens, Tensor stop_ids,"
+    " *, Tensor? num_prompt_rows=None, Tensor? num_stop_ids=None, Tensor? param_slots=None) -> ()",
+    **ROWS,
+    num_generated=ints("P"),
+    min_tokens=ints("P"),
+    stop_ids=ints("P n"),
+    num_stop_ids=ints("P"),
+    param_slots=ints("B"),
+)
+
+
+def apply_min_tokens_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    num_generated: Tensor,
+    min_tokens: Tensor,
+    stop_ids: Tensor,
+    *,
+    num_prompt_rows: Tensor | None = None,
+    num_stop_ids: Tensor | None = None,
+    param_slots: Tensor | None = None,
+) -> None:
+    """Ban the stop ids on every sampling row j for which `num_generated + j < min_tokens`.
+
+    A row in which every other token is already -inf is left alone, so that a finished grammar can still end.
+    Call this after the other bans and before `apply_top_k_top_p_`.
+
+    Args:
+        logits: [R, V], written in place.
+        cu_rows: [B+1] each request's first row.
+        num_generated: [P] tokens generated so far, without the prompt.
+        min_tokens: [P].
+        stop_ids: [P, n]; negative ids and ids past the vocabulary are ignored.
+        num_prompt_rows: [B] leading rows to leave alone.
+        num_stop_ids: [P] how many columns of `stop_ids` count. Default: all.
+        param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
+
+    Example:
+        >>> logits = torch.zeros(3, 2)
+        >>> apply_min_tokens_(logits, torch.tensor([0, 3]), torch.tensor([1]), torch.tensor([3]), torch.tensor([[0]]))
+        >>> logits[:, 0].tolist()
+        [-inf, -inf, 0.0]
+    """
+    _op(
+        logits,
+        cu_rows,
+        num_generated,
+        min_tokens,
+        stop_ids,
+        num_prompt_rows=num_prompt_rows,
+        num_stop_ids=num_stop_ids,
+        param_slots=param_slots,
+    )

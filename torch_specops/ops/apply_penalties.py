@@ -1,0 +1,79 @@
+from torch import Tensor
+
+from torch_specops.ops._arguments import HISTORY, ROWS, ints, parameters
+from torch_specops.ops._registry import define
+
+_op = define(
+    "apply_penalties_(Tensor(a!) logits, Tensor cu_rows, Tensor tokens, Tensor lengths, Tensor prompt_lengths,"
+    " Tensor drafts, *, Tensor? repetition=None, Tensor? frequency=None, Tensor? presence=None, Tensor? slots=None,"
+    " Tensor? num_prompt_rows=None, Tensor? param_slots=None, bool flat_drafts=False) -> ()",
+    **ROWS,
+    **HISTORY,
+    prompt_lengths=ints("S"),
+    drafts=ints("B K"),
+    repetition=parameters("P"),
+    frequency=parameters("P"),
+    presence=parameters("P"),
+    param_slots=ints("B"),
+)
+
+
+def apply_penalties_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    drafts: Tensor,
+    *,
+    repetition: Tensor | None = None,
+    frequency: Tensor | None = None,
+    presence: Tensor | None = None,
+    slots: Tensor | None = None,
+    num_prompt_rows: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    flat_drafts: bool = False,
+) -> None:
+    """Penalise repeated tokens. Sampling row j sees the history and drafts 0..j-1, so no counts can go stale.
+
+    The three steps run in the order below, in fp32, and the result is rounded once. Ids outside the vocabulary are
+    ignored.
+
+    Args:
+        logits: [R, V], written in place.
+        cu_rows: [B+1] each request's first row. A request has at most K+1 sampling rows.
+        tokens: [S, L] histories.
+        lengths: [S].
+        prompt_lengths: [S] how much of each history is prompt; the rest, and the drafts, are output.
+        drafts: [B, K], padded with negative ids.
+        repetition: [P], positive. For a token in the prompt or the output, divides a positive logit and multiplies
+            any other; 1 is off.
+        frequency: [P] subtracted for each time that the token is in the output.
+        presence: [P] subtracted once if the token is in the output.
+        slots: [B] each request's history slot; negative skips the request. Default: slot b.
+        num_prompt_rows: [B] leading rows to leave alone.
+        param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
+        flat_drafts: `drafts` is [R], each row's input token, so that draft j sits on sampling row j+1.
+
+    Example:
+        >>> logits, drafts = torch.zeros(2, 3), torch.tensor([[1]])
+        >>> history = torch.tensor([[0, 1]]), torch.tensor([2]), torch.tensor([1])
+        >>> apply_penalties_(logits, torch.tensor([0, 2]), *history, drafts, frequency=torch.tensor([0.5]))
+        >>> logits.tolist()
+        [[0.0, -0.5, 0.0], [0.0, -1.0, 0.0]]
+    """
+    _op(
+        logits,
+        cu_rows,
+        tokens,
+        lengths,
+        prompt_lengths,
+        drafts,
+        repetition=repetition,
+        frequency=frequency,
+        presence=presence,
+        slots=slots,
+        num_prompt_rows=num_prompt_rows,
+        param_slots=param_slots,
+        flat_drafts=flat_drafts,
+    )

@@ -1,0 +1,45 @@
+from torch import Tensor
+
+from torch_specops.ops._arguments import Args, Sizes, ints, mask_words
+from torch_specops.ops._registry import define, new_ints
+
+
+def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
+    return {"num_acceptable": new_ints(args["drafts"], size["B"])}
+
+
+_op = define(
+    "grammar_reject_drafts(Tensor drafts, Tensor grammar_drafts, Tensor bitmask, Tensor mask_starts)"
+    " -> Tensor num_acceptable",
+    _allocate,
+    drafts=ints("B K"),
+    grammar_drafts=ints("B K"),
+    bitmask=mask_words("M words"),
+    mask_starts=ints("B"),
+)
+
+
+def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tensor, mask_starts: Tensor) -> Tensor:
+    """Count the leading drafts after which the grammar's masks are still real.
+
+    Mask row j+1 is real only if the grammar consumed draft j; accepting further drafts would sample with no
+    grammar. A draft counts when it is not padding, is the one that the grammar was fed, and is allowed by its own
+    mask row. With a grammar, always pass the result to `verify_drafts`.
+
+    Args:
+        drafts: [B, K] the drafts on the device.
+        grammar_drafts: [B, K] those fed to the grammar when the masks were filled, -1 where it had seen none.
+            A synchronous engine passes `drafts` again.
+        bitmask: [M, words] int32.
+        mask_starts: [B] each request's first mask row; negative means no grammar, and gives K.
+
+    Returns:
+        num_acceptable: [B] int32.
+
+    Example:
+        >>> drafts, bitmask = torch.tensor([[0, 1, 0]]), torch.tensor([[0b01], [0b01], [-1]], dtype=torch.int32)
+        >>> grammar_reject_drafts(drafts, drafts, bitmask, torch.tensor([0])).tolist()
+        [1]
+    """
+    num_acceptable: Tensor = _op(drafts, grammar_drafts, bitmask, mask_starts)
+    return num_acceptable

@@ -1,0 +1,37 @@
+"""What each op means, in plain Python with its signature. These assume valid input and share nothing with any kernel."""
+
+from torch_specops.reference.append_tokens import append_tokens_
+from torch_specops.reference.apply_allowed_tokens import apply_allowed_tokens_
+from torch_specops.reference.apply_bad_words import apply_bad_words_
+from torch_specops.reference.apply_grammar_bitmask import apply_grammar_bitmask_
+from torch_specops.reference.apply_logit_bias import apply_logit_bias_
+from torch_specops.reference.apply_min_tokens import apply_min_tokens_
+from torch_specops.reference.apply_penalties import apply_penalties_
+from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
+from torch_specops.reference.beam_candidates import beam_candidates
+from torch_specops.reference.check_stop import check_stop
+from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
+from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
+from torch_specops.reference.ngram_propose import ngram_propose
+from torch_specops.reference.spec_info_filter import spec_info_filter
+from torch_specops.reference.token_logprobs import token_logprobs
+from torch_specops.reference.verify_drafts import verify_drafts
+
+__all__ = [
+    "append_tokens_",
+    "apply_allowed_tokens_",
+    "apply_bad_words_",
+    "apply_grammar_bitmask_",
+    "apply_logit_bias_",
+    "apply_min_tokens_",
+    "apply_penalties_",
+    "apply_top_k_top_p_",
+    "beam_candidates",
+    "check_stop",
+    "grammar_invalid_drafts",
+    "grammar_reject_drafts",
+    "ngram_propose",
+    "spec_info_filter",
+    "token_logprobs",
+    "verify_drafts",
+]

@@ -1,0 +1,33 @@
+from torch import Tensor
+
+from torch_specops.reference._batch import ban, drafts_of, sampling_rows, slot_of
+
+
+def apply_bad_words_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    drafts: Tensor,
+    word_tokens: Tensor,
+    word_offsets: Tensor,
+    *,
+    num_words: Tensor | None = None,
+    slots: Tensor | None = None,
+    num_prompt_rows: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    flat_drafts: bool = False,
+) -> None:
+    for request in range(len(cu_rows) - 1):
+        slot, p = slot_of(slots, request), slot_of(param_slots, request)
+        if slot < 0 or p < 0:
+            continue
+        rows = sampling_rows(cu_rows, num_prompt_rows, request)
+        for j, row in enumerate(rows):
+            output = tokens[slot, int(prompt_lengths[slot]) : int(lengths[slot])].tolist()
+            output += drafts_of(drafts, flat_drafts, request, rows)[:j]
+            for i in range(word_offsets.shape[1] - 1 if num_words is None else int(num_words[p])):
+                word = word_tokens[p, int(word_offsets[p, i]) : int(word_offsets[p, i + 1])].tolist()
+                if word and min(word) >= 0 and [*output, word[-1]][-len(word) :] == word:
+                    ban(logits, row, word[-1:])

@@ -1,0 +1,36 @@
+from torch import Tensor
+
+from torch_specops.reference._batch import drafts_of, fp32, parameter, sampling_rows, slot_of, store
+
+
+def apply_penalties_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    drafts: Tensor,
+    *,
+    repetition: Tensor | None = None,
+    frequency: Tensor | None = None,
+    presence: Tensor | None = None,
+    slots: Tensor | None = None,
+    num_prompt_rows: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    flat_drafts: bool = False,
+) -> None:
+    for request in range(len(cu_rows) - 1):
+        slot, p = slot_of(slots, request), slot_of(param_slots, request)
+        if slot < 0 or p < 0:
+            continue
+        rows = sampling_rows(cu_rows, num_prompt_rows, request)
+        for j, row in enumerate(rows):
+            seen = tokens[slot, : int(lengths[slot])].tolist() + drafts_of(drafts, flat_drafts, request, rows)[:j]
+            output = seen[int(prompt_lengths[slot]) :]
+            for token in {token for token in seen if 0 <= token < logits.shape[1]}:
+                value, factor = float(logits[row, token]), parameter(repetition, p, 1.0)
+                value = fp32(value / factor if value > 0 else value * factor)
+                if token in output:
+                    value = fp32(value - fp32(parameter(frequency, p) * output.count(token)))
+                    value = fp32(value - parameter(presence, p))
+                store(logits, row, token, value)

@@ -1,0 +1,51 @@
+import itertools
+import math
+
+from torch import Tensor
+
+from torch_specops.reference._batch import GREEDY_BELOW, ban, parameter, row_status, sampling_rows, slot_of
+
+
+def apply_top_k_top_p_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    temperature: Tensor,
+    *,
+    top_k: Tensor | None = None,
+    top_p: Tensor | None = None,
+    min_p: Tensor | None = None,
+    num_prompt_rows: Tensor | None = None,
+    param_slots: Tensor | None = None,
+) -> None:
+    for request in range(len(cu_rows) - 1):
+        p = slot_of(param_slots, request)
+        if p < 0 or parameter(temperature, p) < GREEDY_BELOW:
+            continue
+        for row in sampling_rows(cu_rows, num_prompt_rows, request):
+            values = logits[row].tolist()
+            if row_status(values) == 0:
+                k = 0 if top_k is None else int(top_k[p])
+                lowest = lowest_kept(
+                    values, parameter(temperature, p), k, parameter(top_p, p, 1.0), parameter(min_p, p)
+                )
+                ban(logits, row, [token for token, value in enumerate(values) if value < lowest])
+
+
+def lowest_kept(row: list[float], temperature: float, top_k: int, top_p: float, min_p: float) -> float:
+    """The smallest logit that survives the three cuts."""
+    top = max(row)
+
+    def weight(value: float) -> float:
+        return math.exp((value - top) / temperature)
+
+    survivors = sorted((value for value in row if weight(value) >= min_p), reverse=True)
+    if 0 < top_k < len(survivors):
+        survivors = [value for value in survivors if value >= survivors[top_k - 1]]
+    if top_p == 1:
+        return survivors[-1]
+    total, larger, lowest = math.fsum(map(weight, survivors)), 0.0, top
+    for value, equals in itertools.groupby(survivors):
+        if larger / total < top_p:
+            lowest = value
+        larger += weight(value) * len(list(equals))
+    return lowest

@@ -1,0 +1,56 @@
+from torch import Tensor
+
+from torch_specops.reference._batch import filled, listed, slot_of
+
+
+def check_stop(
+    new_tokens: Tensor,
+    num_new: Tensor,
+    num_generated: Tensor,
+    min_tokens: Tensor,
+    max_tokens: Tensor,
+    stop_ids: Tensor,
+    *,
+    stop_bytes: Tensor | None = None,
+    stop_lengths: Tensor | None = None,
+    vocab_bytes: Tensor | None = None,
+    vocab_offsets: Tensor | None = None,
+    tokens: Tensor | None = None,
+    lengths: Tensor | None = None,
+    slots: Tensor | None = None,
+    num_stop_ids: Tensor | None = None,
+    param_slots: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def text_of(token_ids: list[int]) -> bytes:
+        if vocab_bytes is None or vocab_offsets is None:
+            return b""
+        known = (token for token in token_ids if 0 <= token < len(vocab_offsets) - 1)
+        return b"".join(bytes(vocab_bytes[int(vocab_offsets[t]) : int(vocab_offsets[t + 1])].tolist()) for t in known)
+
+    def walk(request: int, slot: int, p: int) -> tuple[int, int, int, int]:
+        generated, ids = int(num_generated[p]), listed(stop_ids, num_stop_ids, p)
+        if generated >= int(max_tokens[p]):
+            return 0, 3, -1, 0
+        strings, text = [], b""
+        if stop_bytes is not None and stop_lengths is not None and tokens is not None and lengths is not None:
+            strings = [bytes(stop_bytes[p, i, :size].tolist()) for i, size in enumerate(stop_lengths[p].tolist())]
+            text = text_of(tokens[slot, int(lengths[slot]) - generated : int(lengths[slot])].tolist())
+        for kept, token in enumerate(listed(new_tokens, num_new, request), 1):
+            if token >= 0 and token in ids:
+                return kept, 1, ids.index(token), 0
+            before, text = len(text), text + text_of([token])
+            if generated + kept > int(min_tokens[p]):
+                for end in range(before + 1, len(text) + 1):
+                    for index, string in enumerate(strings):
+                        if string and text[:end].endswith(string):
+                            return kept, 2, index, len(text) - end
+            if generated + kept >= int(max_tokens[p]):
+                return kept, 3, -1, 0
+        return int(num_new[request]), 0, -1, 0
+
+    num_kept, reason, stop_index, overshoot = (filled(new_tokens, (len(num_new),), pad) for pad in (0, 0, -1, 0))
+    for request in range(len(num_new)):
+        slot, p = slot_of(slots, request), slot_of(param_slots, request)
+        if slot >= 0 and p >= 0:
+            num_kept[request], reason[request], stop_index[request], overshoot[request] = walk(request, slot, p)
+    return num_kept, reason, stop_index, overshoot
