@@ -1,4 +1,4 @@
-"""What each op means, in plain Python with its signature. These assume valid input and share nothing with any kernel."""
+"""What each op means, in plain Python. These assume valid input and share nothing with any kernel."""
 
 from torch_specops.reference.append_tokens import append_tokens_
 from torch_specops.reference.apply_allowed_tokens import apply_allowed_tokens_
