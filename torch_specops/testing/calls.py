@@ -1,0 +1,137 @@
+"""A call is an op's arguments by name. This says which part of each belongs to which request."""
+
+import functools
+import inspect
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from torch_specops import reference
+
+Args = dict[str, Any]
+# What the first dimension of an argument counts.
+Axis = Literal["request", "row", "slot", "param_slot", "beam", "shared"]
+
+OPS = tuple(reference.__all__)
+SLOT_MAPS: dict[Axis, str] = {"slot": "slots", "param_slot": "param_slots"}
+
+_SHARED = ("cu_rows", "bitmask", "vocab_bytes", "vocab_offsets", "fields", "have_ids")
+_BY_SLOT = ("tokens", "lengths", "prompt_lengths")
+_BY_PARAM_SLOT = (
+    *("temperature", "seeds", "top_k", "top_p", "min_p", "draft_logits", "repetition", "frequency", "presence"),
+    *("token_ids", "bias", "num_ids", "word_tokens", "word_offsets", "num_words"),
+    *("num_generated", "min_tokens", "max_tokens", "stop_ids", "num_stop_ids", "stop_bytes", "stop_lengths"),
+)
+
+
+@functools.cache
+def parameters_of(op: str, *, keywords: bool) -> tuple[str, ...]:
+    """The names of an op's optional keywords, or of its positional arguments."""
+    parameters = inspect.signature(getattr(reference, op)).parameters.values()
+    return tuple(parameter.name for parameter in parameters if (parameter.kind is parameter.KEYWORD_ONLY) == keywords)
+
+
+def written_by(op: str) -> tuple[str, ...]:
+    if op == "append_tokens_":
+        return ("tokens", "lengths")
+    return ("logits",) if op.endswith("_") else ()
+
+
+def axis_of(op: str, name: str, args: Args) -> Axis:
+    if name in _SHARED or not isinstance(args[name], Tensor):
+        return "shared"
+    if op == "beam_candidates" and name in ("logprobs", *_BY_SLOT):
+        return "beam"
+    if name == "logits" or (name == "drafts" and args.get("flat_drafts")):
+        return "row"
+    if name in _BY_SLOT:
+        return "slot"
+    return "param_slot" if name in _BY_PARAM_SLOT and "param_slots" in parameters_of(op, keywords=True) else "request"
+
+
+def batch_size(args: Args) -> int:
+    if "cu_rows" in args:
+        return len(args["cu_rows"]) - 1
+    first = next(name for name in ("beam_scores", "num_new", "drafts", "keep_ids", "slots", "lengths") if name in args)
+    return len(args[first])
+
+
+def slots_of(args: Args, axis: Axis) -> list[int]:
+    """Each request's row in the tensors of this axis."""
+    name = SLOT_MAPS.get(axis)
+    return args[name].tolist() if name in args else list(range(batch_size(args)))
+
+
+def owned_rows(args: Args) -> list[range]:
+    edges = args["cu_rows"].tolist()
+    return [range(edges[request], edges[request + 1]) for request in range(len(edges) - 1)]
+
+
+def used_rows(args: Args) -> list[range]:
+    """Each request's sampling rows, or its prompt rows where the call asks for those."""
+    owned = owned_rows(args)
+    counts = args["num_prompt_rows"].tolist() if "num_prompt_rows" in args else [0] * len(owned)
+    return [rows[:count] if args.get("prompt") else rows[count:] for rows, count in zip(owned, counts, strict=True)]
+
+
+def live_requests(args: Args) -> list[int]:
+    """The requests that an op must look at: those with rows to work on and no negative slot."""
+    slots, param_slots = slots_of(args, "slot"), slots_of(args, "param_slot")
+    rows = used_rows(args) if "cu_rows" in args else [range(1)] * len(slots)
+    return [request for request, own in enumerate(rows) if own and min(slots[request], param_slots[request]) >= 0]
+
+
+def drafts_of(args: Args, request: int, rows: range) -> list[int]:
+    drafts: Tensor = args["drafts"]
+    own = drafts[rows.start + 1 : rows.stop] if args.get("flat_drafts") else drafts[request, : max(len(rows) - 1, 0)]
+    return own.tolist()
+
+
+def gather(tensor: Tensor, indices: Sequence[int]) -> Tensor:
+    return tensor[torch.tensor(indices, dtype=torch.int64)]
+
+
+def offsets(counts: Sequence[int], dtype: torch.dtype = torch.int64) -> Tensor:
+    return torch.tensor([0, *counts]).cumsum(0).to(dtype)
+
+
+def take(op: str, args: Args, requests: Sequence[int]) -> Args:
+    """The call that holds only these requests, in this order, and no padding rows."""
+    taken, rows = dict(args), []
+    if "cu_rows" in args:
+        owned = owned_rows(args)
+        rows = [row for request in requests for row in owned[request]]
+        taken["cu_rows"] = offsets([len(owned[request]) for request in requests], args["cu_rows"].dtype)
+    if "num_rows" in args:
+        taken["num_rows"] = len(rows)
+    for name, value in args.items():
+        axis = axis_of(op, name, args)
+        if axis == "row":
+            taken[name] = gather(value, rows)
+        elif axis == "beam":
+            width = args["beam_scores"].shape[1]
+            taken[name] = gather(value, [request * width + beam for request in requests for beam in range(width)])
+        elif axis != "shared" and SLOT_MAPS.get(axis) not in args:
+            taken[name] = gather(value, requests)
+    return taken
+
+
+def without(args: Args, *names: str) -> Args:
+    return {name: value for name, value in args.items() if name not in names}
+
+
+def plain_form(op: str, args: Args) -> Args:
+    """The live requests of a call, with every table in batch order and drafts as [B, K]."""
+    args = take(op, args, live_requests(args))
+    plain = without(args, "slots", "param_slots", "flat_drafts")
+    for name, value in args.items():
+        if (axis := axis_of(op, name, args)) in SLOT_MAPS:
+            plain[name] = gather(value, slots_of(args, axis))
+    if args.get("flat_drafts"):
+        drafts = [drafts_of(args, request, rows) for request, rows in enumerate(used_rows(args))]
+        width = plain.pop("k", max(map(len, drafts), default=0))
+        padded = [own + [-1] * (width - len(own)) for own in drafts]
+        plain["drafts"] = torch.tensor(padded, dtype=args["drafts"].dtype).reshape(len(drafts), width)
+    return plain

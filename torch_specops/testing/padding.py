@@ -1,0 +1,107 @@
+"""Which entries of a call are padding, and what to put there."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_specops.reference._batch import GREEDY_BELOW
+from torch_specops.testing.calls import SLOT_MAPS, Args, Axis, axis_of, batch_size, live_requests, slots_of, used_rows
+
+# Every request needs these to say that it is padding.
+_ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
+# Tensors whose last dimension is cut short by a count.
+_COUNTED_BY = {
+    "tokens": ("lengths",),
+    "new_tokens": ("num_new",),
+    "stop_ids": ("num_stop_ids",),
+    "stop_bytes": ("stop_lengths",),
+    "token_ids": ("num_ids", "num_tokens"),
+    "bias": ("num_ids",),
+}
+
+
+def padding_of(op: str, args: Args) -> dict[str, Tensor]:
+    """For each tensor that can hold padding, a mask of its shape that is true where nothing may be read."""
+    live = live_requests(args)
+    masks = {}
+    for name, value in args.items():
+        axis = axis_of(op, name, args)
+        if axis != "shared" and name not in _ALWAYS_READ:
+            masks[name] = torch.ones(value.shape, dtype=torch.bool)
+            masks[name][_read_entries(args, axis, live)] = False
+            for count in _COUNTED_BY.get(name, ()):
+                if count in args:
+                    masks[name] |= _from_column(value, args[count])
+    if "word_offsets" in args:
+        _mask_unused_words(args, masks)
+    if "cu_rows" in args:
+        _mask_columns_without_rows(op, args, masks, live)
+    if op == "grammar_reject_drafts":
+        masks["drafts"][args["mask_starts"] < 0] = masks["grammar_drafts"][args["mask_starts"] < 0] = True
+    return masks
+
+
+def fill_padding(op: str, args: Args, fill: Callable[[Tensor], Tensor]) -> Args:
+    masks = padding_of(op, args)
+    return args | {name: torch.where(mask, fill(args[name]), args[name]) for name, mask in masks.items() if mask.any()}
+
+
+def garbage(seed: int) -> Callable[[Tensor], Tensor]:
+    """A filler that mixes values that pass for data with ones that break whatever reads them."""
+    generator = np.random.default_rng(seed)
+
+    def fill(like: Tensor) -> Tensor:
+        if like.is_floating_point():
+            values = [math.nan, math.nan, math.inf, -math.inf, 6e4, 1.0, 0.5, -3.0]
+        else:
+            values = [0, 1, 2, 3, 0, 1, -1, torch.iinfo(like.dtype).min, torch.iinfo(like.dtype).max, 77]
+        palette = torch.tensor(values, dtype=None if like.dtype == torch.uint8 else like.dtype).to(like.dtype)
+        return palette[torch.from_numpy(generator.integers(len(values), size=like.shape))]
+
+    return fill
+
+
+def _read_entries(args: Args, axis: Axis, live: list[int]) -> Tensor:
+    if axis == "beam":
+        scores: Tensor = args["beam_scores"]
+        return scores.isfinite().flatten()
+    if axis == "row":
+        rows = used_rows(args)
+        return torch.tensor([row for request in live for row in rows[request]], dtype=torch.int64)
+    slots = slots_of(args, axis) if axis in SLOT_MAPS else range(batch_size(args))
+    return torch.tensor([slots[request] for request in live], dtype=torch.int64)
+
+
+def _from_column(tensor: Tensor, counts: Tensor) -> Tensor:
+    return torch.arange(tensor.shape[-1]) >= counts.unsqueeze(-1)
+
+
+def _mask_unused_words(args: Args, masks: dict[str, Tensor]) -> None:
+    edges = args["word_offsets"]
+    last = edges.shape[1] - 1
+    counts = args.get("num_words", torch.full((len(edges),), last)).clamp(0, last).long()
+    masks["word_offsets"] |= _from_column(edges, counts + 1)
+    masks["word_tokens"] |= _from_column(args["word_tokens"], edges.gather(1, counts[:, None])[:, 0])
+
+
+def _mask_columns_without_rows(op: str, args: Args, masks: dict[str, Tensor], live: list[int]) -> None:
+    rows, param_slots = used_rows(args), slots_of(args, "param_slot")
+    if "draft_logits" in args:
+        masks["draft_logits"][:] = True
+    for request in live:
+        count, param_slot = len(rows[request]), param_slots[request]
+        if op == "token_logprobs":
+            masks["token_ids"][request, count:] = True
+        if "drafts" in args:
+            masks["drafts"][rows[request].start if args.get("flat_drafts") else (request, slice(count - 1, None))] = (
+                True
+            )
+        if op == "verify_drafts":
+            tested = 0 if args["temperature"][param_slot].float().item() < GREEDY_BELOW else count - 1
+            if "draft_probs" in args:
+                masks["draft_probs"][request, tested:] = True
+            if "draft_logits" in args:
+                masks["draft_logits"][param_slot, :tested] = False

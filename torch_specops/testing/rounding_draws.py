@@ -1,0 +1,123 @@
+"""The walks of `verify_drafts` that fp32 allows, found by carrying each score as an interval."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_specops.reference._batch import GREEDY_BELOW, parameter, row_status
+from torch_specops.reference.noise import BLOCK, Noise
+from torch_specops.testing.calls import Args, drafts_of, slots_of, used_rows
+
+# The relative error of one fp32 operation, and the size below which a device may flush a number to zero.
+ROUNDING = 2.0**-24
+_FLUSHED = 2.0**-126
+
+
+class _Interval(NamedTuple):
+    low: Tensor
+    high: Tensor
+
+
+def sum_error(terms: int) -> float:
+    """The relative error of a softmax's denominator in fp32.
+
+    An exponential is off by four roundings for each unit of its exponent, which averages at most log(terms). A term
+    then passes through at most an eighth of the additions, since any vector unit keeps eight running sums.
+    """
+    return ROUNDING * (4 + 4 * math.log(terms) + min(terms, 32 + terms / 8))
+
+
+def require_possible_walk(args: Args, request: int, got: dict[str, Any], message: str) -> None:
+    rows = used_rows(args)[request]
+    drafts = [*drafts_of(args, request, rows), -1]
+    count, tokens = got["num_new"], got["new_tokens"]
+    limit = int(args["num_acceptable"][request]) if "num_acceptable" in args else len(rows)
+    possible = 0 <= count <= min(len(rows), limit + 1) and set(tokens[count:]) <= {-1}
+    # A walk that could go on must have met a flagged row.
+    flagged = got["status"] != 0
+    if flagged:
+        possible &= count < min(len(rows), limit + 1) and got["status"] == _status(args["logits"][rows[count]])
+    else:
+        possible &= count > 0
+    for j in range(count if possible else 0):
+        went_on = j < count - 1 or flagged
+        possible &= _status(args["logits"][rows[j]]) == 0 and any(
+            token == tokens[j] and (accepted and j < limit) == went_on
+            for token, accepted in _outcomes(args, request, j, args["logits"][rows[j]].double(), drafts[j])
+        )
+    if not possible:
+        raise AssertionError(message)
+
+
+def _status(row: Tensor) -> int:
+    return row_status(row.tolist())
+
+
+def _outcomes(args: Args, request: int, j: int, row: Tensor, draft: int) -> Iterator[tuple[int, bool]]:
+    """Every token that row j may emit, and whether it is then the accepted draft."""
+    param_slot = slots_of(args, "param_slot")[request]
+    temperature = parameter(args["temperature"], param_slot)
+    if temperature < GREEDY_BELOW:
+        yield int(row.argmax()), int(row.argmax()) == draft
+        return
+    noise = Noise(int(args["seeds"][param_slot]), int(args["seq_lens"][request]) + j)
+    x = _scaled(row, 1.0 if args.get("scaled_logits") else temperature)
+    if "draft_probs" not in args and "draft_logits" not in args:
+        yield from ((token, token == draft) for token in _draws(x, noise, 0))
+        return
+    q = None
+    if draft >= 0 and "draft_probs" in args:
+        given = args["draft_probs"][request, j].double().nan_to_num(0.0).clamp(min=0.0)
+        q = _Interval(given * (given >= _FLUSHED), given)
+    elif draft >= 0 and _status(args["draft_logits"][param_slot, j]) == 0:
+        q = _softmax(_scaled(args["draft_logits"][param_slot, j].double(), temperature))
+    if q is None or (draft < len(row) and q.low[draft] <= 0):
+        yield from ((token, False) for token in _draws(x, noise, 0))
+    if q is not None and (draft >= len(row) or q.high[draft] > 0):
+        yield from _tested(x, q, draft, noise)
+
+
+def _tested(x: _Interval, q: _Interval, draft: int, noise: Noise) -> Iterator[tuple[int, bool]]:
+    p = _softmax(x)
+    if draft < len(p.low):
+        uniform = noise.uniform(2, 0)
+        if uniform * q.low[draft] < p.high[draft]:
+            yield draft, True
+        if uniform * q.high[draft] < p.low[draft]:
+            return
+    residual = _Interval((p.low - q.high).clamp(min=0.0).log(), (p.high - q.low).clamp(min=0.0).log())
+    if (residual.low == -math.inf).all():
+        yield from ((token, False) for token in _draws(x, noise, 3))
+    yield from ((token, False) for token in _draws(residual, noise, 3))
+
+
+def _scaled(row: Tensor, temperature: float) -> _Interval:
+    x = (row - row.max()) / temperature
+    return _Interval(x * (1 + 4 * ROUNDING), x * (1 - 4 * ROUNDING))
+
+
+def _softmax(x: _Interval) -> _Interval:
+    total, error = x.high.exp().sum(), sum_error(len(x.high)) + 4 * ROUNDING
+    low, high = x.low.exp() / total * (1 - error), x.high.exp() / total * (1 + error)
+    return _Interval(low * (low >= _FLUSHED), high)
+
+
+def _draws(x: _Interval, noise: Noise, stream: int) -> Iterator[int]:
+    blocks = _Interval(*(torch.stack([block.logsumexp(0) for block in side.split(BLOCK)]) for side in x))
+    for block in _winners(blocks, noise, stream, 0, sum_error(BLOCK) if len(blocks.low) > 1 else 0.0):
+        start = block * BLOCK
+        yield from _winners(_Interval(*(side[start : start + BLOCK] for side in x)), noise, stream + 1, start, 0.0)
+
+
+def _winners(scores: _Interval, noise: Noise, stream: int, start: int, error: float) -> list[int]:
+    """The indices whose best score reaches every rival's worst, once the noise is added."""
+    gumbel = torch.tensor(
+        [noise.gumbel(stream, start + index) for index in range(len(scores.low))], dtype=torch.float64
+    )
+    # Two logarithms make the noise, and one addition brings it in.
+    slack = error + 4 * ROUNDING * (2 + gumbel.abs() + scores.high.nan_to_num(neginf=0.0).abs())
+    best, worst = scores.high + gumbel + slack, scores.low + gumbel - slack
+    return [start + index for index in ((best >= worst.max()) & (best > -math.inf)).nonzero()[:, 0].tolist()]

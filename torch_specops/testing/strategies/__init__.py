@@ -1,0 +1,43 @@
+"""Hypothesis strategies for every op.
+
+Hypothesis draws an example's structure, so that is what shrinks. Bulk values are expanded from drawn seeds, which
+keeps a row of 8192 logits as cheap to draw as a row of 2.
+"""
+
+from collections.abc import Callable, Iterable
+
+from hypothesis import strategies as st
+
+from torch_specops.testing.calls import Args, parameters_of
+from torch_specops.testing.features import lacking
+from torch_specops.testing.strategies import controls, grammar, histories, sampling, stopping
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Choices, Scale
+from torch_specops.testing.strategies.layout import dress
+
+__all__ = ["NUM_SIGNATURES", "Scale", "arguments"]
+
+
+def arguments(
+    op: str, *, without: Iterable[str] = (), scale: Scale | None = None, signature: int | None = None
+) -> st.SearchStrategy[Args]:
+    """Valid calls of `op`, each a dict of arguments by name with its tensors on the CPU.
+
+    Args:
+        op: the op's name.
+        without: the features and optional keywords to leave out.
+        scale: the range of sizes. Default: a mix.
+        signature: 0, 1 or 2 fixes the dtypes and which optional tensors are passed. Default: any combination.
+    """
+    lacks = lacking(op, without)
+    modules = (controls, grammar, histories, sampling, stopping)
+    build: Callable[[Batch], Args] = next(getattr(module, op) for module in modules if hasattr(module, op))
+    order = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
+
+    @st.composite
+    def calls(draw: st.DrawFn) -> Args:
+        batch = Batch(Choices(draw, op, lacks, scale, signature))
+        args = dress(batch, build(batch))
+        return {name: args[name] for name in order if name in args}
+
+    return calls()

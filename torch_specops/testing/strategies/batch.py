@@ -1,0 +1,91 @@
+"""Draws a batch of requests and packs their values into an op's tensors."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_specops.testing.calls import Args, offsets
+from torch_specops.testing.strategies.choices import Choices, Scale
+from torch_specops.testing.strategies.request import Request
+
+_FLOATS = (
+    *("logits", "logprobs", "draft_probs", "draft_logits", "beam_scores"),
+    *("temperature", "top_p", "min_p", "repetition", "frequency", "presence", "bias"),
+)
+
+
+class Batch:
+    """`requests` is never empty, so that every tensor gets its shape; an empty batch is cut from it later."""
+
+    def __init__(self, choices: Choices) -> None:
+        self.choices = choices
+        self.seed = choices.below(256)
+        # For the values that all requests share.
+        self.shared = Request(self.seed, choices.lacks)
+        self.requests: list[Request] = []
+        self.has_prompt_rows = choices.uses("num_prompt_rows")
+
+    def add_requests(self, *, most_rows: int | None = None, crowd: int = 33) -> None:
+        """A few requests that shrink one by one, and at times up to `crowd` more, to cross tiles of requests."""
+        choices, most = self.choices, 4 if self.choices.scale is Scale.TILE else 6
+        while not self.requests or (len(self.requests) < most and choices.chance(0.75)):
+            self._add(choices.below(64), most_rows, choices.below)
+        if choices.scale is not Scale.TINY and choices.chance(0.15):
+            total = choices.pick([count for count in (0, 9, 17, 33, 65, 130, 257, 1025) if count <= crowd])
+            while len(self.requests) < total:
+                self._add(64 + len(self.requests), most_rows and min(most_rows, 3), self.shared.randrange)
+
+    def vocab_and_rows(self, most_drafts: int = 35) -> tuple[int, int]:
+        """Draw V and K, and requests with up to K+1 sampling rows. Wide rows come in small numbers."""
+        vocab = self.choices.size()
+        drafts = self.choices.width(most_drafts if vocab < 200 else 5)
+        self.add_requests(most_rows=drafts + 1, crowd=33 if vocab < 200 else 0)
+        return vocab, drafts
+
+    def pack(self, values_of: Callable[[Request], Args], **widths: int) -> Args:
+        """Stack each request's values. `widths` gives the columns of the lists, which are padded with -1."""
+        values = [values_of(request) for request in self.requests]
+        args: Args = {}
+        for name in values[0]:
+            column = [each[name] for each in values]
+            if name == "logits":
+                args[name] = self._logits(column, widths["logits"])
+            elif name in widths:
+                args[name] = _tensor(name, [[*own, *[-1] * (widths[name] - len(own))] for own in column])
+            else:
+                args[name] = _tensor(name, column)
+        return args
+
+    def rows(self) -> Args:
+        args = {"cu_rows": offsets([request.prompt_rows + request.rows for request in self.requests])}
+        if self.has_prompt_rows:
+            args["num_prompt_rows"] = torch.tensor([request.prompt_rows for request in self.requests])
+        return args
+
+    def optional(self, *keywords: str, probability: float = 0.5) -> Callable[..., Args]:
+        """Choose which keywords to pass, and return a function that keeps just those."""
+        used = [keyword for keyword in keywords if self.choices.uses(keyword, probability)]
+        return lambda **values: {name: value for name, value in values.items() if name in used}
+
+    def _add(self, seed: int, most_rows: int | None, below: Callable[[int], int]) -> None:
+        request = Request(self.seed * 2048 + seed + 256, self.choices.lacks)
+        if most_rows is not None:
+            some = random.Random(seed).randint(1, most_rows)
+            none = 1 if "prefill" in self.choices.lacks else 0
+            request.rows = min((1, none, 2, 3, some, some, most_rows, most_rows)[below(8)], most_rows)
+            request.prompt_rows = (0, 0, 0, 1, 2, 3)[below(6)] if self.has_prompt_rows else 0
+        self.requests.append(request)
+
+    def _logits(self, sampling_rows: list[list[Any]], vocab: int) -> Tensor:
+        rows = []
+        for request, own in zip(self.requests, sampling_rows, strict=True):
+            rows += [np.zeros(vocab)] * (request.prompt_rows + request.rows - len(own)) + own
+        return torch.from_numpy(np.array(rows, dtype=np.float64).reshape(len(rows), vocab))
+
+
+def _tensor(name: str, values: list[Any]) -> Tensor:
+    return torch.from_numpy(np.array(values, dtype=np.float64 if name in _FLOATS else np.int64))

@@ -1,0 +1,123 @@
+"""Dresses a plain call as an engine would pass it: slots, flat drafts, padding, dtypes and strides."""
+
+import zlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_specops.testing.calls import SLOT_MAPS, Args, Axis, axis_of, batch_size, gather, take, used_rows
+from torch_specops.testing.padding import fill_padding, garbage
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.choices import Choices
+from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.views import strided
+
+_FIXED_DTYPES = {"bitmask": torch.int32, "stop_bytes": torch.uint8, "vocab_bytes": torch.uint8}
+_NEVER_FP64 = ("logits", "logprobs", "draft_probs", "draft_logits", "beam_scores")
+# Any request's value of these is valid for every other, so they can be expanded from one.
+_EXPANDABLE = ("top_k", "top_p", "min_p", "seeds", "repetition", "presence", "min_tokens", "max_tokens", "max_drafts")
+
+
+def dress(batch: Batch, args: Args) -> Args:
+    choices, op = batch.choices, batch.choices.op
+    for axis, name in SLOT_MAPS.items():
+        if choices.uses(name):
+            args = _scatter_to_slots(batch, args, axis)
+    if op != "append_tokens_" and ("slots" in args or "param_slots" in args) and choices.chance(0.2, "shared_slots"):
+        args = take(op, args, [*range(batch_size(args)), 0])
+    if choices.chance(0.06, "empty"):
+        args = take(op, args, [])
+    if choices.uses("flat_drafts", 0.4):
+        args = _flatten_drafts(op, args)
+    if "cu_rows" in args and choices.chance(0.3, "padding_rows"):
+        args = _add_padding_rows(op, args, choices.pick((1, 2, 300 if "num_rows" in args else 3)))
+    args = _cast(choices, args)
+    filled = fill_padding(op, args, garbage(batch.seed)) if choices.chance(0.8, "garbage") else args
+    if not choices.chance(0.5, "strides"):
+        return filled
+    viewed = filled | {name: _view(batch.shared, value) for name, value in filled.items() if isinstance(value, Tensor)}
+    for name in _EXPANDABLE:
+        if name in args and batch.shared.chance(0.15):
+            viewed[name] = strided(args[name], (0,))
+    return viewed | ({"fields": [_view(batch.shared, field) for field in args["fields"]]} if "fields" in args else {})
+
+
+def _scatter_to_slots(batch: Batch, args: Args, axis: Axis) -> Args:
+    count, shared = batch_size(args), batch.shared
+    # Spare rows repeat a request's until they are filled as padding.
+    owners = [*range(count), *[0] * batch.choices.pick((0, 1, 3))]
+    shared.shuffle(owners)
+    slots = [owners.index(request) for request in range(count)]
+    if batch.choices.chance(0.3, "negative_slots"):
+        slots[shared.randrange(count)] = shared.negative()
+    tables = {name: gather(args[name], owners) for name in args if axis_of(batch.choices.op, name, args) == axis}
+    return args | tables | {SLOT_MAPS[axis]: torch.tensor(slots)}
+
+
+def _flatten_drafts(op: str, args: Args) -> Args:
+    flat = torch.zeros(len(args["logits"]), dtype=torch.int64)
+    for drafts, rows in zip(args["drafts"], used_rows(args), strict=True):
+        flat[rows.start + 1 : rows.stop] = drafts[: max(len(rows) - 1, 0)]
+    return (
+        args | {"drafts": flat, "flat_drafts": True} | ({"k": args["drafts"].shape[1]} if op == "verify_drafts" else {})
+    )
+
+
+def _add_padding_rows(op: str, args: Args, count: int) -> Args:
+    if "num_rows" in args:
+        return args | {"num_rows": args["num_rows"] + count}
+    by_row = {name: value for name, value in args.items() if axis_of(op, name, args) == "row"}
+    return args | {name: torch.cat([rows, rows.new_zeros(count, *rows.shape[1:])]) for name, rows in by_row.items()}
+
+
+def _cast(choices: Choices, args: Args) -> Args:
+    ints = _supported(choices, "int64", "int32")
+    # With these, distinct logits stay distinct only in fp32.
+    floats = _supported(choices, "float32", *(() if "ties" in choices.lacks else ("bfloat16", "float16")))
+    if choices.signature is None:
+        int_mix, float_index, parameter_mix = (
+            choices.below(6),
+            choices.below(len(floats)),
+            choices.pick((0, 0, 2, 3, 4)),
+        )
+    else:
+        int_mix, float_index, parameter_mix = ((0, 1, 0), (1, 0, 0), (2, 2, 2))[choices.signature]
+    cast = dict(args)
+    for name, value in args.items():
+        if not isinstance(value, Tensor):
+            continue
+        if name in _FIXED_DTYPES:
+            dtype = _FIXED_DTYPES[name]
+        elif name in ("logits", "logprobs"):
+            dtype = floats[float_index % len(floats)]
+        elif value.is_floating_point():
+            dtype = _mixed(
+                name, parameter_mix, floats + ([] if name in _NEVER_FP64 else _supported(choices, "float64"))
+            )
+        else:
+            dtype = _mixed(name, int_mix, ints)
+            if dtype == torch.int32 and name != "seeds":
+                value = value.clamp(-(2**31), 2**31 - 1)
+        cast[name] = value.to(dtype)
+    return cast
+
+
+def _supported(choices: Choices, *names: str) -> list[torch.dtype]:
+    return [getattr(torch, name) for name in names if name not in choices.lacks]
+
+
+def _mixed(name: str, mix: int, dtypes: Sequence[torch.dtype]) -> torch.dtype:
+    """Mixes 0 and 1 give every argument one dtype; the others give each its own."""
+    return dtypes[(mix if mix < 2 else zlib.adler32(name.encode()) * 2654435761 >> 7 * mix) % len(dtypes)]
+
+
+def _view(shared: Request, tensor: Tensor) -> Tensor:
+    style = shared.choice(("contiguous", "padded", "padded", "stepped", "transposed"))
+    if style == "contiguous":
+        return tensor
+    strides, stride = [0] * tensor.dim(), shared.randint(2, 3) if style == "stepped" else 1
+    for dim in range(tensor.dim()) if style == "transposed" else reversed(range(tensor.dim())):
+        strides[dim] = stride
+        stride = stride * max(tensor.shape[dim], 1) + shared.choice((0, 1, 3, 8))
+    return strided(tensor, strides, shared.choice((0, 1, 3)))

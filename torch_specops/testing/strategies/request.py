@@ -1,0 +1,95 @@
+"""The bulk of an example: one request's values, expanded from a seed."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+Row = npt.NDArray[np.float64]
+
+# Each turns into a small number when it is truncated to int32, or overflows at the next addition.
+_HUGE = (2**31 - 1, 2**32, 2**32 + 1, 2**40 + 2, 2**62)
+
+
+class Request(random.Random):
+    """A request's shape, and a generator for its values."""
+
+    def __init__(self, seed: int, lacks: frozenset[str]) -> None:
+        super().__init__(seed)
+        self.lacks = lacks
+        self.bulk = np.random.default_rng(seed)
+        self.rows, self.prompt_rows = 1, 0
+
+    def chance(self, probability: float, feature: str = "") -> bool:
+        return self.random() < probability and feature not in self.lacks
+
+    def limit(self, usual: int) -> int:
+        return self.choice(_HUGE) if self.chance(0.08, "huge_integers") else usual
+
+    def negative(self) -> int:
+        return self.choice((-2, -(2**31), 1 - 2**32)) if self.chance(0.25, "huge_integers") else -1
+
+    def count(self, most: int) -> int:
+        return self.choice((most, most, max(most - 1, 0), self.randint(0, most), self.randint(0, most)))
+
+    def position(self, size: int) -> int:
+        """An index that is often first, last, or next to a multiple of a power of two."""
+        step = 2 ** self.randint(2, max(size.bit_length() - 1, 2))
+        edge = self.randint(0, size // step) * step - self.randint(0, 1)
+        return min(max(self.choice((0, size - 1, edge, edge, self.randrange(size), self.randrange(size))), 0), size - 1)
+
+    def alphabet(self, vocab: int) -> list[int]:
+        """A few tokens, so that sequences of them repeat."""
+        return [self.position(vocab) for _ in range(self.choice((1, 2, 2, 3, 4, 9)))]
+
+    def sequence(self, alphabet: Sequence[int], length: int) -> list[int]:
+        return self.choices(alphabet, k=length)
+
+    def spoiled(self, ids: Sequence[int], vocab: int, padding_feature: str = "") -> list[int]:
+        """The ids, with a few replaced by padding or by ids past the vocabulary."""
+        ids = list(ids)
+        for _ in range(self.choice((0, 0, 1, 2)) if ids else 0):
+            index = self.randrange(len(ids))
+            if self.chance(0.6, padding_feature):
+                ids[index] = self.negative()
+            elif "out_of_vocabulary" not in self.lacks:
+                ids[index] = 2**32 + ids[index] % vocab if self.chance(0.4, "huge_integers") else vocab + index % 3
+        return ids
+
+    def temperature(self) -> float:
+        if "sampling" in self.lacks or self.chance(0.25, "greedy"):
+            return self.choice((0.0, 0.0, 9e-6))
+        return self.choice((1.0, 1.0, 0.5, 0.7, 0.7, 2.0, 1.3, 0.05, 40.0, 2e-5))
+
+    def logits(self, vocab: int) -> Row:
+        """A row that has a softmax."""
+        style = self.choice(("peaks", "peaks", "steps", "normal", "normal", "close", "far"))
+        if "ties" in self.lacks:
+            row = self.bulk.permutation(vocab) * (8 / 2 ** vocab.bit_length()) - 4
+        elif style == "peaks":
+            row = np.full(vocab, self.choice((0.0, -math.inf, -math.inf, -12.0, -6e4)))
+            for token in self.alphabet(vocab):
+                row[token] = self.choice((0.0, -0.0, 1.0, 1.0, 2.0, -1.0, 9.0))
+        elif style == "steps":
+            row = self.bulk.choice((0.0, -0.0, 1.0, -1.0, 2.0, -2.5), vocab)
+        else:
+            centre, spread = {"normal": (0, 3), "close": (1, 1e-4), "far": (self.choice((-300, 3000)), 2)}[style]
+            row = self.bulk.normal(centre, spread, vocab)
+        if self.chance(0.3):
+            kept = int(row.argmax())
+            banned = self.bulk.random(vocab) < 0.5 if self.chance(0.5) else np.arange(vocab) < self.position(vocab)
+            row[banned & (np.arange(vocab) != kept)] = -math.inf
+        return row
+
+    def maybe_flagged(self, row: Row, probability: float = 0.08) -> Row:
+        if self.chance(probability, "non_finite"):
+            if self.chance(0.5):
+                row[:] = -math.inf
+            if self.chance(0.7):
+                row[self.position(len(row))] = self.choice((math.nan, -math.nan, math.inf))
+        return row
+
+    def logits_rows(self, vocab: int) -> list[Row]:
+        return [self.maybe_flagged(self.logits(vocab)) for _ in range(self.rows)]

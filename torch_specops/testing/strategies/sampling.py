@@ -1,0 +1,94 @@
+"""Calls of the ops that work on a row's whole distribution."""
+
+import math
+
+import numpy as np
+
+from torch_specops.testing.calls import Args
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.request import Request, Row
+
+
+def apply_top_k_top_p_(batch: Batch) -> Args:
+    vocab, _ = batch.vocab_and_rows(most_drafts=9)
+    optional = batch.optional("top_k", "top_p", "min_p", probability=0.7)
+
+    def values(request: Request) -> Args:
+        return {"logits": request.logits_rows(vocab), "temperature": request.temperature()} | optional(
+            top_k=request.limit(request.choice((0, 0, -1, 1, 2, 3, 50, vocab, 1 + request.position(vocab)))),
+            top_p=request.choice((1.0, 1.0, 0.5, 0.9, 0.95, 0.999, 0.0, request.random(), request.random())),
+            min_p=request.choice((0.0, 0.0, 0.0, 0.0, 0.05, 0.3, 1e-4, 1.0, request.random())),
+        )
+
+    return batch.pack(values, logits=vocab) | batch.rows()
+
+
+def verify_drafts(batch: Batch) -> Args:
+    choices = batch.choices
+    vocab, width = batch.vocab_and_rows()
+    form = next((name for name in ("draft_logits", "draft_probs") if choices.uses(name, 0.35)), None)
+    scaled, optional = choices.chance(0.25, "scaled_logits"), batch.optional("num_acceptable")
+
+    def values(request: Request) -> Args:
+        temperature, agreement = request.temperature(), request.choice((1.0, 0.9, 0.6, 0.0))
+        heat = max(temperature, 1e-5)
+        rows, drafts = [request.logits(vocab) for _ in range(request.rows)], []
+        draft_rows = np.zeros((width, vocab))
+        for j, row in enumerate(rows[:-1]):
+            if request.chance(agreement):
+                drafts.append(request.position(vocab))
+                row[drafts[j]] = row.max() + (1 if scaled else heat) * (math.log(vocab) + 5) + 1
+            else:
+                drafts.append(request.choice((int(row.argmax()), request.position(vocab))))
+            if form:
+                draft_rows[j] = _draft_row(request, row * (heat if scaled else 1), heat, drafts[j], form)
+        seed = request.choice((request.randrange(100), request.getrandbits(64) - 2**63))
+        length = request.choice((0, request.randrange(100), request.randrange(2**31 - 2000)))
+        return {
+            "logits": [request.maybe_flagged(row, 0.15 / max(request.rows, 2)) for row in rows],
+            "drafts": request.spoiled(drafts, vocab, "negative_drafts") if request.chance(0.5) else drafts,
+            "temperature": temperature,
+            "seeds": seed,
+            "seq_lens": length,
+            **optional(num_acceptable=request.count(width)),
+            **({form: draft_rows} if form else {}),
+        }
+
+    return batch.pack(values, logits=vocab, drafts=width) | batch.rows() | ({"scaled_logits": True} if scaled else {})
+
+
+def _draft_row(request: Request, target: Row, temperature: float, draft: int, form: str) -> Row:
+    """A drafter that is the target, is near it, is unrelated, or is certain."""
+    vocab, style = len(target), request.choice(("same", "near", "near", "other", "other", "certain"))
+    row = request.logits(vocab) if style == "other" else target.copy()
+    if style == "near":
+        row += request.bulk.normal(0, temperature, vocab)
+    if style == "certain":
+        row = np.where(np.arange(vocab) == draft, 0.0, -math.inf)
+    elif style != "same" and request.chance(0.7):
+        row[draft] = row.max() + temperature * request.choice((0, 2, 6))
+    if form == "draft_logits":
+        return request.maybe_flagged(row)
+    weights = np.exp((row - row.max()) / temperature)
+    weights /= weights.sum()
+    if request.chance(0.06, "non_finite"):
+        weights[request.choice((draft, request.position(vocab)))] = request.choice((math.nan, -0.5))
+    return weights
+
+
+def token_logprobs(batch: Batch) -> Args:
+    choices = batch.choices
+    vocab, _ = batch.vocab_and_rows(most_drafts=9)
+    columns = max(max(request.rows for request in batch.requests) + choices.pick((0, 0, 1, -1)), 1)
+    top_n, optional = choices.width(1024), batch.optional("num_tokens")
+    prompt = batch.has_prompt_rows and choices.chance(0.4, "prompt")
+
+    def values(request: Request) -> Args:
+        ids = [request.position(vocab) if request.chance(0.9) else request.negative() for _ in range(columns)]
+        rows = request.logits_rows(vocab)
+        if prompt:
+            rows = [request.maybe_flagged(request.logits(vocab)) for _ in range(request.prompt_rows)] + rows
+        return {"logits": rows, "token_ids": ids, **optional(num_tokens=request.count(columns))}
+
+    args = batch.pack(values, logits=vocab, token_ids=columns) | batch.rows() | {"top_n": top_n}
+    return args | ({"prompt": True} if prompt else {})

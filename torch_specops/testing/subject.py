@@ -1,0 +1,121 @@
+"""Runs the function under test on private copies of its arguments, and compares results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_specops import reference
+from torch_specops.testing.calls import Args, parameters_of, written_by
+from torch_specops.testing.views import copy_view, same_memory
+
+Results = dict[str, Tensor]
+
+_RESULT_NAMES = {
+    "beam_candidates": ("scores", "parents", "token_ids", "reason", "stop_index", "overshoot", "status"),
+    "check_stop": ("num_kept", "reason", "stop_index", "overshoot"),
+    "grammar_invalid_drafts": ("invalid",),
+    "grammar_reject_drafts": ("num_acceptable",),
+    "ngram_propose": ("drafts", "num_drafts"),
+    "token_logprobs": ("token_logprobs", "ranks", "top_ids", "top_logprobs"),
+    "verify_drafts": ("new_tokens", "num_new", "status"),
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A function with an op's signature, the device that it runs on, and the features that it lacks."""
+
+    op: str
+    function: Callable[..., Any]
+    device: torch.device | str = "cpu"
+    lacks: frozenset[str] = frozenset()
+
+    def __call__(self, args: Args) -> Results:
+        """What the function returns or writes, on the CPU. Fails if it changes any other memory of its arguments."""
+        copies = map_tensors(args, lambda tensor: copy_view(tensor, self.device))
+        returned = invoke(self.op, self.function, copies)
+        after = map_tensors(copies, lambda tensor: tensor if tensor.is_cpu else copy_view(tensor, "cpu"))
+        originals = tensors_of(args)
+        for name, tensor in tensors_of(after).items():
+            if name in written_by(self.op):
+                expected = copy_view(originals[name], "cpu").copy_(tensor)
+                require(same_memory(tensor, expected), f"memory outside the view {name} was written")
+            else:
+                require(same_memory(tensor, originals[name]), f"{name} is only read, but it changed")
+        results = _name_results(self.op, after, returned)
+        if "int32_results" in self.lacks and self.op in _RESULT_NAMES:
+            return {name: value.int() if value.dtype == torch.int64 else value for name, value in results.items()}
+        return results
+
+
+def expected_of(op: str, args: Args) -> Results:
+    copies = args | {name: args[name].clone() for name in written_by(op)}
+    return _name_results(op, copies, invoke(op, getattr(reference, op), copies))
+
+
+def invoke(op: str, function: Callable[..., Any], args: Args) -> Any:
+    """Required arguments go by position, so the function may call them what it likes."""
+    keywords = {name: args[name] for name in parameters_of(op, keywords=True) if name in args}
+    return function(*(args[name] for name in parameters_of(op, keywords=False)), **keywords)
+
+
+def map_tensors(args: Args, change: Callable[[Tensor], Any]) -> Args:
+    def visit(value: Any) -> Any:
+        if isinstance(value, list):
+            return [visit(item) for item in value]
+        return change(value) if isinstance(value, Tensor) else value
+
+    return {name: visit(value) for name, value in args.items()}
+
+
+def tensors_of(args: Args) -> dict[str, Tensor]:
+    fields = {f"fields[{index}]": field for index, field in enumerate(args.get("fields", ()))}
+    return fields | {name: value for name, value in args.items() if isinstance(value, Tensor)}
+
+
+def require(condition: object, message: str) -> None:
+    """Like `assert`, but it survives `python -O`."""
+    if not condition:
+        raise AssertionError(message)
+
+
+def differs(first: Tensor, second: Tensor) -> Tensor:
+    """Elementwise inequality under which NaN equals NaN."""
+    return (first != second) & ((first == first) | (second == second))
+
+
+def require_alike(got: Results, expected: Results, other: str) -> None:
+    """Require the same names, shapes and dtypes. `other` says where the expected results come from."""
+    require(got.keys() == expected.keys(), f"the results are {list(got)}, but {other} gives {list(expected)}")
+    for name, value in got.items():
+        mine, theirs = (f"{tensor.dtype} {list(tensor.shape)}" for tensor in (value, expected[name]))
+        require(mine == theirs, f"{name} is {mine}, but {other} gives {theirs}")
+
+
+def require_equal(got: Results, expected: Results, other: str) -> None:
+    require_alike(got, expected, other)
+    for name, value in got.items():
+        require_none(differs(value, expected[name]), name, value, expected[name], other)
+
+
+def require_none(wrong: Tensor, name: str, got: Tensor, expected: Tensor, other: str) -> None:
+    if wrong.any():
+        index = wrong.nonzero()[0].tolist()
+        mine, theirs = got[tuple(index)].item(), expected[tuple(index)].item()
+        raise AssertionError(f"{name}{index or ''} is {mine}, but {other} gives {theirs}")
+
+
+def _name_results(op: str, args: Args, returned: Any) -> Results:
+    if written_by(op):
+        return {name: args[name] for name in written_by(op)}
+    if op == "spec_info_filter":
+        fields, ids = returned
+        results = tensors_of({"fields": list(fields), "ids": ids})
+    else:
+        names, values = _RESULT_NAMES[op], [returned] if isinstance(returned, Tensor) else list(returned or ())
+        require(len(values) == len(names), f"{op} returns {', '.join(names)}; got {len(values)} results")
+        results = dict(zip(names, values, strict=True))
+    return {name: value.cpu() for name, value in results.items()}
