@@ -1,0 +1,24 @@
+// Only the vocabulary entries that the walk uses are checked, so it also runs when only checking.
+void check_stop(const Args& args) {
+  const Ints new_tokens = args.ints("new_tokens"), num_new = args.ints("num_new");
+  const StopTables tables(args);
+  const Slots param_slot(args.ints("param_slots"), tables.stop_ids);
+  int32_t *num_kept = args.output("num_kept"), *reason = args.output("reason");
+  int32_t *stop_index = args.output("stop_index"), *overshoot = args.output("overshoot");
+
+  const int64_t batch = num_new.shape[0], bytes_per_token = tables.stop_bytes ? 512 : 64;
+  parallel_for(batch, batch * new_tokens.shape[1] * bytes_per_token, args.threads, [&](int64_t b) {
+    Stop stop;
+    int32_t kept = 0;
+    if (tables.history.slot(b) >= 0 && param_slot(b) >= 0) {
+      const int64_t count = num_new.count(b, new_tokens.shape[1]);
+      StopWalk walk(tables, tables.history.slot(b), param_slot(b));
+      if (walk.room() == 0) stop.reason = kLength;
+      while (stop.reason == kGoesOn && kept < count) stop = walk.advance(new_tokens(b, kept++));
+    }
+    num_kept[b] = kept;
+    reason[b] = stop.reason;
+    stop_index[b] = stop.index;
+    overshoot[b] = stop.overshoot;
+  });
+}

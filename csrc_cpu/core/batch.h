@@ -1,0 +1,145 @@
+// Which rows, slots and drafts belong to which request. Constructors refuse wrong values, before any write.
+#pragma once
+
+#include <algorithm>
+
+#include "args.h"
+
+namespace specops {
+
+inline constexpr float kGreedyBelow = 1e-5f;
+
+enum Status : int32_t { kOk = 0, kAllBanned = 1, kNotFinite = 2 };
+
+// Maps a request to its row in a table; negative for padding.
+class Slots {
+ public:
+  Slots(const Ints& slots, const View& table) : slots_(slots) {
+    for (int64_t b = 0; table && b < slots.shape[0]; ++b) {
+      if (slots(b) >= table.shape[0]) {
+        refuse(slots.name, "[", b, "] is ", slots(b), " but ", table.name, " has ", table.shape[0], " slots");
+      }
+    }
+  }
+  int64_t operator()(int64_t b) const { return slots_.value_or(b, b); }
+
+ private:
+  Ints slots_;
+};
+
+struct Span {
+  int64_t first, count;
+};
+
+class Rows {
+ public:
+  Rows(const Args& args, int64_t num_rows)
+      : cu_rows_(args.ints("cu_rows")), num_prompt_rows_(args.ints("num_prompt_rows")) {
+    if (cu_rows_(0) != 0) refuse("cu_rows[0] is ", cu_rows_(0), " but must be 0");
+    for (int64_t b = 0; b < batch(); ++b) {
+      const int64_t begin = cu_rows_(b), end = cu_rows_(b + 1);
+      if (end < begin) refuse("cu_rows decreases from ", begin, " to ", end, " at entry ", b + 1);
+      if (end > num_rows) refuse("cu_rows[", b + 1, "] is ", end, " but there are ", num_rows, " rows");
+      if (num_prompt_rows_) num_prompt_rows_.count(b, end - begin);
+    }
+  }
+  int64_t batch() const { return cu_rows_.shape[0] - 1; }
+  int64_t used() const { return cu_rows_(batch()); }
+  Span prompt(int64_t b) const { return {cu_rows_(b), num_prompt_rows_.value_or(b, 0)}; }
+  Span sampling(int64_t b) const {
+    const int64_t first = cu_rows_(b) + num_prompt_rows_.value_or(b, 0);
+    return {first, cu_rows_(b + 1) - first};
+  }
+  int64_t owner(int64_t row) const {
+    int64_t low = 0, high = batch();
+    while (high - low > 1) {
+      const int64_t middle = (low + high) / 2;
+      (cu_rows_(middle) <= row ? low : high) = middle;
+    }
+    return low;
+  }
+
+ private:
+  Ints cu_rows_, num_prompt_rows_;
+};
+
+// Rows, and each request's row in the parameter tables. A request that samples nothing is padding.
+class Requests : public Rows {
+ public:
+  Requests(const Args& args, const View& logits, const View& table)
+      : Rows(args, logits.shape[0]), param_slots_(args.ints("param_slots"), table) {}
+  int64_t param_slot(int64_t b) const { return sampling(b).count > 0 ? param_slots_(b) : -1; }
+  // Calls visit(request, param_slot) for each request that is not padding.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (int64_t b = 0; b < batch(); ++b) {
+      if (const int64_t p = param_slot(b); p >= 0) visit(b, p);
+    }
+  }
+
+ private:
+  Slots param_slots_;
+};
+
+struct History {
+  explicit History(const Args& args)
+      : tokens(args.ints("tokens")), lengths(args.ints("lengths")), slot(args.ints("slots"), tokens) {}
+  int64_t length(int64_t s) const { return lengths.count(s, tokens.shape[1]); }
+
+  Ints tokens, lengths;
+  Slots slot;
+};
+
+class Drafts {
+ public:
+  explicit Drafts(const Args& args) : drafts_(args.ints("drafts")), flat_(args.flag("flat_drafts")) {
+    const int64_t* k = args.find<int64_t>("k");
+    slots = !flat_ ? drafts_.shape[1] : k ? *k : kMaxDrafts;
+  }
+  void check(int64_t b, Span rows) const {
+    if (rows.count > slots + 1) {
+      refuse("cu_rows gives request ", b, " ", rows.count, " sampling rows, but drafts has room for ", slots, " + 1");
+    }
+  }
+  // The draft that sampling row j tests, or -1 on the last row.
+  int64_t at(int64_t b, Span rows, int64_t j) const {
+    return j + 1 >= rows.count ? -1 : flat_ ? drafts_(rows.first + j + 1) : drafts_(b, j);
+  }
+
+  int64_t slots;
+
+ private:
+  static constexpr int64_t kMaxDrafts = 1024;
+  Ints drafts_;
+  bool flat_;
+};
+
+// A history split into prompt and output, and the drafts that follow it.
+struct Context : History {
+  Context(const Args& args, const Requests& requests)
+      : History(args), prompt_lengths(args.ints("prompt_lengths")), drafts(args) {
+    requests.for_each([&](int64_t b, int64_t) {
+      if (slot(b) < 0) return;
+      prompt_lengths.count(slot(b), length(slot(b)));
+      drafts.check(b, requests.sampling(b));
+    });
+  }
+
+  Ints prompt_lengths;
+  Drafts drafts;
+};
+
+inline void check_temperature(const Floats& temperature, int64_t p) {
+  if (!(temperature(p) >= 0 && temperature(p) < kInf)) {
+    refuse("temperature[", p, "] is ", temperature(p), " but must be finite and not negative");
+  }
+}
+
+inline void check_mask_row(const Ints& bitmask, int64_t b, int64_t start, int64_t j) {
+  if (start >= bitmask.shape[0] - j) {
+    refuse("mask_starts[", b, "] is ", start, " and ", j + 1, " mask rows are needed, but bitmask has ",
+           bitmask.shape[0], " rows");
+  }
+}
+
+}  // namespace specops

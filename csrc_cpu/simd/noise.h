@@ -1,0 +1,80 @@
+// Threefry-2x32 with 20 rounds, and the two-level Gumbel draw that is built on it.
+
+class Noise {
+ public:
+  Noise(int64_t seed, int64_t position) : position_(static_cast<uint32_t>(position)) {
+    keys_[0] = static_cast<uint32_t>(seed);
+    keys_[1] = static_cast<uint32_t>(static_cast<uint64_t>(seed) >> 32);
+    keys_[2] = keys_[0] ^ keys_[1] ^ 0x1BD11BDA;
+  }
+
+  // For the indices from `first` on.
+  F32 uniform(uint32_t stream, int64_t first) const {
+    constexpr int kRotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+    U32 a = splat(position_ + keys_[0]);
+    U32 b = lane_numbers<uint32_t>() + ((stream << 24) + static_cast<uint32_t>(first) + keys_[1]);
+#pragma GCC unroll 20
+    for (uint32_t round = 0; round < 20; ++round) {
+      a += b;
+      b = (b << kRotations[round % 8] | b >> (32 - kRotations[round % 8])) ^ a;
+      if (round % 4 == 3) {
+        const uint32_t injection = round / 4 + 1;
+        a += keys_[injection % 3];
+        b += keys_[(injection + 1) % 3] + injection;
+      }
+    }
+    return (__builtin_convertvector((I32)(a >> 9), F32) + 0.5f) * 0x1p-23f;
+  }
+
+  // Adds the Gumbel noise of the indices from `first` on to `scores`, which has room for whole vectors, and returns
+  // the position of the first largest.
+  int64_t race(uint32_t stream, int64_t first, float* scores, int64_t count) const {
+    F32 best = splat(-kInf);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      F32 score = load<F32>(scores + i);
+      if (!lane_bits(score > -kInf)) continue;
+      score -= log(-log(uniform(stream, first + i)));
+      store(scores + i, score);
+      best = larger(best, score);
+    }
+    const float winner = largest<float>(best);
+    int64_t i = 0;
+    while (!lane_bits(load<F32>(scores + i) == winner)) i += kLanes;
+    return i + __builtin_ctz(lane_bits(load<F32>(scores + i) == winner));
+  }
+
+ private:
+  uint32_t keys_[3], position_;
+};
+
+// A token drawn from softmax(scale(row)).
+inline int64_t draw(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream) {
+  const Row& row = profile.row;
+  // A block's logsumexp is its largest x plus at most log 256, so few blocks can win and need exponentials.
+  constexpr float kMostGain = 5.55f;
+  std::vector<float> least(profile.block_max.size());
+  for (int64_t i = 0; i < row.blocks(); i += kLanes) store(&least[i], scale(load<F32>(&profile.block_max[i])));
+  const auto exact = [&](int64_t block) {
+    Scale own = scale;
+    own.top = profile.block_max[block];
+    F32 partial{};
+    row.for_each_vector(block, [&](int, F32 logits) { partial += exp(own(logits)); });
+    return least[block] + std::log(sum(partial));
+  };
+  const int64_t favourite = noise.race(stream, 0, least.data(), row.blocks());
+  int64_t winner = favourite;
+  float best = exact(favourite);
+  for (int64_t i = 0; i < row.blocks(); i += kLanes) {
+    for (uint32_t bits = lane_bits(load<F32>(&least[i]) + kMostGain >= best); bits; bits &= bits - 1) {
+      const int64_t block = i + __builtin_ctz(bits);
+      if (block == favourite) continue;
+      if (const float score = exact(block); score > best || (score == best && block < winner)) {
+        best = score;
+        winner = block;
+      }
+    }
+  }
+  Block x;
+  row.for_each_vector(winner, [&](int i, F32 logits) { store(x.values + i, scale(logits)); });
+  return winner * kBlock + noise.race(stream + 1, winner * kBlock, x.values, kBlock);
+}

@@ -1,0 +1,128 @@
+// Finds the smallest logit whose strictly larger logits weigh less than a target, by quickselect.
+// With weights of 1 that is the top-k cut, and with probabilities the top-p cut.
+
+class Candidates {
+ public:
+  // Fixed, so that memory does not grow with the vocabulary; pages that are never reached cost nothing.
+  static constexpr int64_t kCapacity = 160 * 1024;
+
+  static Candidates& of_this_thread() {
+    thread_local const std::unique_ptr<Candidates> own(new Candidates);
+    return *own;
+  }
+
+  // Takes the logits that are at least `floor` and on which select(vector) is true. False if they did not all fit.
+  template <class Select>
+  bool gather(const Profile& profile, const float floor, Select select) {
+    int64_t count = 0;
+    for (int64_t block = 0; block < profile.row.blocks() && count <= kCapacity; ++block) {
+      if (profile.block_max[block] < floor) continue;
+      profile.row.for_each_vector(block, [&](int, F32 logits) {
+        count += store_selected(values_ + count, logits, lane_bits((logits >= floor) & select(logits)));
+      });
+    }
+    count_ = count;
+    return count <= kCapacity;
+  }
+
+  void take_block_maxima(const Profile& profile, const float floor) {
+    count_ = 0;
+    for (int64_t i = 0; i < profile.row.blocks(); i += kLanes) {
+      const F32 maxima = load<F32>(&profile.block_max[i]);
+      count_ += store_selected(values_ + count_, maxima, lane_bits(maxima >= floor));
+    }
+  }
+
+  // Returns the candidates' total weight.
+  template <class Weigh>
+  double weigh(Weigh weight_of) {
+    pad();
+    for (int64_t i = 0; i < count_; i += kLanes) store(weights_ + i, weight_of(load<F32>(values_ + i)));
+    return weigh_around(-kInf).first;
+  }
+
+  // The smallest candidate whose larger ones weigh less than `target`, or `otherwise` if there is none.
+  float select(double target, float otherwise) {
+    while (count_ > 0) {
+      const float middle = pivot();
+      const auto [above, equal] = weigh_around(middle);
+      if (above < target) {
+        otherwise = middle;
+        target -= above + equal;
+        if (target <= 0) break;
+        retain([=](F32 values) { return (values < middle) & (values > -kInf); });
+      } else {
+        retain([=](F32 values) { return values > middle; });
+      }
+    }
+    return otherwise;
+  }
+
+  float pivot() const {
+    const float a = values_[count_ / 4], b = values_[count_ / 2], c = values_[count_ * 3 / 4];
+    return std::max(std::min(a, b), std::min(std::max(a, b), c));
+  }
+
+ private:
+  void pad() { store(values_ + count_, splat(-kInf)); }
+
+  // The weights of the candidates above `middle` and equal to it. Short fp32 sums keep the total accurate.
+  std::pair<double, double> weigh_around(const float middle) const {
+    double above = 0, equal = 0;
+    for (int64_t start = 0; start < count_; start += 32 * kLanes) {
+      F32 part_above{}, part_equal{};
+      for (int64_t i = start, end = std::min(count_, start + 32 * kLanes); i < end; i += kLanes) {
+        const F32 values = load<F32>(values_ + i), weights = load<F32>(weights_ + i);
+        part_above += values > middle ? weights : F32{};
+        part_equal += values == middle ? weights : F32{};
+      }
+      above += sum(part_above);
+      equal += sum(part_equal);
+    }
+    return {above, equal};
+  }
+
+  template <class Select>
+  void retain(Select select) {
+    int64_t kept = 0;
+    for (int64_t i = 0, end = count_; i < end; i += kLanes) {
+      const F32 values = load<F32>(values_ + i);
+      const uint32_t bits = lane_bits(select(values));
+      store_selected(weights_ + kept, load<F32>(weights_ + i), bits);
+      kept += store_selected(values_ + kept, values, bits);
+    }
+    count_ = kept;
+    pad();
+  }
+
+  alignas(64) float values_[kCapacity + 2 * kBlock], weights_[kCapacity + 2 * kBlock];
+  int64_t count_;
+};
+
+// The cut among the logits that are at least `floor`, which must be finite and not above the cut.
+template <class Weigh>
+float find_cut(const Profile& profile, float floor, const double target, Weigh weight_of) {
+  Candidates& candidates = Candidates::of_this_thread();
+  // If the block maxima alone reach the target, their cut is a floor that leaves few blocks to read.
+  candidates.take_block_maxima(profile, floor);
+  if (candidates.weigh(weight_of) >= target) floor = candidates.select(target, profile.top);
+
+  const auto weight_where = [&](auto select) {
+    double total = 0;
+    for (int64_t block = 0; block < profile.row.blocks(); ++block) {
+      F32 partial{};
+      profile.row.for_each_vector(block, [&](int, F32 logits) { partial += select(logits) ? weight_of(logits) : F32{}; });
+      total += sum(partial);
+    }
+    return total;
+  };
+  // Logits from `kept` up stay and those up to `cut` go. While too many lie between, partition the row itself.
+  float cut = -kInf, kept = kInf;
+  while (!candidates.gather(profile, floor, [=](F32 logits) { return (logits > cut) & (logits < kept); })) {
+    const float middle = candidates.pivot();
+    (weight_where([=](F32 logits) { return logits > middle; }) < target ? kept : cut) = middle;
+  }
+  const double above = kept == kInf ? 0 : weight_where([=](F32 logits) { return logits >= kept; });
+  candidates.weigh(weight_of);
+  return candidates.select(target - above, std::min(kept, profile.top));
+}

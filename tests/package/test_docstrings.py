@@ -1,0 +1,36 @@
+import doctest
+import importlib
+import inspect
+
+import pytest
+import torch
+
+import torch_specops
+from torch_specops.ops import OP_NAMES
+
+PUBLIC = {name: getattr(torch_specops, name) for name in torch_specops.__all__}
+MODULES = sorted({value.__module__ for value in PUBLIC.values() if not inspect.ismodule(value)})
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_examples_run(module):
+    assert doctest.testmod(importlib.import_module(module), extraglobs={"torch": torch, **PUBLIC}).failed == 0
+
+
+@pytest.mark.parametrize("op", OP_NAMES)
+def test_op_documents_every_argument_and_has_an_example(op):
+    docstring = PUBLIC[op].__doc__
+    assert ">>>" in docstring
+    for name in inspect.signature(PUBLIC[op]).parameters:
+        assert f"    {name}: " in docstring
+
+
+@pytest.mark.parametrize("op", OP_NAMES)
+def test_function_and_reference_have_the_schemas_signature(op):
+    arguments = getattr(torch.ops.specops, op).default._schema.arguments
+    expected = [
+        (a.name, a.kwarg_only, a.default_value if a.has_default_value() else inspect.Parameter.empty) for a in arguments
+    ]
+    for function in (PUBLIC[op], getattr(torch_specops.reference, op)):
+        parameters = inspect.signature(function).parameters.values()
+        assert [(p.name, p.kind == p.KEYWORD_ONLY, p.default) for p in parameters] == expected
