@@ -1,0 +1,45 @@
+"""The random numbers of `verify_drafts`. All in int32, since Ascend shifts uint32 vectors as if they were signed."""
+
+import triton
+import triton.language as tl
+
+DRAW_BLOCK = tl.constexpr(256)
+
+
+@triton.jit
+def _mix(first, second, rotation: tl.constexpr):
+    first += second
+    return first, ((second << rotation) | ((second >> (32 - rotation)) & ((1 << rotation) - 1))) ^ first
+
+
+@triton.jit
+def threefry(key_low, key_high, first, second):
+    """The first output word of Threefry-2x32 with 20 rounds, for the counter (first, second)."""
+    key0, key1, key2 = key_low, key_high, key_low ^ key_high ^ 0x1BD11BDA
+    first, second = tl.broadcast(first + key0, second + key1)
+    for injection in tl.static_range(1, 6):
+        first, second = _mix(first, second, 13 if injection % 2 else 17)
+        first, second = _mix(first, second, 15 if injection % 2 else 29)
+        first, second = _mix(first, second, 26 if injection % 2 else 16)
+        first, second = _mix(first, second, 6 if injection % 2 else 24)
+        key0, key1, key2 = key1, key2, key0
+        first += key0
+        second += key1 + injection
+    return first
+
+
+@triton.jit
+def uniform(seed, position, stream, index):
+    """In (0, 1). `seed` is an int64 scalar, `position` any integer scalar, `index` an int32 scalar or vector."""
+    word = threefry(seed.to(tl.int32), (seed >> 32).to(tl.int32), position.to(tl.int32), index + stream * 2**24)
+    return (((word >> 9) & 0x7FFFFF).to(tl.float32) + 0.5) * 2.0**-23
+
+
+@triton.jit
+def gumbel(seed, position, stream, index):
+    u = uniform(seed, position, stream, index)
+    # The winners have u near 1, where a hardware logarithm loses its relative accuracy: there -log u = 2 atanh s.
+    s = (1.0 - u) / (1.0 + u)
+    square = s * s
+    series = s * (2.0 + square * (2.0 / 3 + square * (2.0 / 5 + square * (2.0 / 7))))
+    return -tl.log(tl.where(u > 0.75, series, -tl.log(u)))

@@ -1,0 +1,84 @@
+"""Reads and writes arguments whose presence and integer width are known only at run time (see `launch.py`).
+
+Each load takes scalars or lanes, touches no memory where it is not `live`, and gives `other` there and for an absent
+tensor. For a row of a table, pass `row_of(table, table_stride, row)` as the pointer.
+"""
+
+import triton
+import triton.language as tl
+
+from torch_specops.triton_kernels.portable.lanes import ASCEND, load_if, store_if
+
+INT_MAX = tl.constexpr(2**31 - 1)
+INF = tl.constexpr(float("inf"))
+# Triton's interpreter converts bf16 wrongly, and on a GPU the shifts cost no more than the conversion.
+_BF16_BY_BITS = tl.constexpr(not ASCEND)
+
+
+@triton.jit
+def clamp(value, low, high):
+    """`low` wins if the range is empty."""
+    return tl.maximum(tl.minimum(value, high), low)
+
+
+@triton.jit
+def row_of(table, stride, row):
+    return table + tl.cast(row, tl.int64) * stride
+
+
+@triton.jit
+def load_long(words, step, index, live=True, other=0):
+    """The whole value, as int64."""
+    live = (step != 0) & live
+    pointer = words + tl.cast(index, tl.int64) * step
+    low = load_if(pointer, live).to(tl.int64)
+    high = load_if(pointer + 1, live & (step == 2)).to(tl.int64)
+    value = tl.where(step == 2, (high << 32) + tl.where(low < 0, low + 2**32, low), low)
+    return tl.where(live, value, other)
+
+
+@triton.jit
+def load_int(words, step, index, live=True, other=0):
+    """The value as int32, saturated."""
+    return clamp(load_long(words, step, index, live, other), -INT_MAX, INT_MAX).to(tl.int32)
+
+
+@triton.jit
+def load_count(words, step, index, limit):
+    """A count or length, forced into 0..limit. An absent tensor gives the limit."""
+    return clamp(load_long(words, step, index, True, limit), 0, limit).to(tl.int32)
+
+
+@triton.jit
+def store_int(words, step, index, value, live):
+    """Write an int32 value in the tensor's own width."""
+    pointer = words + tl.cast(index, tl.int64) * step
+    store_if(pointer, value, live)
+    store_if(pointer + 1, value >> 31, live & (step == 2))
+
+
+@triton.jit
+def load_float(values, step, index, other):
+    """An optional per-request parameter, as fp32."""
+    return tl.where(step != 0, to_float(load_if(values + index, step != 0)), other)
+
+
+@triton.jit
+def to_float(value):
+    if _BF16_BY_BITS & value.dtype.is_bf16():
+        result = (value.to(tl.int16, bitcast=True).to(tl.int32) << 16).to(tl.float32, bitcast=True)
+    else:
+        result = value.to(tl.float32)
+    return result
+
+
+@triton.jit
+def rounded_for(pointer, value):
+    """An fp32 value in the pointer's dtype, rounded to nearest even."""
+    if _BF16_BY_BITS & pointer.dtype.element_ty.is_bf16():
+        bits = value.to(tl.int32, bitcast=True)
+        upper = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+        result = upper.to(tl.int16).to(tl.bfloat16, bitcast=True)
+    else:
+        result = value.to(pointer.dtype.element_ty)
+    return result
