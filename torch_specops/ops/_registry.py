@@ -15,8 +15,7 @@ from torch_specops.ops._written import check_unshared, check_writable
 Allocate = Callable[[Args, Sizes], dict[str, Any]]
 
 _library = torch.library.Library("specops", "DEF")
-# The last key catches every other device, so that it gets our refusal and not the dispatcher's.
-_DISPATCH_KEYS = ("CPU", "CUDA", "PrivateUse1", "CompositeExplicitAutograd")
+_DISPATCH_KEYS = ("CPU", "CUDA", "PrivateUse1")
 
 OP_NAMES: list[str] = []
 
@@ -28,6 +27,7 @@ def define(schema: str, allocate: Allocate | None = None, **specs: Spec) -> Any:
     op = _Op(name, overload._schema.arguments, specs, allocate)
     for key in _DISPATCH_KEYS:
         _library.impl(name, op.run, key)
+    _library.impl(name, op.refuse, "CompositeExplicitAutograd")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(overload, op.fake, lib=_library)
     OP_NAMES.append(name)
@@ -64,6 +64,14 @@ class _Op:
 
     def fake(self, *positional: Any, **keywords: Any) -> Any:
         return self._call(positional, keywords, real=False)
+
+    def refuse(self, *positional: Any, **keywords: Any) -> Any:
+        """Gets every other layout and device, so that they meet our error and not the dispatcher's."""
+        for name, value in (dict(zip(self.names, positional, strict=False)) | keywords).items():
+            for tensor in value if isinstance(value, list) else [value]:
+                if isinstance(tensor, Tensor) and (tensor.layout != torch.strided or tensor.is_quantized):
+                    raise TypeError(f"specops.{self.name}: {name} must be dense and not quantized")
+        return self._call(positional, keywords, real=True)
 
     def _call(self, positional: tuple[Any, ...], keywords: Args, real: bool) -> Any:
         args = self.defaults | keywords

@@ -35,7 +35,7 @@ def apply_min_tokens_(
         logits: [R, V], written in place.
         cu_rows: [B+1] each request's first row.
         num_generated: [P] tokens generated so far, without the prompt.
-        min_tokens: [P].
+        min_tokens: [P]. Only the difference matters, so total lengths and minimum lengths serve as well.
         stop_ids: [P, n]; negative ids and ids past the vocabulary are ignored.
         num_prompt_rows: [B] leading rows to leave alone.
         num_stop_ids: [P] how many columns of `stop_ids` count. Default: all.

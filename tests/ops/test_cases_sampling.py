@@ -1,0 +1,122 @@
+"""Faults that engines shipped in verification, as small fixed inputs."""
+
+import collections
+import math
+
+import pytest
+import torch
+
+from tests.ops.calls import INF, NAN, call, one_hot
+from torch_specops.backends import CPU_BACKEND
+
+
+def verify(device, logits, drafts, temperature=1.0, seeds=(0,), q=None, int_dtype=torch.int32, **options):
+    """One request for each seed, all with the same rows. Returns each one's tokens, and the statuses."""
+    batch = len(seeds)
+    args = {
+        "logits": logits * batch,
+        "cu_rows": [len(logits) * request for request in range(batch + 1)],
+        "drafts": drafts if isinstance(drafts[0], list) else [drafts] * batch,
+        "temperature": [temperature] * batch,
+        "seeds": list(seeds),
+        "seq_lens": [3] * batch,
+        **({} if q is None else {"draft_probs": [q] * batch}),
+    }
+    tokens, counts, status = call("verify_drafts", device, int_dtype, **{**args, **options})
+    assert all(set(row[count:]) <= {-1} for row, count in zip(tokens, counts, strict=True))
+    return [row[:count] for row, count in zip(tokens, counts, strict=True)], status
+
+
+def logs(*rows):
+    return [[math.log(p) if p else -INF for p in row] for row in rows]
+
+
+@pytest.fixture
+def seeds(request, device):
+    """Many where a draw is cheap; an emulated backend gets as many as its --examples allow."""
+    emulated = torch.device(device).type == "cpu" and CPU_BACKEND != "cpu"
+    return range(8 * request.config.getoption("--examples") if emulated else 20_000)
+
+
+def assert_follows(tokens, probabilities):
+    """Every count is within 4.5 standard deviations, and an impossible token never comes."""
+    counts = collections.Counter(row[0] for row in tokens)
+    assert set(counts) <= set(range(len(probabilities)))
+    for token, p in enumerate(probabilities):
+        assert abs(counts[token] - len(tokens) * p) <= 4.5 * math.sqrt(len(tokens) * p * (1 - p))
+
+
+@pytest.mark.parametrize("q", [None, [[0.5, 0.5]]])
+def test_padding_draft_is_never_accepted(device, seeds, q):
+    tokens, _ = verify(device, logs([0.5, 0.5], [0.5, 0.5]), [-1], seeds=seeds, q=q)
+    assert {len(row) for row in tokens} == {1}
+    assert_follows(tokens, [0.5, 0.5])
+
+
+@pytest.mark.parametrize("q", [None, [[0.0, 1.0], [0.0, 0.0], [0.0, 0.0]]])
+def test_walk_ends_at_the_first_padding_draft(device, q):
+    assert verify(device, one_hot([1] * 4, 2), [1, -1, 0], q=q)[0] == [[1, 1]]
+
+
+def test_draft_slot_without_a_row_is_not_verified(device):
+    assert verify(device, one_hot([0], 2), [0], temperature=0.0)[0] == [[0]]
+
+
+def test_draft_is_not_cut_to_32_bits(device):
+    assert verify(device, one_hot([1, 1], 2), [2**32 + 1], int_dtype=torch.int64)[0] == [[1]]
+
+
+@pytest.mark.parametrize(("p", "q"), [([0, 1], [1.0, 0.0]), ([0, 1, 0], [1.0, 0.0, 0.0]), ([0, 1], None)])
+def test_impossible_draft_is_always_rejected(device, seeds, p, q):
+    tokens, _ = verify(device, logs(p, p), [0], seeds=seeds, q=q and [q])
+    assert {tuple(row) for row in tokens} == {(1,)}
+
+
+@pytest.mark.parametrize("p", [[0.1, 0.9], [0.5, 0.5], [0.6, 0.4], [0.50005, 0.49995, 0]])
+def test_deterministic_draft_is_accepted_as_often_as_the_target_draws_it(device, seeds, p):
+    logits = [[value + 5 for value in row] for row in logs(p, p)]
+    tokens, _ = verify(device, logits, [0], seeds=seeds)
+    assert_follows(tokens, p)
+    assert all(len(row) == (2 if row[0] == 0 else 1) for row in tokens)
+
+
+@pytest.mark.parametrize(
+    ("p", "q", "num_acceptable"), [([0.1, 0.6, 0.3], [0.6, 0.3, 0.1], 1), ([0.5, 0.5, 0], [0.5, 0.0, 0.5], 0)]
+)
+def test_rejection_sampling_follows_the_target(device, seeds, p, q, num_acceptable):
+    drafts = torch.multinomial(torch.tensor(q), len(seeds), True, generator=torch.Generator().manual_seed(0))
+    limits = [num_acceptable] * len(seeds)
+    tokens, _ = verify(device, logs(p, p), drafts[:, None].tolist(), seeds=seeds, q=[q], num_acceptable=limits)
+    assert_follows(tokens, p)
+
+
+def test_a_seed_gives_the_same_tokens_in_any_batch_and_with_any_integer_dtype(device):
+    logits = [[0.0] * 300]
+    alone = verify(device, logits, [-1], seeds=[7])[0]
+    together = verify(device, logits, [-1], seeds=[3, 7], int_dtype=torch.int64)[0]
+    assert together[1:] == alone != together[:1]
+
+
+def test_both_halves_of_the_seed_matter(device):
+    tokens, _ = verify(device, [[0.0] * 300], [-1], seeds=[1, 2, 2**32 + 1, -1], int_dtype=torch.int64)
+    assert len({row[0] for row in tokens}) == 4
+
+
+def test_residual_at_the_end_of_a_large_vocabulary(device):
+    vocab = 131_072
+    assert verify(device, one_hot([vocab - 1, 0], vocab), [0], q=[[1.0] + [0.0] * (vocab - 1)])[0] == [[vocab - 1]]
+
+
+def test_greedy_takes_the_lowest_of_equal_maxima(device):
+    row = [-1.0] * 600
+    row[5], row[6], row[599] = -0.0, 0.0, 0.0
+    assert verify(device, [row], [-1], temperature=0.0)[0] == [[5]]
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("row", "status"), [([NAN] * 3, 2), ([0.0, -NAN, 0.0], 2), ([0.0, 0.0, INF], 2), ([-INF] * 3, 1)]
+)
+def test_unusable_row_is_flagged_only_when_reached(device, temperature, row, status):
+    logits = [*one_hot([1], 3), row]
+    assert verify(device, logits, [[1], [0]], temperature, seeds=[0, 0]) == ([[1], [1]], [status, 0])
