@@ -8,6 +8,7 @@ from torch_specops.triton_kernels.portable.launch import Args, launch_over_rows,
 from torch_specops.triton_kernels.portable.values import (
     INF,
     clamp,
+    entry_of,
     load_count,
     load_int,
     load_long,
@@ -36,7 +37,8 @@ def apply_bad_words_(args: Args, max_programs: int) -> None:
 
 @unspecialized
 def apply_bad_words_kernel(
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
+    logits, logits_stride, logits_stride1, num_rows, vocab,
+    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
     tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step, prompt_lengths, prompt_lengths_step,
     drafts, drafts_step, drafts_stride, flat, k,
     word_tokens, word_tokens_step, word_tokens_stride, words_width,
@@ -74,4 +76,4 @@ def apply_bad_words_kernel(
                     back += 1
                     unfinished = any_lane(alive & (last - back >= begin))
                 ban = rounded_for(logits, tl.cast(-INF, tl.float32))
-                store_if(row_of(logits, logits_stride, row) + banned, ban, alive)
+                store_if(entry_of(logits, logits_stride, logits_stride1, row, banned), ban, alive)

@@ -2,11 +2,13 @@
 
 For a tensor `x`, a kernel may declare:
 
-    x          its pointer. The last dimension always has unit stride; any other layout is copied first.
-    x_stride   the stride of dimension 0, in units of that pointer, and `x_stride1` that of dimension 1.
-    x_step     0 if x is None. Otherwise 1, or 2 for int64, which then arrives as pairs of int32 words.
+    x          its pointer.
+    x_stride   the stride of dimension 0, in units of that pointer; likewise `x_stride1` and `x_stride2`.
+    x_step     0 if x is None, else its width and last stride. A dense x has 1, or 2 for int64, which then arrives as
+               pairs of int32 words.
 
-So one compiled kernel serves every mix of int32, int64 and absent arguments that have a step; `values.py` reads them.
+If the kernel is not told the last stride, or runs on Ascend, that stride is 1: any other layout is copied first.
+One compiled kernel serves every mix of int32, int64 and absent arguments that have a step; `values.py` reads them.
 Without a step, a tensor keeps its own dtype and None is a compile-time constant.
 """
 
@@ -23,7 +25,7 @@ from torch_specops.triton_kernels.portable.lanes import ASCEND
 
 Args = dict[str, Any]
 
-_SUFFIXES = ("_step", "_stride", "_stride1")
+_STRIDES = ("_stride", "_stride1", "_stride2")
 # The pointer type of each optional argument that does not hold integers.
 _ABSENT_DTYPES = {
     **dict.fromkeys(("top_p", "min_p", "repetition", "frequency", "presence"), torch.float32),
@@ -42,29 +44,32 @@ def launch(kernel: Any, programs: int, args: Args, written: Collection[str] = ()
     """Run `programs` programs, if any. `values` holds further parameters and Triton's launch options."""
     if programs == 0:
         return
-    names, steps = _parameters(kernel)
-    given = args | values
-    bound = {name: given[name] for name in names if name in given}
-    copies = []
-    for name, value in list(bound.items()):
-        step = 0
+    given, copies = args | values, []
+    bound: Args = {}
+    for name, step_name, stride_names in _parameters(kernel):
+        if name not in given:
+            continue
+        value = given[name]
         if isinstance(value, Tensor):
-            step = 1
-            if value.stride(-1) != 1:
+            last = value.dim() - 1
+            if value.stride(last) != 1 and value.shape[last] > 1 and (ASCEND or not (step_name or stride_names[last])):
                 value = value.new_empty(value.shape).copy_(value)
                 if name in written:
                     copies.append((given[name], value))
-            if name in steps and value.dtype == torch.int64:
-                value, step = value.view(torch.int32), 2
-        elif value is not None:
-            continue
-        elif name in steps or name in _ABSENT_DTYPES:
-            device = next(other.device for other in given.values() if isinstance(other, Tensor))
-            value = _absent(_ABSENT_DTYPES.get(name, torch.int32), device)
+            if step_name:
+                value, bound[step_name] = _with_step(value)
+            strides: tuple[int, ...] = value.stride()
+        else:
+            strides = (0, 0, 0)
+            if step_name:
+                bound[step_name] = 0
+            if value is None and (step_name or name in _ABSENT_DTYPES):
+                device = next(other.device for other in given.values() if isinstance(other, Tensor))
+                value = _absent(_ABSENT_DTYPES.get(name, torch.int32), device)
         bound[name] = value
-        for suffix, number in zip(_SUFFIXES, (step, *(value.stride() if step else (0, 0))), strict=False):
-            if name + suffix in names:
-                bound[name + suffix] = number
+        for stride_name, stride in zip(stride_names, strides, strict=False):
+            if stride_name:
+                bound[stride_name] = stride
     if ASCEND:
         values.pop("num_warps", None)
     kernel[(programs,)](**(values | bound))
@@ -84,11 +89,26 @@ def size_of(tensor: Tensor | None, dim: int) -> int:
     return 0 if tensor is None else tensor.shape[dim]
 
 
+def _with_step(tensor: Tensor) -> tuple[Tensor, int]:
+    """The tensor as the kernel takes it, and its step: 4 * (last stride - 1) + the pointer units in one element."""
+    spacing = 4 * (tensor.stride(-1) - 1) if tensor.shape[-1] > 1 else 0
+    if tensor.dtype == torch.int64:
+        return tensor.unsqueeze(-1).view(torch.int32), spacing + 2
+    return tensor, spacing + 1
+
+
 @functools.cache
-def _parameters(kernel: Any) -> tuple[frozenset[str], frozenset[str]]:
-    """The kernel's parameters, and those of them that have a step."""
-    names = frozenset(kernel.arg_names)
-    return names, frozenset(name for name in names if name + "_step" in names)
+def _parameters(kernel: Any) -> list[tuple[str, str | None, list[str | None]]]:
+    """Each parameter, with the names of its step and its strides where the kernel declares them."""
+
+    def declared(name: str) -> str | None:
+        return name if name in kernel.arg_names else None
+
+    return [
+        (name, declared(name + "_step"), [declared(name + suffix) for suffix in _STRIDES])
+        for name in kernel.arg_names
+        if not name.endswith(("_step", *_STRIDES)) or name.rpartition("_")[0] not in kernel.arg_names
+    ]
 
 
 @functools.cache

@@ -3,13 +3,26 @@
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.portable.lanes import ASCEND
+
 DRAW_BLOCK = tl.constexpr(256)
+_UNROLL = tl.constexpr(1 if ASCEND else 5)
 
 
 @triton.jit
-def _mix(first, second, rotation: tl.constexpr):
+def _mix(first, second, rotation):
     first += second
     return first, ((second << rotation) | ((second >> (32 - rotation)) & ((1 << rotation) - 1))) ^ first
+
+
+@triton.jit
+def _four_rounds(first, second, first_key, second_key, injection):
+    odd = injection & 1
+    first, second = _mix(first, second, 17 - 4 * odd)
+    first, second = _mix(first, second, 29 - 14 * odd)
+    first, second = _mix(first, second, 16 + 10 * odd)
+    first, second = _mix(first, second, 24 - 18 * odd)
+    return first + first_key, second + (second_key + injection)
 
 
 @triton.jit
@@ -17,14 +30,10 @@ def threefry(key_low, key_high, first, second):
     """The first output word of Threefry-2x32 with 20 rounds, for the counter (first, second)."""
     key0, key1, key2 = key_low, key_high, key_low ^ key_high ^ 0x1BD11BDA
     first, second = tl.broadcast(first + key0, second + key1)
-    for injection in tl.static_range(1, 6):
-        first, second = _mix(first, second, 13 if injection % 2 else 17)
-        first, second = _mix(first, second, 15 if injection % 2 else 29)
-        first, second = _mix(first, second, 26 if injection % 2 else 16)
-        first, second = _mix(first, second, 6 if injection % 2 else 24)
+    # Unrolled, this takes Ascend's compiler many times as long.
+    for injection in tl.range(1, 6, loop_unroll_factor=_UNROLL):
         key0, key1, key2 = key1, key2, key0
-        first += key0
-        second += key1 + injection
+        first, second = _four_rounds(first, second, key0, key1, injection)
     return first
 
 

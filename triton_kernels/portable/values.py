@@ -27,13 +27,25 @@ def row_of(table, stride, row):
 
 
 @triton.jit
+def entry_of(table, stride, stride1, row, column):
+    return row_of(row_of(table, stride, row), stride1, column)
+
+
+@triton.jit
+def _element(pointer, step, index):
+    if not ASCEND:
+        step = tl.cast((step >> 2) + 1, tl.int64) * (step & 3)
+    return pointer + tl.cast(index, tl.int64) * step
+
+
+@triton.jit
 def load_long(words, step, index, live=True, other=0):
     """The whole value, as int64."""
-    live = (step != 0) & live
-    pointer = words + tl.cast(index, tl.int64) * step
+    live, wide = (step != 0) & live, (step & 3) == 2
+    pointer = _element(words, step, index)
     low = load_if(pointer, live).to(tl.int64)
-    high = load_if(pointer + 1, live & (step == 2)).to(tl.int64)
-    value = tl.where(step == 2, (high << 32) + tl.where(low < 0, low + 2**32, low), low)
+    high = load_if(pointer + 1, live & wide).to(tl.int64)
+    value = tl.where(wide, (high << 32) + tl.where(low < 0, low + 2**32, low), low)
     return tl.where(live, value, other)
 
 
@@ -41,6 +53,12 @@ def load_long(words, step, index, live=True, other=0):
 def load_int(words, step, index, live=True, other=0):
     """The value as int32, saturated."""
     return clamp(load_long(words, step, index, live, other), -INT_MAX, INT_MAX).to(tl.int32)
+
+
+@triton.jit
+def load_token(words, step, index, live=True):
+    """A history token, which fits int32, in one load; 0 where not `live`."""
+    return load_if(_element(words, step, index), (step != 0) & live)
 
 
 @triton.jit
@@ -52,15 +70,15 @@ def load_count(words, step, index, limit):
 @triton.jit
 def store_int(words, step, index, value, live):
     """Write an int32 value in the tensor's own width."""
-    pointer = words + tl.cast(index, tl.int64) * step
+    pointer = _element(words, step, index)
     store_if(pointer, value, live)
-    store_if(pointer + 1, value >> 31, live & (step == 2))
+    store_if(pointer + 1, value >> 31, live & ((step & 3) == 2))
 
 
 @triton.jit
 def load_float(values, step, index, other):
     """An optional per-request parameter, as fp32."""
-    return tl.where(step != 0, to_float(load_if(values + index, step != 0)), other)
+    return tl.where(step != 0, to_float(load_if(_element(values, step, index), step != 0)), other)
 
 
 @triton.jit
