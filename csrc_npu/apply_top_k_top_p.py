@@ -1,0 +1,91 @@
+"""Each core takes rows in turn, and finds the lowest logit that stays by bisection on the float's bits."""
+
+import triton
+import triton.language as tl
+
+from torch_specops.csrc_npu.tiles import TILE, load_tile, row_mass, row_max, status_of, store_tile, sum_of
+from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, locate_row, slot_of
+from torch_specops.triton_kernels.portable.launch import Args, launch_over_rows, unspecialized
+from torch_specops.triton_kernels.portable.values import INF, INT_MAX, load_float, load_int, row_of
+
+_LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
+
+
+def apply_top_k_top_p_(args: Args, cores: int) -> None:
+    launch_over_rows(apply_top_k_top_p_kernel, cores, args, num_params=len(args["temperature"]))
+
+
+@triton.jit
+def _order_of(value):
+    """An int32 that orders as the float does, and is the same for both zeros."""
+    bits = value.to(tl.int32, bitcast=True)
+    return tl.where(bits < 0, -(bits & INT_MAX), bits)
+
+
+@triton.jit
+def _midpoint(low, high):
+    """A float in [low, high) with as many floats on either side."""
+    order = ((_order_of(low).to(tl.int64) + _order_of(high)) >> 1).to(tl.int32)
+    magnitude = tl.where(order < 0, -order, order).to(tl.float32, bitcast=True)
+    return tl.where(order < 0, -magnitude, magnitude)
+
+
+@triton.jit
+def _lowest_kept(row, vocab, low, top, temperature, limit, by_mass: tl.constexpr):
+    """The lowest logit from `low` up whose larger logits have a count, or a mass, below `limit`."""
+    high, passes = top, 0
+    # Each pass moves a bound past the pivot and on to a logit of the row, so few rows need all 32.
+    while (low < high) & (passes < 32):
+        pivot = _midpoint(low, high)
+        larger, below, above = 0.0, low, high
+        for base in range(0, vocab, TILE):
+            values = load_tile(row, base, vocab)
+            over = values > pivot
+            if by_mass:
+                larger += sum_of(tl.where(over, tl.exp((values - top) / temperature), 0.0))
+            else:
+                larger += sum_of(tl.where(over, 1.0, 0.0))
+            below = tl.maximum(below, tl.max(tl.where(over, -INF, values), 0))
+            above = tl.minimum(above, tl.min(tl.where(over, values, INF), 0))
+        low, high = tl.where(larger < limit, low, above), tl.where(larger < limit, below, high)
+        passes += 1
+    return high
+
+
+@triton.jit
+def _lowest_by_min_p(row, vocab, top, temperature, min_p):
+    floor, lowest = temperature * tl.log(min_p), top
+    for base in range(0, vocab, TILE):
+        values = load_tile(row, base, vocab)
+        lowest = tl.minimum(lowest, tl.min(tl.where(values - top >= floor, values, INF), 0))
+    return lowest
+
+
+@unspecialized
+def apply_top_k_top_p_kernel(
+    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
+    temperature, top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
+):  # fmt: skip
+    for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        request, j = locate_row(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, row, batch, num_rows)
+        p = slot_of(param_slots, param_slots_step, request, num_params)
+        if (j >= 0) & (p >= 0):
+            own, heat = row_of(logits, logits_stride, row), tl.load(temperature + p)
+            count = load_int(top_k, top_k_step, p)
+            share, fraction = load_float(top_p, top_p_step, p, 1.0), load_float(min_p, min_p_step, p, 0.0)
+            by_count = (count > 0) & (count < vocab)
+            if (heat >= GREEDY_BELOW) & (by_count | (share < 1) | (fraction > 0)):
+                top = row_max(own, vocab)
+                status = status_of(top)
+                if status == 0:
+                    lowest = _LOWEST_FINITE
+                    if fraction > 0:
+                        lowest = _lowest_by_min_p(own, vocab, top, heat, fraction)
+                    if by_count:
+                        lowest = _lowest_kept(own, vocab, lowest, top, heat, count.to(tl.float32), False)
+                    if share < 1:
+                        limit = share * row_mass(own, vocab, top, heat, lowest)
+                        lowest = _lowest_kept(own, vocab, lowest, top, heat, limit, True)
+                    for base in range(0, vocab, TILE):
+                        values = load_tile(own, base, vocab)
+                        store_tile(own, base, vocab, tl.where(values >= lowest, values, -INF))
