@@ -1,0 +1,40 @@
+"""Spreads items, such as rows or requests, over programs, and splits each item when there are too few to fill a GPU.
+
+Every kernel loops over whatever its grid does not cover, and no result depends on the grid.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from torch_specops.triton_kernels.portable.launch import Args, launch
+
+# Far inside the limits of both vendors; AMD's is 2**32 threads in all.
+MAX_PROGRAMS = 2**16
+# Several waves on the largest GPUs, so that the last, partly empty one costs little.
+FULL_GRID = 8192
+
+
+def splits_for(items: int, parts: int, share: int = 1) -> int:
+    """How many programs work on each item, which has `parts` parts. They aim at 1/`share` of a full grid."""
+    return max(1, min(parts, cdiv(FULL_GRID, share * max(items, 1))))
+
+
+def launch_split(kernel: Any, items: int, splits: int, args: Args, **values: Any) -> None:
+    """Launch a kernel that finds its work with `own_work`."""
+    programs = min(items, max(MAX_PROGRAMS // splits, 1)) * splits
+    # A fused multiply-add would skip a rounding that the ops define.
+    launch(kernel, programs, args, splits=splits, enable_fp_fusion=False, **values)
+
+
+def cdiv(dividend: int, divisor: int) -> int:
+    # Triton's own takes microseconds on the host.
+    return -(-dividend // divisor)
+
+
+@triton.jit
+def own_work(splits):
+    """(first item, step between items, split): a program takes parts `split`, `split + splits`, ... of its items."""
+    program = tl.program_id(0)
+    return program // splits, tl.num_programs(0) // splits, program % splits

@@ -1,0 +1,146 @@
+"""One launch moves every field. Their addresses and layouts travel as kernel arguments, so nothing is copied to the
+device and a captured graph holds them.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
+from torch_specops.triton_kernels.portable.launch import Args, size_of, unspecialized
+from torch_specops.triton_kernels.portable.values import INT_MAX, load_long
+
+# Units, or ids, that a program handles in one step.
+_STEP = tl.constexpr(512)
+# Triton compiles anew when an integer in a tuple becomes 1, a multiple of 16 or wider than int32. So every word is
+# sent as `2 * value + _TAG`, which is always an odd int64.
+_TAG = tl.constexpr(2**62 + 1)
+# Kernel arguments are limited to 4 KiB.
+_MAX_WORDS = 480
+_FEWEST_RECORDS = 8
+# Flags above the unit's width in a record's `kind`.
+_SIGNED = tl.constexpr(16)
+_BY_POSITION = tl.constexpr(32)
+_HEADER_WORDS = tl.constexpr(6)
+
+
+class _Field(NamedTuple):
+    """A field's entries as `count` units of up to 8 bytes. `dims` are (size, stride), innermost first, in bytes."""
+
+    source: int
+    result: int
+    entry_stride: int
+    count: int
+    kind: int
+    dims: list[tuple[int, int]]
+
+
+def spec_info_filter(args: Args) -> None:
+    keep_ids, have_ids = args["keep_ids"], args["have_ids"]
+    batch = keep_ids.shape[0]
+    if batch == 0:
+        return
+    pairs = zip(args["fields"], args["kept_fields"], strict=True)
+    # The ids are one more field, taken from keep_ids by position.
+    fields = [_describe(keep_ids, args["ids"], _BY_POSITION.value)]
+    fields += [_describe(source, result) for source, result in pairs if result.numel()]
+    rank = max(len(field.dims) for field in fields)
+    limit = _MAX_WORDS // (_HEADER_WORDS.value + 2 * rank - 1)
+    num_have = size_of(args["fields"][0] if have_ids is None else have_ids, 0)
+    for start in range(0, len(fields), limit):
+        records, parts = _records(fields[start : start + limit], rank, limit)
+        splits = splits_for(batch, parts)
+        launch_split(filter_kernel, batch, splits, args, records=records, parts=parts, batch=batch, num_have=num_have)
+
+
+def _describe(source: Tensor, result: Tensor, flags: int = 0) -> _Field:
+    item = source.element_size()
+    dims = [(item, 1)]
+    for size, stride in zip(source.shape[:0:-1], source.stride()[:0:-1], strict=True):
+        inner_size, inner_stride = dims[-1]
+        if stride * item == inner_size * inner_stride:
+            dims[-1] = (inner_size * size, inner_stride)
+        elif size > 1:
+            dims.append((size, stride * item))
+    run, entry_stride = dims[0][0], source.stride(0) * item
+    bits = 8 | run | entry_stride | source.data_ptr() | result.data_ptr()
+    for _, stride in dims[1:]:
+        bits |= stride
+    unit = bits & -bits
+    dims = dims[1:] if run == unit and len(dims) > 1 else [(run // unit, unit), *dims[1:]]
+    if source.dtype in (torch.int8, torch.int16, torch.int32, torch.int64):
+        flags |= _SIGNED.value
+    count = result.nbytes // result.shape[0] // unit
+    return _Field(source.data_ptr(), result.data_ptr(), entry_stride, count, unit | flags, dims)
+
+
+def _records(fields: list[_Field], rank: int, limit: int) -> tuple[tuple[tuple[int, ...], ...], int]:
+    """The kernel's records, and how many parts of _STEP units they have in all."""
+    records, parts, tag = [], 0, _TAG.value
+    for field in fields:
+        words = [parts, *field[:-1]]
+        for size, stride in field.dims + [(1, 0)] * (rank - len(field.dims)):
+            words += stride, size
+        records.append(tuple(2 * word + tag for word in words[:-1]))
+        parts += cdiv(field.count, _STEP.value)
+    # Repeating the last record keeps the number of compiled kernels small.
+    padded = min(max(1 << (len(records) - 1).bit_length(), _FEWEST_RECORDS), limit)
+    return (*records, *records[-1:] * (padded - len(records))), parts
+
+
+@triton.jit
+def _untagged(word):
+    return (word - _TAG) >> 1
+
+
+@triton.jit
+def _find(wanted, have_ids, have_ids_step, num_have):
+    """The first entry with this id, or INT_MAX."""
+    found = tl.where((have_ids_step == 0) & (wanted < num_have), wanted, INT_MAX).to(tl.int32)
+    for base in range(0, tl.where(have_ids_step != 0, num_have, 0), _STEP):
+        entries = base + tl.arange(0, _STEP)
+        ids = load_long(have_ids, have_ids_step, entries, entries < num_have, -1)
+        found = tl.minimum(found, tl.min(tl.where(ids == wanted, entries, INT_MAX), 0))
+    return tl.where(wanted >= 0, found, INT_MAX)
+
+
+@triton.jit
+def _move(sources, results, live, present, fill, UNIT: tl.constexpr):
+    values = tl.load(sources.to(tl.pointer_type(UNIT)), mask=present)
+    tl.store(results.to(tl.pointer_type(UNIT)), tl.where(present, values, fill.to(UNIT)), mask=live)
+
+
+@unspecialized
+def filter_kernel(records, parts, keep_ids, keep_ids_step, batch, have_ids, have_ids_step, num_have, splits):
+    first_position, position_step, split = own_work(splits)
+    for position in range(first_position, batch, position_step):
+        found = _find(load_long(keep_ids, keep_ids_step, position), have_ids, have_ids_step, num_have)
+        for part in range(split, parts, splits):
+            record = records[0]
+            for index in tl.static_range(1, len(records)):
+                if part >= _untagged(records[index][0]):
+                    record = records[index]
+            count, kind = _untagged(record[4]), _untagged(record[5])
+            units = (part - _untagged(record[0])) * _STEP + tl.arange(0, _STEP)
+            entry = tl.where(kind & _BY_POSITION != 0, position, found)
+            sources, outer = _untagged(record[1]) + entry * _untagged(record[3]) + 0 * units, units
+            for word in tl.static_range(_HEADER_WORDS, len(record) - 1, 2):
+                size = _untagged(record[word + 1])
+                sources += outer % size * _untagged(record[word])
+                outer //= size
+            sources += outer * _untagged(record[len(record) - 1])
+            width = kind & (_SIGNED - 1)
+            results = _untagged(record[2]) + (position * count + units) * width
+            live, present = units < count, units < tl.where(found == INT_MAX, 0, count)
+            fill = tl.where(kind & _SIGNED != 0, -1, 0)
+            if width == 8:
+                _move(sources, results, live, present, fill, tl.int64)
+            elif width == 4:
+                _move(sources, results, live, present, fill, tl.int32)
+            elif width == 2:
+                _move(sources, results, live, present, fill, tl.int16)
+            else:
+                _move(sources, results, live, present, fill, tl.int8)
