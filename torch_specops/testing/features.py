@@ -38,11 +38,16 @@ _NEEDS = {
 }
 
 
+def names_in(names: Iterable[str]) -> list[str]:
+    """A lone string is one name, not a list of letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def lacking(op: str, without: Iterable[str], function: Callable[..., Any] | None = None) -> frozenset[str]:
     """The features and keywords to leave out: those named, and the keywords that `function` does not take."""
     if op not in OPS:
         raise ValueError(f"there is no op {op!r}; the ops are {', '.join(OPS)}")
-    lacks, keywords = {without} if isinstance(without, str) else set(without), parameters_of(op, keywords=True)
+    lacks, keywords = set(names_in(without)), parameters_of(op, keywords=True)
     # Any op's keyword is accepted, so that one list can describe a whole backend.
     if unknown := lacks.difference(FEATURES, *(parameters_of(other, keywords=True) for other in OPS)):
         raise ValueError(

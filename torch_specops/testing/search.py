@@ -2,26 +2,38 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
 
-from torch_specops.testing.strategies import Scale
+from torch_specops.testing.calls import Args
+from torch_specops.testing.strategies import NUM_SIGNATURES, Scale
 
-T = TypeVar("T")
-
-# Small examples come first, since they find most faults and shrink fastest; three rounds reach every scale.
-_SCALES = (Scale.TINY, Scale.TILE, Scale.VECTOR, Scale.TINY, Scale.VECTOR)
 # After ten examples hypothesis spends most of its time on near copies, so each short round starts it afresh.
 _ROUND = 9
 
 
+@dataclass(frozen=True)
+class Profile:
+    """How hard to look. See `check` for the fields."""
+
+    examples: int = 100
+    seed: int = 0
+    signatures: int | None = None
+    shrink_steps: int = 1000
+
+    def __post_init__(self) -> None:
+        if self.examples < 1:
+            raise ValueError(f"examples must be at least 1, got {self.examples}")
+        if self.signatures is not None and not 1 <= self.signatures <= NUM_SIGNATURES:
+            raise ValueError(f"signatures must be between 1 and {NUM_SIGNATURES}, got {self.signatures}")
+
+
 @dataclass
-class Failure(Generic[T]):
-    example: T
+class Failure:
+    example: Args
     error: Exception
 
 
@@ -29,18 +41,22 @@ class _OutOfSteps(BaseException):
     """Passes through hypothesis, which has no limit on shrinking but time."""
 
 
-def rounds(examples: int) -> Iterator[tuple[int, Scale, int]]:
-    """Share the examples out: each round's number, its scale and how many it runs."""
-    count = max(min(examples, 3), -(-examples // _ROUND))
-    for index, scale in zip(range(count), itertools.cycle(_SCALES)):
-        yield index, scale, (examples + index) // count
+def rounds(examples: int, scales: Sequence[Scale]) -> Iterator[tuple[Scale, int]]:
+    """Share the examples out over the scales in turn, so that even three examples reach three scales."""
+    most = min(max(examples // 3, 1), _ROUND)
+    for scale in itertools.cycle(scales):
+        if examples <= 0:
+            return
+        count = min(examples, most, 3 if scale is Scale.LARGE else most)
+        examples -= count
+        yield scale, count
 
 
 def search(
-    strategy: st.SearchStrategy[T], test: Callable[[T], None], examples: int, seed: str, shrink_steps: int
-) -> Failure[T] | None:
+    strategy: st.SearchStrategy[Args], test: Callable[[Args], None], examples: int, seed: str, shrink_steps: int
+) -> Failure | None:
     """Run the simplest example and `examples` random ones. Any exception from `test` is a failure."""
-    failure: Failure[T] | None = None
+    failure: Failure | None = None
     steps = itertools.count()
 
     @hypothesis.seed(seed)
@@ -54,7 +70,7 @@ def search(
         verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(strategy)
-    def attempt(example: T) -> None:
+    def attempt(example: Args) -> None:
         nonlocal failure
         if failure and next(steps) >= shrink_steps:
             raise _OutOfSteps
@@ -72,7 +88,11 @@ def search(
     return failure
 
 
-def error_of(test: Callable[[T], None], example: T) -> Exception | None:
+def first_failure(examples: Iterable[Args], test: Callable[[Args], None]) -> Failure | None:
+    return next((Failure(example, error) for example in examples if (error := error_of(test, example))), None)
+
+
+def error_of(test: Callable[[Args], None], example: Args) -> Exception | None:
     try:
         test(example)
     except Exception as error:

@@ -4,7 +4,7 @@ Hypothesis draws an example's structure, so that is what shrinks. Bulk values ar
 keeps a row of 8192 logits as cheap to draw as a row of 2.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from hypothesis import strategies as st
 
@@ -19,7 +19,12 @@ __all__ = ["NUM_SIGNATURES", "Scale", "arguments"]
 
 
 def arguments(
-    op: str, *, without: Iterable[str] = (), scale: Scale | None = None, signature: int | None = None
+    op: str,
+    *,
+    without: Iterable[str] = (),
+    scale: Scale | None = None,
+    signature: int | None = None,
+    always: Sequence[str] = (),
 ) -> st.SearchStrategy[Args]:
     """Valid calls of `op`, each a dict of arguments by name with its tensors on the CPU.
 
@@ -28,6 +33,7 @@ def arguments(
         without: the features and optional keywords to leave out.
         scale: the range of sizes. Default: a mix.
         signature: 0, 1 or 2 fixes the dtypes and which optional tensors are passed. Default: any combination.
+        always: optional tensors to pass in every call.
     """
     lacks = lacking(op, without)
     modules = (controls, grammar, histories, sampling, stopping)
@@ -36,7 +42,7 @@ def arguments(
 
     @st.composite
     def calls(draw: st.DrawFn) -> Args:
-        batch = Batch(Choices(draw, op, lacks, scale, signature))
+        batch = Batch(Choices(draw, op, lacks, scale, signature, always))
         args = dress(batch, build(batch))
         return {name: args[name] for name in order if name in args}
 

@@ -31,7 +31,7 @@ class Batch:
 
     def add_requests(self, *, most_rows: int | None = None, crowd: int = 33) -> None:
         """A few requests that shrink one by one, and at times up to `crowd` more, to cross tiles of requests."""
-        choices, most = self.choices, 4 if self.choices.scale is Scale.TILE else 6
+        choices, most = self.choices, 4 if self.choices.scale in (Scale.TILE, Scale.LARGE) else 6
         while not self.requests or (len(self.requests) < most and choices.chance(0.75)):
             self._add(choices.below(64), most_rows, choices.below)
         if choices.scale is not Scale.TINY and choices.chance(0.15):

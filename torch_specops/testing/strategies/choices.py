@@ -28,8 +28,8 @@ class Scale(Enum):
     TINY = (1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8)
     VECTOR = _around(8, 16, 32, 64, 128)
     TILE = _around(256, 512, 1024, 2048, 4096, 8192)
-    # Enough work for several threads, and too much for the references.
-    THREADED = _around(16384, 32768, 65536)
+    # Enough work for several threads. The references are slow here.
+    LARGE = _around(16384, 32768, 65536)
 
 
 @functools.cache
@@ -40,8 +40,16 @@ def _integers_below(count: int) -> st.SearchStrategy[int]:
 class Choices:
     """Every choice shrinks towards its first option."""
 
-    def __init__(self, draw: st.DrawFn, op: str, lacks: frozenset[str], scale: Scale | None, signature: int | None):
-        self.draw, self.op, self.lacks, self.signature = draw, op, lacks, signature
+    def __init__(
+        self,
+        draw: st.DrawFn,
+        op: str,
+        lacks: frozenset[str],
+        scale: Scale | None,
+        signature: int | None = None,
+        always: Sequence[str] = (),
+    ) -> None:
+        self.draw, self.op, self.lacks, self.signature, self.always = draw, op, lacks, signature, always
         self.scale = scale or self.pick((Scale.TINY, Scale.TINY, Scale.VECTOR, Scale.TILE))
 
     def below(self, count: int) -> int:
@@ -57,6 +65,8 @@ class Choices:
         """Whether to pass an optional tensor. Signature 0 passes all, 1 none, 2 all but the forms for engines."""
         if keyword in self.lacks or keyword not in (*parameters_of(self.op, keywords=True), "stop_strings", "have_ids"):
             return False
+        if keyword in self.always:
+            return True
         if self.signature is None:
             return self.chance(probability)
         return self.signature == 0 or (self.signature == 2 and keyword not in _ENGINE_FORMS)

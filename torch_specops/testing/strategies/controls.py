@@ -68,7 +68,7 @@ def apply_logit_bias_(batch: Batch) -> Args:
 
 def _history_width(batch: Batch) -> int:
     size = batch.choices.size()
-    return size // 8 + 1 if batch.choices.scale is Scale.THREADED else size
+    return size // 8 + 1 if batch.choices.scale is Scale.LARGE else size
 
 
 def _context(request: Request, vocab: int, width: int, num_drafts: int) -> Args:

@@ -95,7 +95,7 @@ def _field(batch: Batch, count: int) -> Tensor:
     choices, shared = batch.choices, batch.shared
     dtypes = [dtype for dtype in _FIELD_DTYPES if str(dtype).removeprefix("torch.") not in choices.lacks]
     dtype = choices.pick(dtypes if choices.signature is None else dtypes[choices.signature :: 4][:2])
-    wide = shared.choice(choices.scale.value) if count < 200 and choices.scale is not Scale.THREADED else 67
+    wide = shared.choice(choices.scale.value) if count < 200 and choices.scale is not Scale.LARGE else 67
     shape = (count, *choices.pick(((), (), (2,), (wide,), (3, 2), (2, 1, 3), (1 if "empty" in choices.lacks else 0,))))
     values = torch.arange(math.prod(shape)).reshape(shape) * 7 + 10
     return (values % 3 == 1 if dtype == torch.bool else values % 2039).to(dtype)

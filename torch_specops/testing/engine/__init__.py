@@ -1,0 +1,74 @@
+"""A stateful model of a whole engine. A scenario is a list of actions, so a failing one can be printed and replayed."""
+
+from collections.abc import Sequence
+
+from hypothesis import strategies as st
+
+from torch_specops.testing.calls import OPS, Args, parameters_of
+from torch_specops.testing.engine.scheduler import Engine
+from torch_specops.testing.engine.step import KEYWORDS
+from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model
+from torch_specops.testing.rounding import require_right
+from torch_specops.testing.search import Failure, Profile, rounds, search
+from torch_specops.testing.strategies.choices import Choices, Scale
+from torch_specops.testing.subject import Results, Subject, expected_of, require
+
+ENGINE_OPS = tuple(op for op in OPS if op != "beam_candidates")
+_FEATURES = (
+    *("int32", "int64", "empty", "prefill", "padding_rows", "garbage", "out_of_vocabulary", "non_finite"),
+    *("greedy", "sampling", "noise"),
+)
+# A scenario makes about a hundred calls.
+_EXAMPLES_PER_SCENARIO = 4
+
+
+def can_use(subject: Subject) -> bool:
+    keywords = set(KEYWORDS).intersection(parameters_of(subject.op, keywords=True))
+    strings = ["stop_strings"] * (subject.op == "check_stop")
+    return subject.op in ENGINE_OPS and subject.lacks.isdisjoint([*keywords, *strings, *_FEATURES])
+
+
+def find_failure(subjects: Sequence[Subject], profile: Profile) -> Failure | None:
+    for index, (_, count) in enumerate(rounds(max(profile.examples // _EXAMPLES_PER_SCENARIO, 1), [Scale.TINY])):
+        seed = f"{[subject.op for subject in subjects]} {profile.seed} {index}"
+        if failure := search(
+            _scenarios(), lambda scenario: run(subjects, scenario), count, seed, profile.shrink_steps // 5
+        ):
+            return failure
+    return None
+
+
+def run(subjects: Sequence[Subject], scenario: Args) -> None:
+    """Play the actions, then step until every request has ended. An op with no subject runs its reference."""
+    by_op = {subject.op: subject for subject in subjects}
+
+    def ops(op: str, args: Args) -> Results:
+        return by_op[op](args) if op in by_op else expected_of(op, args)
+
+    def checked_ops(op: str, args: Args) -> Results:
+        results = ops(op, args)
+        require_right(op, args, results)
+        return results
+
+    engine = Engine(ops, checked_ops, Model(scenario["vocab"], scenario["seed"]), scenario["num_drafts"])
+    for action, seed in scenario["actions"]:
+        getattr(engine, action)(seed)
+    for seed in range(MAX_PROMPT + MAX_OUTPUT):
+        engine.step(seed)
+    require(not engine.running, f"requests {[each.request_id for each in engine.running]} never end")
+
+
+@st.composite
+def _scenarios(draw: st.DrawFn) -> Args:
+    choices = Choices(draw, "", frozenset(), Scale.TINY)
+    scenario: Args = {
+        "vocab": choices.pick((7, 7, 12, 35)),
+        "seed": choices.below(256),
+        "num_drafts": choices.pick((1, 2, 3, 3, 5)),
+        "actions": [],
+    }
+    # Two requests at the start give even a short scenario a batch.
+    while len(scenario["actions"]) < 14 and choices.chance(0.9 if len(scenario["actions"]) > 1 else 0.97):
+        action = choices.pick(("admit", "step", "admit", "step", "step", "admit", "step", "filter", "abort"))
+        scenario["actions"].append((action if len(scenario["actions"]) > 1 else "admit", choices.below(1024)))
+    return scenario

@@ -1,0 +1,211 @@
+"""A whole engine: slots, chunked prefill, drafts, an asynchronous grammar, logprobs and filtered state."""
+
+import random
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from torch_specops.packing import pack_token_ids
+from torch_specops.testing.calls import Args, offsets
+from torch_specops.testing.engine.step import Ops, call, decode_plainly, masks_of, record, sample, settings_of
+from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model, Outcome, Request
+from torch_specops.testing.rounding import require_right
+from torch_specops.testing.subject import Results, expected_of, require, require_equal
+
+SLOTS = 3
+_TOP_N = 2
+_NGRAM = {"min_n": 1, "max_n": 3}
+
+
+@dataclass
+class _Running:
+    request_id: int
+    request: Request
+    slot: int
+    plain: Outcome
+    outcome: Outcome = field(default_factory=Outcome)
+    prefilled: int = 0
+
+    @property
+    def history(self) -> list[int]:
+        return self.request.prompt[: self.prefilled] + self.outcome.tokens
+
+
+class Engine:
+    """`ops` do the work. `checked_ops` are the same, but show each result to be right before they return it."""
+
+    def __init__(self, ops: Ops, checked_ops: Ops, model: Model, num_drafts: int) -> None:
+        self.ops, self.checked_ops, self.model, self.num_drafts = ops, checked_ops, model, num_drafts
+        self.running: list[_Running] = []
+        self.admitted = 0
+        self.history = {
+            "tokens": torch.ones(SLOTS, MAX_PROMPT + MAX_OUTPUT, dtype=torch.int64),
+            "lengths": torch.full((SLOTS,), MAX_PROMPT),
+            "prompt_lengths": torch.zeros(SLOTS, dtype=torch.int64),
+        }
+        # Drafts and the count of generated tokens pass from step to step only through spec_info_filter.
+        self.state = {"fields": [torch.full((1, num_drafts), -1), torch.tensor([0])], "have_ids": torch.tensor([-1])}
+
+    def admit(self, seed: int) -> None:
+        """Start a request in the first free slot, which still holds its last owner's tokens."""
+        if free := sorted(set(range(SLOTS)) - {each.slot for each in self.running}):
+            request, self.admitted = Request(self.model, seed), self.admitted + 1
+            self.history["lengths"][free[0]], self.history["prompt_lengths"][free[0]] = 0, len(request.prompt)
+            plain = decode_plainly(expected_of, self.model, request)
+            self.running.append(_Running(self.admitted, request, free[0], plain))
+
+    def abort(self, seed: int) -> None:
+        if self.running:
+            self._compare(self.running.pop(seed % len(self.running)))
+
+    def filter(self, seed: int) -> None:
+        """Reorder the batch and drop the state of requests that have left, which may have been done already."""
+        if self.running:
+            random.Random(seed).shuffle(self.running)
+            keep_ids = torch.tensor([each.request_id for each in self.running])
+            *fields, ids = call(self.ops, "spec_info_filter", self.state, keep_ids=keep_ids).values()
+            self.state = {"fields": fields, "have_ids": ids}
+
+    def step(self, seed: int) -> None:
+        if not self.running:
+            return
+        self.filter(seed)
+        draw, batch = random.Random(seed), self.running
+        slots = torch.tensor([each.slot for each in batch])
+        prompt_rows = self._prefill(slots, chunk=draw.choice((MAX_PROMPT, 2, 3, 4)))
+        proposed, generated = self.state["fields"]
+        planned = [self._plan_drafts(draw, each, own) for each, own in zip(batch, proposed.tolist(), strict=True)]
+        # The device may keep fewer drafts than the masks were laid out for.
+        drafts = [own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))] for own in planned]
+        contexts = [
+            [each.history + own[:j] for j in range(len(own) + 1)] if each.prefilled == len(each.request.prompt) else []
+            for each, own in zip(batch, drafts, strict=True)
+        ]
+        rows = [row for before, own in zip(prompt_rows, contexts, strict=True) for row in before + own]
+        values = settings_of(self.model, [each.request for each in batch]) | self.history
+        values |= {
+            "logits": torch.stack([*map(self.model.logits, rows), torch.full((self.model.vocab,), torch.nan)]),
+            "cu_rows": offsets([len(before + own) for before, own in zip(prompt_rows, contexts, strict=True)]),
+            "num_prompt_rows": torch.tensor(list(map(len, prompt_rows))),
+            "slots": slots,
+            "drafts": self._padded(drafts),
+            "seq_lens": self.history["lengths"][slots],
+            "num_generated": generated.clamp(min=0),
+        }
+        values |= self._grammar(draw, values, planned, contexts)
+        results = sample(self.ops, values | {"logits": values["logits"].clone()})
+        self._check_logprobs(values, results, prompt_rows, contexts)
+        self._finish_step(values, results)
+
+    def _prefill(self, slots: Tensor, chunk: int) -> list[list[list[int]]]:
+        """Append each prompt's next chunk, and return the context of each row that serves prompt logprobs."""
+        chunks, rows = [], []
+        for each in self.running:
+            prompt, start = each.request.prompt, each.prefilled
+            each.prefilled = min(start + chunk, len(prompt))
+            chunks.append(prompt[start : each.prefilled])
+            scored = (
+                range(start + 1, min(each.prefilled + 1, len(prompt))) if each.request.wants_prompt_logprobs else ()
+            )
+            rows.append([prompt[:end] for end in scored])
+        if any(chunks):
+            self._append(slots, pack_token_ids(chunks), torch.tensor(list(map(len, chunks))))
+        return rows
+
+    def _plan_drafts(self, draw: random.Random, each: _Running, proposed: list[int]) -> list[int]:
+        """The n-gram drafts, or those of a drafter that knows the answer and makes at most one mistake."""
+        if not each.outcome.tokens:
+            return []
+        if draw.random() < 0.4:
+            return [token for token in proposed if token >= 0]
+        drafts = [*each.plain.tokens[len(each.outcome.tokens) :], *draw.choices(self.model.likely, k=self.num_drafts)]
+        drafts[draw.randrange(len(drafts))] = draw.choice(self.model.likely)
+        return drafts[: self.num_drafts]
+
+    def _grammar(
+        self, draw: random.Random, values: Args, planned: list[list[int]], contexts: list[list[list[int]]]
+    ) -> Args:
+        """Fill masks as an asynchronous engine does: past the drafts that the grammar took, they allow everything."""
+        masks: list[list[int] | None] = [None]
+        starts, fed, fake_rows = [], [], []
+        for each, own, rows, end in zip(self.running, planned, contexts, values["cu_rows"][1:].tolist(), strict=True):
+            fed.append(own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))])
+            starts.append(-1 if each.request.grammar is None else len(masks))
+            real = [each.request.grammar_allows(each.outcome.tokens)]
+            for j, draft in enumerate(fed[-1]):
+                if draft not in (real[-1] or ()):
+                    break
+                real.append(each.request.grammar_allows(each.outcome.tokens + own[: j + 1]))
+            masks += real + [None] * (len(own) + 1 - len(real))
+            fake_rows += range(end - len(rows) + len(real), end) if each.request.grammar else ()
+        grammar = {"bitmask": masks_of(self.model, masks), "mask_starts": torch.tensor(starts)}
+        grammar |= call(self.ops, "grammar_reject_drafts", values | grammar, grammar_drafts=self._padded(fed))
+        invalid = call(self.ops, "grammar_invalid_drafts", values | grammar, num_rows=len(values["logits"]))["invalid"]
+        flagged = invalid.nonzero()[:, 0].tolist()
+        require(flagged == fake_rows, f"rows {flagged} are flagged invalid, but rows {fake_rows} have no real mask")
+        return grammar
+
+    def _check_logprobs(
+        self, values: Args, results: Results, prompt_rows: list[list[list[int]]], contexts: list[list[list[int]]]
+    ) -> None:
+        """Score the batch from its raw logits, and compare with each token scored alone on its own context."""
+        batch = self.running
+        following = [
+            [each.request.prompt[len(row)] for row in rows] for each, rows in zip(batch, prompt_rows, strict=True)
+        ]
+        emitted = {"token_ids": results["new_tokens"], "num_tokens": results["num_kept"]}
+        prompts = {"token_ids": pack_token_ids(following), "prompt": True}
+        for more, rows, counts in (
+            (emitted, contexts, results["num_kept"].tolist()),
+            (prompts, prompt_rows, map(len, following)),
+        ):
+            places = [(request, j) for request, count in enumerate(counts) for j in range(count)]
+            if places:
+                scored, index = (
+                    call(self.ops, "token_logprobs", values | more, top_n=_TOP_N),
+                    tuple(zip(*places, strict=True)),
+                )
+                alone = {
+                    "logits": torch.stack([self.model.logits(rows[request][j]) for request, j in places]),
+                    "cu_rows": torch.arange(len(places) + 1),
+                    "token_ids": more["token_ids"][index][:, None],
+                    "top_n": _TOP_N,
+                }
+                require_right("token_logprobs", alone, {name: value[index][:, None] for name, value in scored.items()})
+
+    def _finish_step(self, values: Args, results: Results) -> None:
+        batch = self.running
+        for request, each in enumerate(batch):
+            record(each.outcome, results, request)
+            self._compare(each)
+        self._append(values["slots"], results["new_tokens"], results["num_kept"])
+        proposal = call(self.ops, "ngram_propose", self.history | _NGRAM, slots=values["slots"], k=self.num_drafts)
+        # Wrong drafts never change the text, so they are compared with those of the engine's own lists.
+        histories = [each.history for each in batch]
+        own = {"tokens": pack_token_ids(histories), "lengths": torch.tensor(list(map(len, histories)))}
+        require_equal(proposal, expected_of("ngram_propose", own | _NGRAM | {"k": self.num_drafts}), "the true history")
+        self.state = self.state | {
+            "fields": [proposal["drafts"].long(), values["num_generated"] + results["num_kept"]],
+            "have_ids": torch.tensor([each.request_id for each in batch]),
+        }
+        self.running = [each for each in batch if not each.outcome.ending]
+
+    def _compare(self, each: _Running) -> None:
+        def agrees() -> bool:
+            if each.outcome.ending or len(each.outcome.tokens) >= len(each.plain.tokens) + any(each.plain.ending[:1]):
+                return each.outcome == each.plain
+            return each.outcome.tokens == each.plain.tokens[: len(each.outcome.tokens)]
+
+        if not agrees():
+            # Rounding may part the ops from the references. It may not part them from themselves.
+            each.plain = decode_plainly(self.checked_ops, self.model, each.request)
+        require(agrees(), f"request {each.request_id} has {each.outcome}, but token by token it has {each.plain}")
+
+    def _append(self, slots: Tensor, new_tokens: Tensor, num_new: Tensor) -> None:
+        self.history |= call(
+            self.ops, "append_tokens_", self.history, slots=slots, new_tokens=new_tokens, num_new=num_new
+        )
+
+    def _padded(self, drafts: list[list[int]]) -> Tensor:
+        return torch.tensor([own + [-1] * (self.num_drafts - len(own)) for own in drafts])

@@ -1,0 +1,139 @@
+"""Two ways to ask for the same thing give the same answer."""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from torch_specops.reference._batch import GREEDY_BELOW
+from torch_specops.testing.calls import Args, axis_of, batch_size, gather, plain_form, used_rows, without
+from torch_specops.testing.rounding import require_right
+from torch_specops.testing.subject import Results, Subject, differs, require_equal
+
+_INT32_MAX = 2**31 - 1
+
+
+def equals_reference(subject: Subject, args: Args) -> None:
+    """The results are the reference's, or are shown to be within rounding of them."""
+    require_right(subject.op, args, subject(args))
+
+
+def row_equals_plain_step(subject: Subject, args: Args) -> None:
+    """Sampling row j gets what a step with no drafts gets after j more tokens."""
+    args = plain_form(subject.op, args)
+    places = [(request, j, row) for request, rows in enumerate(used_rows(args)) for j, row in enumerate(rows)]
+    if not places:
+        return
+    requests, steps, rows = zip(*places, strict=True)
+    got, plain = subject(args), subject(_one_request_for_each_row(subject, args, *map(list, (requests, steps, rows))))
+    if subject.op == "verify_drafts":
+        emitted = torch.tensor(steps) < gather(got["num_new"], requests)
+        got, plain = {"token": got["new_tokens"][requests, steps][emitted]}, {"token": plain["new_tokens"][emitted, 0]}
+    else:
+        got = {"logits": gather(got["logits"], rows)}
+    require_equal(got, plain, "a step with no drafts")
+
+
+def any_chunking(subject: Subject, args: Args) -> None:
+    """Tokens that arrive in several steps stop where they do in one."""
+    args = plain_form(subject.op, args)
+    columns = args["new_tokens"].shape[1]
+    if not batch_size(args) or not columns:
+        return
+    whole = subject(args)
+    # Cuts on both sides of a stopping token leave the most to be found in the history.
+    stops = whole["num_kept"][:2].tolist()
+    cuts = {0, columns // 2, columns, *stops, *(stop - 1 for stop in stops)}
+    edges = range(columns + 1) if columns <= 4 else sorted(cut for cut in cuts if 0 <= cut <= columns)
+    chunked: Results = {}
+    for start, end in itertools.pairwise(edges):
+        done = args["num_new"].clamp(max=start)
+        step = args | {
+            "new_tokens": args["new_tokens"][:, start:end].contiguous(),
+            "num_new": args["num_new"].clamp(max=end) - done,
+            "num_generated": _advanced(args["num_generated"], done),
+        }
+        results = subject(step | (_extended(args, args["new_tokens"], done) if "tokens" in args else {}))
+        results["num_kept"] = results["num_kept"] + done.int()
+        chunked = {
+            name: torch.where(chunked["reason"] != 0, chunked[name], value) if chunked else value
+            for name, value in results.items()
+        }
+    require_equal(whole, chunked, f"a stream cut at {list(edges)}")
+
+
+def twice_equals_once(subject: Subject, args: Args) -> None:
+    """Filtering the filtered state by the same ids changes nothing."""
+    once = subject(args)
+    fields = [value for name, value in once.items() if name != "ids"]
+    require_equal(once, subject(args | {"fields": fields, "have_ids": once["ids"]}), "filtering twice")
+
+
+def draft_logits_equal_probs(subject: Subject, args: Args) -> None:
+    """`draft_logits` gives what `draft_probs` gives with their softmax."""
+    args = plain_form(subject.op, args)
+    if "draft_logits" not in args or not batch_size(args):
+        return
+    temperature = args["temperature"].float()[:, None]
+    q = (_centred(args["draft_logits"]) / temperature[..., None]).softmax(-1)
+    # A row with no softmax leaves its draft untested, as padding does.
+    drafts = args["drafts"].masked_fill(q.isnan().any(-1) & (temperature >= GREEDY_BELOW), -1)
+    other = without(args, "draft_logits") | {"draft_probs": q.nan_to_num(0.0).float(), "drafts": drafts}
+    _require_same_draws(subject, args, other)
+
+
+def scaled_equals_unscaled(subject: Subject, args: Args) -> None:
+    """With `scaled_logits`, logits divided by the temperature give what the raw ones give."""
+    args = without(plain_form(subject.op, args), "scaled_logits")
+    if not batch_size(args):
+        return
+    scaled = args["logits"].to(torch.float32, copy=True)
+    for temperature, rows in zip(args["temperature"].float().tolist(), used_rows(args), strict=True):
+        for row in rows:
+            if temperature >= GREEDY_BELOW and scaled[row].max().isfinite():
+                scaled[row] = _centred(scaled[row]) / temperature
+    _require_same_draws(subject, args, args | {"logits": scaled, "scaled_logits": True})
+
+
+def _centred(logits: Tensor) -> Tensor:
+    return logits.double() - logits.amax(-1, keepdim=True)
+
+
+def _require_same_draws(subject: Subject, args: Args, other: Args) -> None:
+    """Converting rounds, so the two may differ if both are shown to be within rounding of the first call's answer."""
+    first, second = subject(args), subject(other)
+    if any(differs(first[name], second[name]).any() for name in first):
+        require_right(subject.op, args, first)
+        require_right(subject.op, args, second)
+
+
+def _one_request_for_each_row(
+    subject: Subject, args: Args, requests: list[int], steps: list[int], rows: list[int]
+) -> Args:
+    plain = {
+        name: value if axis_of(subject.op, name, args) in ("shared", "row") else gather(value, requests)
+        for name, value in without(args, "num_prompt_rows", "num_acceptable").items()
+    }
+    plain |= {"logits": gather(args["logits"], rows), "cu_rows": torch.arange(len(rows) + 1).to(args["cu_rows"].dtype)}
+    j = torch.tensor(steps)
+    if "tokens" in plain:
+        plain |= _extended(plain, plain["drafts"], j)
+    if "drafts" in plain:
+        plain["drafts"] = plain["drafts"].new_full((len(rows), int("empty" in subject.lacks)), -1)
+    for name in ("num_generated", "seq_lens", "mask_starts"):
+        if name in plain:
+            plain[name] = _advanced(plain[name], j * (plain[name] >= 0))
+    return plain
+
+
+def _advanced(counts: Tensor, more: Tensor) -> Tensor:
+    total = counts.long() + more
+    return total if total.max() > _INT32_MAX else total.to(counts.dtype)
+
+
+def _extended(args: Args, new_tokens: Tensor, counts: Tensor) -> Args:
+    """The histories with each request's first `counts` new tokens on the end."""
+    tokens = torch.nn.functional.pad(args["tokens"], (0, new_tokens.shape[1]))
+    for request, (length, count) in enumerate(zip(args["lengths"].tolist(), counts.tolist(), strict=True)):
+        tokens[request, length : length + count] = new_tokens[request, :count].clamp(-1, _INT32_MAX)
+    return {"tokens": tokens, "lengths": _advanced(args["lengths"], counts)}

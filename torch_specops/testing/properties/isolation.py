@@ -1,0 +1,102 @@
+"""A request's result depends on its own values and on nothing else."""
+
+import random
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from torch_specops.testing.calls import (
+    Args,
+    batch_size,
+    live_requests,
+    owned_rows,
+    plain_form,
+    slots_of,
+    take,
+    used_rows,
+)
+from torch_specops.testing.padding import fill_padding, garbage
+from torch_specops.testing.subject import Results, Subject, map_tensors, require_equal
+
+
+def inputs_unchanged(subject: Subject, args: Args) -> None:
+    """Arguments that are only read stay as they were, and so does the memory around a written view."""
+    subject(args)
+
+
+def alone_or_in_any_order(subject: Subject, args: Args) -> None:
+    """A request gets the same result alone and in a shuffled batch."""
+    results, order = subject(args), list(range(batch_size(args)))
+    random.Random(len(order)).shuffle(order)
+    if order == sorted(order):
+        order.reverse()
+    for requests in [order, *([request] for request in order[:2])] if len(order) > 1 else [order]:
+        other = take(subject.op, args, requests)
+        _require_same_requests(subject, args, results, other, requests, f"the batch of requests {requests}")
+
+
+def any_thread_count(subject: Subject, args: Args) -> None:
+    """One, two and five host threads give the same results."""
+    before = torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        serial = subject(args)
+        for threads in (2, 5):
+            torch.set_num_threads(threads)
+            require_equal(serial, subject(args), f"a run on {threads} threads, not one,")
+    finally:
+        torch.set_num_threads(before)
+
+
+def padding_ignored(subject: Subject, args: Args) -> None:
+    """Other values in the padding change no result."""
+    results = subject(args)
+    for name, fill in (("zeros", torch.zeros_like), ("other garbage", garbage(seed=256))):
+        other = fill_padding(subject.op, args, fill)
+        _require_same_requests(subject, args, results, other, range(batch_size(args)), f"padding with {name}")
+
+
+def any_width_or_strides(subject: Subject, args: Args) -> None:
+    """Contiguous int64 arguments give the same results as any mix of int32, int64 and views."""
+
+    def widened(tensor: Tensor) -> Tensor:
+        wide = tensor.dtype == torch.int32 and "int64" not in subject.lacks
+        return tensor.to(torch.int64 if wide else tensor.dtype, copy=True).contiguous()
+
+    other = map_tensors(args, widened) | {name: args[name] for name in ("bitmask", "fields") if name in args}
+    got, expected = (map_tensors(subject(each), widened) for each in (args, other))
+    require_equal(got, expected, "the call with contiguous int64 arguments")
+
+
+def slots_equal_plain(subject: Subject, args: Args) -> None:
+    """`slots`, `param_slots` and `flat_drafts` give the same results as the plain tensors gathered from them."""
+    if live := live_requests(args):
+        _require_same_requests(subject, args, subject(args), plain_form(subject.op, args), live, "the plain form")
+
+
+def _require_same_requests(
+    subject: Subject, args: Args, results: Results, other: Args, requests: Iterable[int], description: str
+) -> None:
+    """Request i of `other` is request `requests[i]` of `args`."""
+    mine, theirs = _by_request(args, results), _by_request(other, subject(other))
+    for position, request in enumerate(requests):
+        got, expected = (
+            {f"request {request}'s {name}": value for name, value in own.items()}
+            for own in (mine[request], theirs[position])
+        )
+        require_equal(got, expected, description)
+
+
+def _by_request(args: Args, results: Results) -> list[Results]:
+    """Each request's share of the results, without the padding that a written tensor came with."""
+    requests, live = range(batch_size(args)), set(live_requests(args))
+    if "logits" in results:
+        rows = used_rows(args)
+        return [{"logits": results["logits"][rows[b].start : rows[b].stop]} if b in live else {} for b in requests]
+    if "invalid" in results:
+        return [{"invalid": results["invalid"][rows.start : rows.stop]} for rows in owned_rows(args)]
+    if "tokens" in results:
+        slots, tokens, lengths = slots_of(args, "slot"), results["tokens"], results["lengths"]
+        return [{"history": tokens[slots[b], : int(lengths[slots[b]])]} if b in live else {} for b in requests]
+    return [{name: value[b] for name, value in results.items()} for b in requests]
