@@ -1,0 +1,25 @@
+define DEMO_PROMPT
+Repeat this function exactly, but rename `total` to `amount`.
+
+```python
+def summarise_orders(orders, tax_rate):
+    """Return the number of paid orders and what they came to, with tax."""
+    paid_orders = [order for order in orders if order["status"] == "paid"]
+    total = 0.0
+    for order in paid_orders:
+        for item in order["items"]:
+            total += item["unit_price"] * item["quantity"]
+        if order["shipping_method"] == "express":
+            total += order["shipping_fee"]
+    return {"count": len(paid_orders), "sum": round(total * (1 + tax_rate), 2)}
+```
+endef
+
+.PHONY: demo test-generate
+
+demo: export PROMPT = $(DEMO_PROMPT)
+demo: .venv
+	@$(VENV_PYTHON) -m torch_specops generate --chat --prompt "$$PROMPT" --max-tokens 160 --compare
+
+test-generate: .venv
+	$(PYTEST) tests/generate -m "not long"

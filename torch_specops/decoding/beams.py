@@ -1,0 +1,99 @@
+"""The beam search loop: the host's work around the model and `beam_step`."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor
+
+from torch_specops.beam_search import BeamState, BeamStep, EarlyStopping, beam_step
+from torch_specops.decoding.completion import Hypothesis
+from torch_specops.decoding.job import Job, dead_end
+from torch_specops.decoding.model import CachedModel
+from torch_specops.decoding.step import Batch, Rows, compiled, constrain_
+from torch_specops.enums import Status
+from torch_specops.packing import StopStrings, VocabTable, cu_rows_from_counts
+
+
+def search(job: Job, ids: Sequence[int]) -> Iterator[None]:
+    """Search for these requests' best continuations, yielding after each forward pass."""
+    settings, width = job.settings, job.settings.num_beams
+    run_step = compiled(_constrained_step) if settings.compile else _constrained_step
+    model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(len(ids) * width)
+    state = BeamState.start(batch.tokens, batch.lengths, width)
+
+    # Each prompt is fed once, and its beams share the result.
+    logits = model.forward([job.completions[index].prompt_token_ids for index in ids], [1] * len(ids))
+    logits = logits.repeat_interleave(width, dim=0)
+    model.select([row for row in range(len(ids)) for _ in range(width)])
+
+    while True:
+        count = len(ids) * width
+        rows = Rows(cu_rows_from_counts([1] * count, device=job.device), batch.tokens.new_empty(count, 0))
+        if grammars is not None:
+            _, bitmask, mask_starts = grammars.fill_masks([[]] * count, job.device)
+            rows = rows._replace(bitmask=bitmask, mask_starts=mask_starts)
+        step = run_step(logits, rows, batch, state, job.vocab, settings.length_penalty, settings.early_stopping)
+        state, done = step.state, step.state.done.tolist()
+        for row, (index, status) in enumerate(zip(ids, step.status.tolist(), strict=True)):
+            job.completions[index].steps += 1
+            if done[row]:
+                _finish(job, index, state, row, status)
+        yield
+
+        staying = [row for row in range(len(ids)) if not done[row]]
+        if not staying:
+            return
+        parents, token_ids = (ids_[staying].flatten().tolist() for ids_ in (step.parents, step.token_ids))
+        if len(staying) < len(ids):
+            ids = [ids[row] for row in staying]
+            batch, state = batch.filter(job.ints(ids)), state.select(job.ints(staying))
+        inputs = [[token] for token in token_ids]
+        if grammars is not None:
+            live = state.scores.isfinite().flatten().tolist()
+            grammars.advance(parents, [tokens if alive else [] for tokens, alive in zip(inputs, live, strict=True)])
+        model.select(parents)
+        logits = model.forward(inputs, [1] * len(inputs))
+
+
+def _constrained_step(
+    logits: Tensor,
+    rows: Rows,
+    batch: Batch,
+    state: BeamState,
+    vocab: VocabTable | None,
+    length_penalty: float,
+    early_stopping: EarlyStopping,
+) -> BeamStep:
+    """As in transformers, the controls act on logprobs, which are not normalised again."""
+    width = state.scores.shape[1]
+    beams = Batch._make(None if field is None else field.repeat_interleave(width, dim=0) for field in batch)
+    beams = beams._replace(tokens=state.tokens.flatten(0, 1), lengths=state.lengths.repeat_interleave(width))
+    logprobs = logits.log_softmax(dim=-1)
+    constrain_(logprobs, rows, beams, beams.lengths - beams.prompt_lengths)
+    strings = None
+    if batch.stop_bytes is not None and batch.stop_lengths is not None:
+        strings = StopStrings(batch.stop_bytes, batch.stop_lengths)
+    return beam_step(
+        state,
+        logprobs,
+        batch.min_tokens,
+        batch.max_tokens,
+        batch.stop_ids,
+        stop_strings=strings,
+        vocab=vocab,
+        length_penalty=length_penalty,
+        early_stopping=early_stopping,
+    )
+
+
+def _finish(job: Job, index: int, state: BeamState, row: int, status: int) -> None:
+    request = job.completions[index]
+    pool = (field[row, : job.settings.n_best].tolist() for field in state.finished)
+    for score, tokens, length, *stop in zip(*pool, strict=True):
+        if score > -math.inf:
+            request.beams.append(Hypothesis(token_ids=tokens[len(request.prompt_token_ids) : length], score=score))
+            job.finish(request.beams[-1], *stop)
+    if status == Status.NOT_FINITE or not request.beams:
+        raise dead_end(index, status)
+    vars(request).update(vars(request.beams[0]))
+    request.from_draft = [False] * len(request.token_ids)

@@ -1,0 +1,64 @@
+"""What `generate` returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from torch_specops.ops.token_logprobs import Logprobs
+
+
+class TokenLogprob(NamedTuple):
+    logprob: float
+    rank: int
+    """1 for the likeliest token."""
+    top: dict[int, float]
+    """The logprobs of the likeliest tokens by id, best first."""
+
+
+@dataclass(kw_only=True)
+class Hypothesis:
+    """One continuation of a prompt."""
+
+    text: str = ""
+    """Without special tokens or the stop token, and cut before a stop string. Set when the request ends."""
+    token_ids: list[int] = field(default_factory=list)
+    """The token that stopped the request is included."""
+    finish_reason: Literal["stop", "length"] | None = None
+    stopped_by: int | str | None = None
+    """The stop id or the stop string."""
+    score: float | None = None
+    """In a beam search, the sum of the logprobs over `len(token_ids) ** length_penalty`."""
+
+
+@dataclass(kw_only=True)
+class Completion(Hypothesis):
+    """A prompt's best continuation, and how it came about."""
+
+    prompt_token_ids: list[int]
+    steps: int = 0
+    """The forward passes that this request took part in."""
+    num_drafted: int = 0
+    """The drafts that were sent to the model, accepted or not."""
+    from_draft: list[bool] = field(default_factory=list)
+    """For each of `token_ids`, whether it is an accepted draft."""
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+    """For each of `token_ids`, if asked for."""
+    prompt_logprobs: list[TokenLogprob | None] = field(default_factory=list)
+    """For each of `prompt_token_ids`, if asked for. Nothing predicts the first, so it has None."""
+    beams: list[Hypothesis] = field(default_factory=list)
+    """In a beam search, up to `n_best` hypotheses, best first."""
+
+
+OnStep = Callable[[Sequence[Completion]], None]
+
+
+def unpack_logprobs(scored: Logprobs, counts: Sequence[int]) -> list[list[TokenLogprob]]:
+    """Each request's first `counts[b]` entries."""
+    columns = [tensor.tolist() for tensor in scored]
+    return [
+        [
+            TokenLogprob(logprob, rank, {token: value for token, value in zip(ids, values, strict=True) if token >= 0})
+            for logprob, rank, ids, values in zip(*(column[row][:count] for column in columns), strict=True)
+        ]
+        for row, count in enumerate(counts)
+    ]

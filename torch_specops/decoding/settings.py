@@ -1,0 +1,125 @@
+"""What a caller can ask of `generate`, checked before any model runs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from torch_specops.beam_search import EarlyStopping, check_early_stopping
+from torch_specops.decoding._checks import require_int, require_number
+from torch_specops.decoding.drafts import DraftPolicy
+from torch_specops.ops.beam_candidates import MAX_BEAMS
+from torch_specops.ops.token_logprobs import MAX_TOP_N
+from torch_specops.packing import pack_stop_strings
+
+_FP32 = torch.finfo(torch.float32)
+_NOT_WITH_BEAMS = ("temperature", "top_k", "top_p", "min_p", "logprobs", "prompt_logprobs")
+_ONLY_WITH_BEAMS = ("length_penalty", "early_stopping", "n_best")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keywords of `generate`. They hold for every prompt of the batch."""
+
+    max_tokens: int = 128
+    """Also limited by the model's context."""
+    min_tokens: int = 0
+    stop: Sequence[str] = ()
+    stop_ids: Sequence[int] | None = None
+    """Default: the model's end-of-sequence ids."""
+
+    temperature: float = 0.0
+    """0 is greedy."""
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    seed: int | Sequence[int] | None = None
+    """One for all prompts or one for each. Default: one for each, from torch's global generator."""
+
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    bad_words: Sequence[str | Sequence[int]] = ()
+    """Token sequences, or strings, which are banned as tokenised with and without a leading space."""
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    allowed_ids: Sequence[int] | None = None
+    json_schema: Mapping[str, Any] | bool | str | None = None
+    """A JSON schema, parsed or as text."""
+
+    logprobs: bool = False
+    """Score the output on the model's own logits, before any control or temperature."""
+    prompt_logprobs: bool = False
+    top_logprobs: int = 0
+    """How many of the likeliest tokens to list with each score."""
+
+    num_beams: int = 1
+    length_penalty: float = 1.0
+    early_stopping: EarlyStopping = False
+    n_best: int = 1
+
+    drafts: DraftPolicy | None = None
+    """Default: `DraftPolicy()`, or no drafts in a beam search."""
+    compile: bool = False
+    """Run the ops of each step as one `torch.compile` graph."""
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_lists()
+        self._check_combinations()
+
+    def _check_values(self) -> None:
+        require_int("max_tokens", self.max_tokens, 1)
+        require_int("min_tokens", self.min_tokens, 0)
+        require_number("temperature", self.temperature, 0)
+        require_int("top_k", self.top_k, 0)
+        require_number("top_p", self.top_p, 0, 1)
+        require_number("min_p", self.min_p, 0, 1)
+        for name in ("temperature", "repetition_penalty", "frequency_penalty", "presence_penalty", "length_penalty"):
+            require_number(name, getattr(self, name), _FP32.min, _FP32.max)
+        if self.repetition_penalty < _FP32.tiny:
+            raise ValueError(f"repetition_penalty must be positive, got {self.repetition_penalty}")
+        require_int("top_logprobs", self.top_logprobs, 0, MAX_TOP_N)
+        require_int("num_beams", self.num_beams, 1, MAX_BEAMS)
+        require_int("n_best", self.n_best, 1)
+        check_early_stopping(self.early_stopping)
+        for name in ("logprobs", "prompt_logprobs"):
+            if not isinstance(getattr(self, name), bool):
+                raise TypeError(f"{name} must be True or False; top_logprobs sets how many tokens are listed")
+        if not isinstance(self.drafts, DraftPolicy | None):
+            raise TypeError(f"drafts must be a DraftPolicy, such as DraftPolicy(k=0), got {self.drafts!r}")
+
+    def _check_lists(self) -> None:
+        for name in ("stop", "bad_words"):
+            if isinstance(getattr(self, name), str):
+                raise TypeError(f"{name} must be a list, got the single string {getattr(self, name)!r}")
+        pack_stop_strings([self.stop])
+        if not all(word.strip() if isinstance(word, str) else len(word) for word in self.bad_words):
+            raise ValueError("a bad word must not be empty")
+        if self.allowed_ids is not None and len(self.allowed_ids) == 0:
+            raise ValueError("allowed_ids must list at least one token")
+        for token, bias in self.logit_bias.items():
+            if bias != -math.inf:
+                require_number(f"the logit_bias of token {token}", bias, _FP32.min, _FP32.max)
+        if self.seed is not None:
+            for seed in self.seed if isinstance(self.seed, Sequence) else [self.seed]:
+                require_int("seed", seed, -(2**63), 2**63 - 1)
+
+    def _check_combinations(self) -> None:
+        if self.min_tokens > self.max_tokens:
+            raise ValueError(f"min_tokens ({self.min_tokens}) is more than max_tokens ({self.max_tokens})")
+        if self.top_logprobs and not (self.logprobs or self.prompt_logprobs):
+            raise ValueError("top_logprobs needs logprobs or prompt_logprobs")
+        if self.num_beams == 1:
+            if given := self._changed(_ONLY_WITH_BEAMS):
+                raise ValueError(f"num_beams must be above 1 for {', '.join(given)}")
+            return
+        given = self._changed(_NOT_WITH_BEAMS) + (["drafts"] if self.drafts and self.drafts.k else [])
+        if given:
+            raise ValueError(f"beam search cannot be combined with {', '.join(given)}")
+        if self.n_best > self.num_beams:
+            raise ValueError(f"n_best ({self.n_best}) is more than num_beams ({self.num_beams})")
+
+    def _changed(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if getattr(self, name) != getattr(Settings, name)]

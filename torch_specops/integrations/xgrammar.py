@@ -1,0 +1,85 @@
+"""Turns a JSON schema into the bitmasks of the grammar ops, with xgrammar."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_specops.packing import Device, cu_rows_from_counts
+
+
+class Masks(NamedTuple):
+    drafts: list[list[int]]
+    bitmask: Tensor
+    mask_starts: Tensor
+
+
+def compile_json_schema(
+    schema: Mapping[str, Any] | bool | str, token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]
+) -> Any:
+    """An `xgrammar.CompiledGrammar` for one-line JSON that ends with a stop id. Tokens with no bytes are banned."""
+    import xgrammar
+
+    if not stop_ids:
+        raise ValueError("a JSON schema needs a stop id to end its output with")
+    vocab = [*token_bytes[:vocab_size], *[b""] * (vocab_size - len(token_bytes))]
+    info = xgrammar.TokenizerInfo(vocab, xgrammar.VocabType.RAW, vocab_size=vocab_size, stop_token_ids=list(stop_ids))
+    compiler = xgrammar.GrammarCompiler(info, max_threads=torch.get_num_threads())
+    text = schema if isinstance(schema, str) else json.dumps(schema, ensure_ascii=False)
+    try:
+        # With free whitespace a small model can pad forever.
+        return compiler.compile_json_schema(text, any_whitespace=False)
+    except RuntimeError as error:
+        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).strip())
+        raise ValueError(f"the JSON schema cannot be used: {cause}") from None
+
+
+class Grammars:
+    """Where each request, or each beam, stands in one compiled grammar."""
+
+    def __init__(self, grammar: Any, count: int) -> None:
+        import xgrammar
+
+        self._matchers = [xgrammar.GrammarMatcher(grammar) for _ in range(count)]
+        self._stop_ids = set(grammar.tokenizer_info.stop_token_ids)
+        self._words = xgrammar.get_bitmask_shape(1, grammar.tokenizer_info.vocab_size)[1]
+
+    def fill_masks(self, drafts: Sequence[Sequence[int]], device: Device = None) -> Masks:
+        """A mask for each sampling row, and the drafts cut before the first that is banned or would end the grammar.
+
+        The matchers are left where they were.
+        """
+        starts = cu_rows_from_counts([len(own) + 1 for own in drafts])
+        bitmask = torch.zeros(int(starts[-1]), self._words, dtype=torch.int32)
+        allowed = []
+        for matcher, own, start in zip(self._matchers, drafts, starts.tolist(), strict=False):
+            matcher.fill_next_token_bitmask(bitmask, start)
+            fed: list[int] = []
+            for draft in own:
+                # Asking the mask first spares xgrammar a special token, which it would warn about.
+                if draft in self._stop_ids or not int(bitmask[start + len(fed), draft // 32]) >> draft % 32 & 1:
+                    break
+                _accept(matcher, draft)
+                fed.append(draft)
+                matcher.fill_next_token_bitmask(bitmask, start + len(fed))
+            matcher.rollback(len(fed))
+            allowed.append(fed)
+        return Masks(allowed, bitmask.to(device), starts[:-1].to(device))
+
+    def advance(self, parents: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:
+        """Go on with these matchers, which may repeat, and feed each its new tokens."""
+        self._matchers = [
+            self._matchers[parent].fork() if parent in parents[:place] else self._matchers[parent]
+            for place, parent in enumerate(parents)
+        ]
+        for matcher, tokens in zip(self._matchers, new_tokens, strict=True):
+            for token in tokens:
+                _accept(matcher, token)
+
+
+def _accept(matcher: Any, token: int) -> None:
+    if not matcher.accept_token(token):
+        raise RuntimeError(f"the grammar refused token {token}, which its own mask allowed")
