@@ -1,0 +1,6 @@
+"""Adapters for vLLM; docs/engines.md says how to switch each on. Importing this package does not import vLLM."""
+
+from torch_specops.integrations.vllm.proposer import NgramProposer
+from torch_specops.integrations.vllm.sampler import install_rejection_sampler, rejection_sample
+
+__all__ = ["NgramProposer", "install_rejection_sampler", "rejection_sample"]
