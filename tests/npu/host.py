@@ -26,7 +26,7 @@ from torch_specops.csrc_npu.host.driver import HostDriver, HostLauncher
 CORE_COUNTS = (1, 2, 3, 40, 48)
 # Wider than any int32 index reaches in a tensor of int64.
 _GUARD_BYTES = 2**35
-# A larger tensor, which only the test of 64-bit offsets has, stays where it is.
+# A launch with a larger tensor, which only the tests of 64-bit offsets have, runs unguarded.
 _ROOM_BYTES = 2**28
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -49,15 +49,18 @@ def _bytes_at(address, size):
     return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
 
 
+def _extent(tensor):
+    """The bytes from a tensor's first element to its last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
+
+
 class _GuardedCopy:
     """Stands in for a tensor in a launch."""
 
     def __init__(self, tensor, arena, at_end):
-        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        size = (last + 1) * tensor.element_size() if tensor.numel() else 0
-        if size > _ROOM_BYTES:
-            self.address, size = tensor.data_ptr(), 0
-        elif size == 0:
+        size = _extent(tensor)
+        if size == 0:
             self.address = arena.start - _GUARD_BYTES // 2
         else:
             self.address = arena.start + (_ROOM_BYTES - size if at_end else 0)
@@ -76,6 +79,9 @@ class _GuardedCopy:
 class GuardedLauncher(HostLauncher):
     def __call__(self, *launch):
         assert 1 <= launch[0] <= GuardedDriver.cores and launch[1:3] == (1, 1), "at most one program for each core"
+        if any(isinstance(value, torch.Tensor) and _extent(value) > _ROOM_BYTES for value in launch):
+            super().__call__(*launch)
+            return
         for at_end in (False, True):
             guarded = [
                 _GuardedCopy(value, _arena(position), at_end) if isinstance(value, torch.Tensor) else value

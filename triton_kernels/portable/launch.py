@@ -72,6 +72,9 @@ def launch(kernel: Any, programs: int, args: Args, written: Collection[str] = ()
                 bound[stride_name] = stride
     if ASCEND:
         values.pop("num_warps", None)
+    else:
+        # Triton's own default changes between releases, and the ops round after each step.
+        values.setdefault("enable_fp_fusion", False)
     kernel[(programs,)](**(values | bound))
     for original, copy in copies:
         original.copy_(copy)

@@ -1,0 +1,38 @@
+# The Ascend kernels, without a device. triton-ascend needs its own environment: both Tritons own the folder triton/.
+NPU_PYTHON := .venv-npu/bin/python
+NPU_PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= TRITON_CACHE_DIR="$(CURDIR)/.venv-npu/cache" \
+	$(NPU_PYTHON) -m pytest -q -p tests.npu.host
+NPU_PLATFORM := $(shell $(PYTHON) -c \
+	'import platform, sys; print(sys.platform, platform.machine(), "python%d.%d" % sys.version_info[:2], sep="-")')
+NPU_WHEELS := $(foreach machine,x86_64 aarch64,$(foreach minor,10 11,linux-$(machine)-python3.$(minor)))
+
+.PHONY: .venv-npu test-npu test-npu-long
+
+ifneq ($(filter $(NPU_PLATFORM),$(NPU_WHEELS)),)
+
+.venv-npu: .venv-npu/.installed $(EXTENSION)
+
+# An editable install without pip's second build: the extension that `.venv` built in place serves here too.
+.venv-npu/.installed: .venv/.installed
+	$(PYTHON) -m venv .venv-npu
+	packages=$$($(NPU_PYTHON) -c 'import site; print(site.getsitepackages()[0])') && \
+	echo "$(CURDIR)" > "$$packages/torch_specops.pth" && \
+	$(VENV_PYTHON) setup.py -q egg_info --egg-base "$$packages" && \
+	sed -nE 's/^Requires-Dist: ([^;]*)(; extra == "(npu-host|testing)")?$$/\1/p' \
+		"$$packages/torch_specops.egg-info/PKG-INFO" > .venv-npu/requirements.txt
+	$(NPU_PYTHON) -m pip install -q --no-compile -c constraints.txt -r .venv-npu/requirements.txt pytest
+	touch $@
+
+test-npu: .venv-npu
+	$(NPU_PYTEST) tests/ops tests/npu --examples 16
+
+test-npu-long: .venv-npu
+	$(NPU_PYTEST) tests/ops tests/npu --examples 150 --long
+
+else
+
+.venv-npu test-npu test-npu-long:
+	@echo "SKIPPED $@: triton-ascend has no wheel for $(NPU_PLATFORM), only for $(NPU_WHEELS)"
+	@test "$(CI)" != true
+
+endif

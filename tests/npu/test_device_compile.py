@@ -1,0 +1,93 @@
+"""Every kernel, in every dtype, through the vendor's compiler for each chip."""
+
+import functools
+import importlib
+import itertools
+import pkgutil
+from unittest import mock
+
+import pytest
+import torch
+from triton.runtime.jit import JITFunction
+
+from tests.npu import hivm
+from tests.ops.calls import VALID, as_tensors
+from torch_specops import csrc_npu
+from torch_specops.triton_kernels import portable
+
+FLOATS = ("float32", "float16", "bfloat16")
+# Only these arguments' dtypes reach a kernel's signature.
+TYPED = ("logits", "logprobs", "draft_probs")
+VARIANTS = [
+    (op, dtypes)
+    for op, args in VALID.items()
+    for dtypes in itertools.product(FLOATS, repeat=sum(name in args for name in TYPED))
+]
+MOST_BUFFER_SHARE = 0.8
+
+
+def launched(op, args):
+    """The compiled kernels that a call launches."""
+    kernels, run = [], JITFunction.run
+    with mock.patch.object(JITFunction, "run", lambda *given, **named: kernels.append(run(*given, **named))):
+        getattr(torch.ops.specops, op)(**args)
+    return kernels
+
+
+def kernels_of(op, dtypes):
+    args = as_tensors(VALID[op], "cpu")
+    typed = zip((name for name in TYPED if name in args), dtypes, strict=True)
+    return launched(op, args | {name: args[name].to(getattr(torch, dtype)) for name, dtype in typed})
+
+
+compiled = functools.cache(hivm.compile_for_device)
+
+
+@pytest.mark.parametrize("target", hivm.TARGETS)
+@pytest.mark.parametrize(("op", "dtypes"), VARIANTS, ids=["-".join((op, *dtypes)) for op, dtypes in VARIANTS])
+def test_compiles_to_sound_vector_code(op, dtypes, target):
+    kernels = kernels_of(op, dtypes)
+    assert kernels
+    for kernel in kernels:
+        device_code = compiled(kernel.asm["ttadapter"], target)
+        assert not hivm.unsigned_vector_shifts(kernel.asm["ttadapter"]), kernel.name
+        assert not device_code.scalar_writes_to_global_memory(), kernel.name
+        assert device_code.buffer_share <= MOST_BUFFER_SHARE, kernel.name
+        # The one lane-by-lane loop builds the 32 bit masks, once for each program.
+        assert device_code.lane_loops() == ([("32", 0)] if op == "apply_grammar_bitmask_" else []), kernel.name
+
+
+def test_the_vendors_library_defines_every_function_called():
+    sources = {kernel.asm["ttadapter"] for variant in VARIANTS for kernel in kernels_of(*variant)}
+    calls = {name for source in sources for target in hivm.TARGETS for name in compiled(source, target).calls()}
+    assert "vexp_1d_float" in calls
+    assert hivm.undefined({*calls, "vexp_1d_floa"}) == {"vexp_1d_floa"}
+
+
+def test_no_kernel_escapes_these_checks():
+    modules = [
+        importlib.import_module(found.name)
+        for package in (csrc_npu, portable)
+        for found in pkgutil.iter_modules(package.__path__, package.__name__ + ".")
+    ]
+    written = {
+        name
+        for module in modules
+        for name, value in vars(module).items()
+        if isinstance(value, JITFunction) and value.do_not_specialize
+    }
+    assert {kernel.name for variant in VARIANTS for kernel in kernels_of(*variant)} == written
+
+
+@pytest.mark.parametrize("op", VALID)
+def test_integer_widths_absent_tensors_and_parameter_dtypes_cause_no_further_compile(op):
+    schema = getattr(torch.ops.specops, op).default._schema
+    required = {argument.name: VALID[op][argument.name] for argument in schema.arguments if not argument.kwarg_only}
+    doubles = {
+        name: value.double()
+        for name, value in as_tensors(VALID[op], "cpu").items()
+        if name in ("temperature", "top_p", "min_p", "bias", "repetition", "frequency", "presence")
+    }
+    usual = set(launched(op, as_tensors(VALID[op], "cpu")))
+    assert set(launched(op, as_tensors(VALID[op] | doubles, "cpu", torch.int64))) == usual
+    assert set(launched(op, as_tensors(required, "cpu"))) == usual

@@ -1,0 +1,88 @@
+"""Sizes at which the Ascend kernels change how they cut their work, beyond those that the shared suite draws."""
+
+import mmap
+
+import pytest
+import torch
+
+from tests.ops.calls import VALID, as_tensors
+from torch_specops import reference, testing
+
+INF = float("inf")
+
+
+def assert_equals_reference(op, device, **args):
+    testing.replay(op, getattr(torch.ops.specops, op), "equals_reference", as_tensors(args, "cpu"), device=device)
+
+
+def test_the_widest_beam_ranks_groups_of_several_tiles(device):
+    width, vocab = 128, 2 * 4096 + 5
+    # Few distinct values, so that ties cross tiles, groups and beams.
+    logprobs = -torch.randint(0, 3000, (width, vocab)).float()
+    beam_scores = -torch.randint(0, 2, (1, width)).float()
+    beam_scores[0, 5:120] = -INF
+    stops = logprobs[0].topk(9).indices[None]
+    rules = {"num_generated": [0], "min_tokens": [0], "max_tokens": [9], "stop_ids": stops}
+    assert_equals_reference("beam_candidates", device, logprobs=logprobs, beam_scores=beam_scores, **rules)
+
+
+def test_the_largest_vocabulary_keeps_its_ids_exact(device):
+    vocab, ops = 2**24, torch.ops.specops
+    allowed = [vocab - 1, vocab - 2, 2**23 + 1]
+    logits = torch.zeros(1, vocab, device=device)
+    logits[0, allowed] = torch.tensor([40.0, 1.0, 1.0], device=device)
+    cu_rows, one, ids = (torch.tensor(values, device=device) for values in ([0, 1], [1], [[*allowed, vocab]]))
+    ops.apply_allowed_tokens_(logits, cu_rows, ids)
+    assert ops.token_logprobs(logits, cu_rows, ids[:, :1], 4)[2].tolist() == [[[vocab - 1, 2**23 + 1, vocab - 2, -1]]]
+    assert ops.verify_drafts(logits, cu_rows, ids[:, :0], one.float(), one, one)[0].tolist() == [[vocab - 1]]
+
+
+@pytest.mark.parametrize("with_q", [False, True])
+def test_draws_race_across_a_real_vocabulary(with_q, device):
+    batch, vocab = 6, 151936
+    args = {"logits": torch.randn(2 * batch, vocab), "cu_rows": torch.arange(batch + 1) * 2, "drafts": [[7]] * batch}
+    args |= {"temperature": [1.0] * batch, "seeds": torch.arange(batch) - 2**40, "seq_lens": [5] * batch}
+    if with_q:
+        args["draft_logits"] = torch.randn(batch, 1, vocab).index_fill(2, torch.tensor(7), 9.0).bfloat16()
+    assert_equals_reference("verify_drafts", device, **args)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("latest", [False, True])
+def test_a_match_may_straddle_tiles(dtype, latest, device):
+    starts = [0, 2030, 2048, 4080, 4097, 4960]
+    tokens = torch.arange(9000, dtype=dtype).repeat(len(starts), 1)
+    for history, start in zip(tokens, starts, strict=True):
+        history[start : start + 30] = history[start + 2048 : start + 2078] = history[-30:]
+    lengths = [9000] * len(starts)
+    assert_equals_reference(
+        "ngram_propose", device, tokens=tokens, lengths=lengths, min_n=30, max_n=40, k=3, latest=latest
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_long_id_lists_and_large_entries_are_filtered(dtype, device):
+    have_ids = torch.randperm(1500).to(dtype)
+    keep_ids = [*have_ids[[0, 255, 256, 511, 512, 1499]].tolist(), 2**32 + 5, 1500]
+    fields = [torch.randint(-99, 99, (1500, 16384 + 3), dtype=torch.int8), torch.randn(1500)]
+    assert_equals_reference(
+        "spec_info_filter", device, fields=fields, have_ids=have_ids, keep_ids=torch.tensor(keep_ids)
+    )
+
+
+@pytest.mark.parametrize("op", [op for op, args in VALID.items() if {"logits", "logprobs"} & args.keys()])
+def test_rows_may_lie_past_2_to_the_31_elements(op, device):
+    args = as_tensors(VALID[op], "cpu")
+    name = "logits" if "logits" in args else "logprobs"
+    args[name] = args[name].half()
+    stride = 2**30 + 8
+    size = len(args[name]) * stride
+    if device.type == "cpu":
+        # Untouched pages cost nothing.
+        memory = torch.frombuffer(mmap.mmap(-1, 2 * size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS), dtype=torch.half)
+    else:
+        memory = torch.empty(size, dtype=torch.half, device=device)
+    spread = memory.as_strided(args[name].shape, (stride, 1)).copy_(args[name])
+    got = getattr(torch.ops.specops, op)(**as_tensors(args, device) | {name: spread})
+    expected = getattr(reference, op)(**args)
+    torch.testing.assert_close((got or (), spread), (expected or (), args[name]), check_device=False)
