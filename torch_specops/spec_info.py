@@ -100,3 +100,5 @@ pytree.register_pytree_node(
     serialized_type_name="torch_specops.SpecInfo",
     flatten_with_keys_fn=_flatten_with_keys,
 )
+# An exported program stores its example inputs, and loads them with weights_only.
+torch.serialization.add_safe_globals([SpecInfo])

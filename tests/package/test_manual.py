@@ -1,0 +1,35 @@
+"""Runs the manual's Python examples, and follows its links."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from torch_specops.ops import OP_NAMES
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def examples(path):
+    blocks = re.findall(r"^```python\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
+    return [block for block in blocks if not block.startswith("# needs:")]
+
+
+@pytest.mark.parametrize("page", [page for page, path in PAGES.items() if examples(path)])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {"__name__": "example"}
+    for block in examples(PAGES[page]):
+        exec(compile(block, page, "exec"), scope)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", PAGES[page].read_text())
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_every_op_is_in_the_readme_and_the_ops_page():
+    for page in ("README.md", "docs/ops.md"):
+        assert [op for op in OP_NAMES if f"`{op}`" not in PAGES[page].read_text()] == []
