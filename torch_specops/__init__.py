@@ -4,6 +4,8 @@
 import torch  # noqa: F401
 
 from torch_specops import reference
+from torch_specops.beam_search import BeamState, BeamStep, beam_step
+from torch_specops.decoding import Completion, DraftPolicy, Settings, generate
 from torch_specops.enums import Status, StopReason
 from torch_specops.ops.append_tokens import append_tokens_
 from torch_specops.ops.apply_allowed_tokens import apply_allowed_tokens_
@@ -33,15 +35,21 @@ from torch_specops.packing import (
 )
 from torch_specops.snapshot import Snapshot, snapshot_rows
 from torch_specops.spec_info import SpecInfo
+from torch_specops.warmup import warmup
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BadWords",
     "BeamCandidates",
+    "BeamState",
+    "BeamStep",
+    "Completion",
+    "DraftPolicy",
     "Filtered",
     "Logprobs",
     "Proposal",
+    "Settings",
     "Snapshot",
     "SpecInfo",
     "Status",
@@ -59,8 +67,10 @@ __all__ = [
     "apply_penalties_",
     "apply_top_k_top_p_",
     "beam_candidates",
+    "beam_step",
     "check_stop",
     "cu_rows_from_counts",
+    "generate",
     "grammar_invalid_drafts",
     "grammar_reject_drafts",
     "ngram_propose",
@@ -73,4 +83,5 @@ __all__ = [
     "spec_info_filter",
     "token_logprobs",
     "verify_drafts",
+    "warmup",
 ]
