@@ -19,9 +19,15 @@ build/runner-arm: $(KERNEL_FILES) tests/cpu/runner.cpp
 test-sanitized: .venv build/runner
 	sets=$$(build/runner) && for set in $$sets; do $(SANITIZED_SUITE) --runner "build/runner $$set" || exit; done
 
+ifneq ($(and $(shell command -v $(CXX_ARM)),$(shell command -v $(firstword $(QEMU_ARM)))),)
 # LeakSanitizer needs ptrace, which qemu-user lacks.
 test-neon: .venv build/runner-arm
 	ASAN_OPTIONS=detect_leaks=0 $(SANITIZED_SUITE) --runner "$(QEMU_ARM) build/runner-arm neon"
+else
+test-neon:
+	@echo "SKIPPED $@: it needs $(CXX_ARM) and $(firstword $(QEMU_ARM))"
+	@test "$(CI)" != true
+endif
 
 lint-cpp: .venv
 	$(CXX) $(WARNINGS) -fsyntax-only $(RUNNER_SOURCES) csrc_cpu/core/module.cpp -DPy_LIMITED_API=0x030A0000 \

@@ -7,6 +7,7 @@ from torch_specops import reference
 from torch_specops.beam_search import BeamState, BeamStep, beam_step
 from torch_specops.decoding import Completion, DraftPolicy, Settings, generate
 from torch_specops.enums import Status, StopReason
+from torch_specops.integrations.transformers import vocab_table
 from torch_specops.ops.append_tokens import append_tokens_
 from torch_specops.ops.apply_allowed_tokens import apply_allowed_tokens_
 from torch_specops.ops.apply_bad_words import apply_bad_words_
@@ -83,5 +84,6 @@ __all__ = [
     "spec_info_filter",
     "token_logprobs",
     "verify_drafts",
+    "vocab_table",
     "warmup",
 ]

@@ -20,7 +20,7 @@ _DISPATCH_KEYS = ("CPU", "CUDA", "PrivateUse1")
 OP_NAMES: list[str] = []
 
 
-def define(schema: str, allocate: Allocate | None = None, **specs: Spec) -> Any:
+def define(schema: str, allocate: Allocate | None = None, /, **specs: Spec) -> Any:
     """Register an op and return its overload."""
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     overload = getattr(torch.ops.specops, name).default

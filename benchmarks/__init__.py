@@ -1,0 +1,1 @@
+"""`make bench`: our ops beside their peers and their floors, on real data."""

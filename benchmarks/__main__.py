@@ -1,0 +1,40 @@
+"""Runs the named sections (default: all) and rewrites their tables in docs/performance.md."""
+
+import argparse
+import re
+from pathlib import Path
+
+import torch
+
+from benchmarks import decoding, drafts, floors, peers
+from benchmarks.chart import draw_chart
+from benchmarks.table import Table
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+SECTIONS = {
+    "peers": peers.against_peers,
+    "floors": floors.against_floors,
+    "threads": floors.threads_and_memory,
+    "growth": floors.growth,
+    "drafts": drafts.replay,
+    "decoding": decoding.end_to_end,
+}
+
+
+def record(section: str, table: Table) -> None:
+    page = DOCS / "performance.md"
+    between_markers = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    page.write_text(between_markers.sub(lambda _: table.markdown(), page.read_text(), count=1))
+
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+chosen = parser.parse_args().sections or list(SECTIONS)
+if unknown := set(chosen) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(sorted(unknown))}")
+for name in chosen:
+    torch.set_num_threads(1)
+    result = SECTIONS[name]()
+    record(name, result)
+    if result.headlines:
+        draw_chart(result.headlines, DOCS / "speedup.svg")

@@ -1,0 +1,26 @@
+# Two jobs at once, longest first, each on one thread.
+JOBS ?= 2
+SIDE_BY_SIDE = OMP_NUM_THREADS=1 $(MAKE) --no-print-directory --jobs $(JOBS) $(if $(filter output-sync,$(.FEATURES)),--output-sync)
+
+.PHONY: test test-host test-install test-long test-host-long lint
+
+test: .venv
+	$(SIDE_BY_SIDE) test-npu test-gpu test-generate test-host test-install test-sanitized test-neon
+
+test-host: .venv
+	$(PYTEST) tests/ops tests/faults tests/cpu tests/package tests/integrations
+
+test-install: .venv
+	$(PYTEST) tests/distribution
+
+test-long: .venv
+	$(SIDE_BY_SIDE) SANITIZED_EXAMPLES=300 test-npu-long test-gpu-long test-host-long test-sanitized test-neon
+
+test-host-long: .venv
+	$(PYTEST) tests/ops --long --examples 2000
+	$(PYTEST) tests/faults tests/generate tests/distribution --long
+
+lint: .venv lint-cpp
+	$(VENV_PYTHON) -m ruff check .
+	$(VENV_PYTHON) -m ruff format --check .
+	$(VENV_PYTHON) -m mypy
