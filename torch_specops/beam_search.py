@@ -154,15 +154,20 @@ def beam_step(
     order = pool[0].argsort(dim=1, descending=True, stable=True)[:, :width]
     finished = FinishedBeams(*[_take(field, order) for field in pool])
 
-    scores, worst = best.scores[:, :width].contiguous(), finished.scores[:, -1]
+    scores, worst = _live_half(best.scores), finished.scores[:, -1]
     hoped_length = max_tokens.float() if early_stopping == "never" and length_penalty > 0 else generated
     done = ~(scores[:, 0] / hoped_length**length_penalty > worst)
     if early_stopping is True:
         done = done | (worst > -math.inf)
 
     first_rows = torch.arange(batch, dtype=torch.int32, device=logprobs.device)[:, None] * width
-    next_state = BeamState(scores, tokens[:, :width].contiguous(), lengths, state.prompt_lengths, finished, done)
-    return BeamStep(next_state, first_rows + parents[:, :width], token_ids[:, :width].contiguous(), best.status)
+    next_state = BeamState(scores, _live_half(tokens), lengths, state.prompt_lengths, finished, done)
+    return BeamStep(next_state, first_rows + parents[:, :width], _live_half(token_ids), best.status)
+
+
+def _live_half(candidates: Tensor) -> Tensor:
+    """A copy, because `contiguous` keeps a slice's strides when B is 1, and the next step would compile again."""
+    return candidates[:, : candidates.shape[1] // 2].clone(memory_format=torch.contiguous_format)
 
 
 def _take(field: Tensor, beams: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for package in ("transformers", "rich", *(["xgrammar"] if args.json_schema else [])):
+    for package in ("transformers", "rich", *(["xgrammar", "jsonschema"] if args.json_schema else [])):
         if importlib.util.find_spec(package) is None:
             raise CommandError(f"generate needs {package}: pip install 'torch-specops[demo]'")
     from torch_specops.cli import generate_view as view
@@ -153,7 +153,7 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError(f"prompt {args.prompt.index('') + 1} is empty")
     if args.compare and (args.json or args.num_beams > 1):
         raise ValueError("--compare cannot be combined with --json or --num-beams")
-    settings = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Settings)}
+    settings: dict[str, Any] = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Settings)}
     settings["logit_bias"] = _logit_bias(args.logit_bias)
     settings["early_stopping"] = _EARLY_STOPPING[args.early_stopping]
     if args.json_schema is not None:

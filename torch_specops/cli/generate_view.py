@@ -32,7 +32,7 @@ class Run(NamedTuple):
 @contextlib.contextmanager
 def streaming(pieces: Sequence[bytes], enabled: bool) -> Iterator[OnStep | None]:
     """On a terminal, show as much of each text's end as fits the screen while it grows."""
-    console = Console()
+    console = Console(highlight=False)
     if not (enabled and console.is_terminal):
         yield None
         return
@@ -54,7 +54,7 @@ def streaming(pieces: Sequence[bytes], enabled: bool) -> Iterator[OnStep | None]
 
 
 def print_text(completions: Sequence[Completion], pieces: Sequence[bytes]) -> None:
-    console = Console()
+    console = Console(highlight=False)
     for number, completion in enumerate(completions, 1):
         if len(completions) > 1:
             print(f"--- prompt {number}")

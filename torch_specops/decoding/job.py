@@ -13,7 +13,7 @@ from torch_specops.decoding.model import context_length, new_cache
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.step import Batch
 from torch_specops.enums import Status, StopReason
-from torch_specops.integrations.xgrammar import Grammars, compile_json_schema
+from torch_specops.integrations.xgrammar import Grammars, JsonSchema
 from torch_specops.ops._arguments import MAX_INT32
 from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab
 
@@ -38,12 +38,12 @@ class Job:
         self.max_tokens = [min(settings.max_tokens, self.context - len(prompt)) for prompt in prompts]
         self.seeds = self._seeds(len(prompts))
         self.vocab = pack_vocab(token_bytes, device=self.device) if settings.stop else None
-        self._grammar = None
+        self._schema = None
         if settings.json_schema is not None:
-            self._grammar = compile_json_schema(settings.json_schema, token_bytes, self.vocab_size, self.stop_ids)
+            self._schema = JsonSchema(settings.json_schema, token_bytes, self.vocab_size, self.stop_ids)
 
     def grammars(self, count: int) -> Grammars | None:
-        return None if self._grammar is None else Grammars(self._grammar, count)
+        return None if self._schema is None else Grammars(self._schema.grammar, count)
 
     def ints(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
@@ -101,6 +101,8 @@ class Job:
             text = text[: -overshoot - len(string.encode())]
         hypothesis.text = text.decode(errors="replace")
         hypothesis.finish_reason = "length" if reason == StopReason.LENGTH else "stop"
+        if self._schema is not None and reason == StopReason.STOP_ID:
+            self._schema.check(hypothesis.text)
 
     def _known(self, name: str, token_ids: Sequence[Any]) -> list[int]:
         for token in token_ids:

@@ -56,7 +56,7 @@ class CachedModel:
     def __init__(self, model: Any, batch_size: int) -> None:
         self._model = model
         self._cache = new_cache(model)
-        self._cache_keyword = _cache_keyword(model)
+        self._cache_keyword = str(_cache_keyword(model))
         self._takes_positions = can_be_padded(model)
         self._picks_rows = "logits_to_keep" in _parameters(model)
         self._limit = context_length(model)

@@ -17,28 +17,53 @@ class Masks(NamedTuple):
     mask_starts: Tensor
 
 
-def compile_json_schema(
-    schema: Mapping[str, Any] | bool | str, token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]
-) -> Any:
-    """An `xgrammar.CompiledGrammar` for one-line JSON that ends with a stop id. Tokens with no bytes are banned."""
-    import xgrammar
+class JsonSchema:
+    """A schema as a grammar for one-line JSON that ends with a stop id. Tokens that have no bytes are banned."""
 
-    if not stop_ids:
-        raise ValueError("a JSON schema needs a stop id to end its output with")
-    vocab = [*token_bytes[:vocab_size], *[b""] * (vocab_size - len(token_bytes))]
-    info = xgrammar.TokenizerInfo(vocab, xgrammar.VocabType.RAW, vocab_size=vocab_size, stop_token_ids=list(stop_ids))
-    compiler = xgrammar.GrammarCompiler(info, max_threads=torch.get_num_threads())
-    text = schema if isinstance(schema, str) else json.dumps(schema, ensure_ascii=False)
-    try:
-        # With free whitespace a small model can pad forever.
-        return compiler.compile_json_schema(text, any_whitespace=False)
-    except RuntimeError as error:
-        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).strip())
-        raise ValueError(f"the JSON schema cannot be used: {cause}") from None
+    def __init__(
+        self,
+        schema: Mapping[str, Any] | bool | str,
+        token_bytes: Sequence[bytes],
+        vocab_size: int,
+        stop_ids: Sequence[int],
+    ) -> None:
+        import jsonschema
+        import referencing
+        import xgrammar
+
+        if not stop_ids:
+            raise ValueError("a JSON schema needs a stop id to end its output with")
+        vocab = [*token_bytes[:vocab_size], *[b""] * (vocab_size - len(token_bytes))]
+        info = xgrammar.TokenizerInfo(vocab, vocab_size=vocab_size, stop_token_ids=list(stop_ids))
+        compiler = xgrammar.GrammarCompiler(info, max_threads=torch.get_num_threads())
+        try:
+            parsed = json.loads(schema) if isinstance(schema, str) else schema
+            # With free whitespace a small model can pad forever.
+            self.grammar = compiler.compile_json_schema(json.dumps(parsed, ensure_ascii=False), any_whitespace=False)
+            validator = jsonschema.validators.validator_for(parsed)
+            validator.check_schema(parsed)
+        except (RuntimeError, ValueError, jsonschema.SchemaError) as error:
+            cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).strip().partition("\n")[0])
+            raise ValueError(f"the JSON schema cannot be used: {cause}") from None
+        # An empty registry keeps a `$ref` from being downloaded.
+        self._validator = validator(parsed, registry=referencing.Registry())
+
+    def check(self, text: str) -> None:
+        """Raise unless a finished output fits. xgrammar ignores some keywords, such as `uniqueItems` and `not`."""
+        from referencing.exceptions import Unresolvable
+
+        try:
+            error = next(self._validator.iter_errors(json.loads(text)), None)
+        except Unresolvable as unresolvable:
+            raise ValueError(f"the JSON schema refers to {unresolvable.ref}, which is not inside it") from None
+        if error is not None:
+            raise ValueError(
+                f"xgrammar does not enforce this schema's `{error.validator}`, and the output broke it: {error.message}"
+            )
 
 
 class Grammars:
-    """Where each request, or each beam, stands in one compiled grammar."""
+    """Where each request, or each beam, stands in one `xgrammar.CompiledGrammar`."""
 
     def __init__(self, grammar: Any, count: int) -> None:
         import xgrammar

@@ -1,0 +1,65 @@
+"""Tiny random models, and transformers' own answers to compare with."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from torch_specops.decoding import DraftPolicy
+
+PLAIN = DraftPolicy(k=0)
+# Sends every match in full, so that even a random model sees accepted and rejected drafts side by side.
+EAGER = DraftPolicy(k=5, drafts_per_match=None, min_drafts=1, max_padding=1.0)
+
+LETTERS = 'abcdefgh{}[]":,01Ġ'
+EOS = len(LETTERS)
+VOCAB_SIZE = 24
+PROMPTS = ["abcabcab", "h", "defg defg deh de", "aaaa"]
+
+_LAYERS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_SIZES = {
+    "llama": {**_LAYERS, "intermediate_size": 32, "num_key_value_heads": 2},
+    "gpt2": _LAYERS,
+    "gpt_neo": {**_LAYERS, "attention_types": [[["global"], 2]]},
+    "opt": {**_LAYERS, "ffn_dim": 32, "word_embed_proj_dim": 32, "init_std": 0.3},
+    "bloom": _LAYERS,
+    "mpt": _LAYERS,
+}
+ARCHITECTURES = list(_SIZES)
+
+
+def tiny_model(kind="llama", **options):
+    """Its vocabulary is padded past the tokenizer's, as real ones often are."""
+    ids = {"vocab_size": VOCAB_SIZE, "bos_token_id": None, "eos_token_id": EOS, "pad_token_id": EOS}
+    config = transformers.AutoConfig.for_model(kind, **_SIZES.get(kind, _LAYERS) | ids | options, initializer_range=0.3)
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def tiny_tokenizer():
+    core = Tokenizer(models.BPE({letter: index for index, letter in enumerate(LETTERS)}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>", pad_token="</s>")
+
+
+def padded(tokenizer, prompts):
+    return tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt", return_token_type_ids=False)
+
+
+def transformers_tokens(model, tokenizer, prompt, **options):
+    """What `model.generate` adds to one prompt."""
+    inputs = padded(tokenizer, [prompt])
+    return model.generate(**inputs, **options)[0, inputs["input_ids"].shape[1] :].tolist()
+
+
+def model_logprobs(model, token_ids):
+    """[len(token_ids), V] from one pass with no cache and no padding."""
+    with torch.no_grad():
+        return model(torch.tensor([token_ids]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def tokens_of(completions):
+    return [completion.token_ids for completion in completions]
+
+
+def accepted(completions):
+    return sum(sum(completion.from_draft) for completion in completions)
