@@ -1,12 +1,14 @@
 """Real text, logits and masks, from what any Python has and from the default model."""
 
 import argparse
+import ast
 import difflib
 import functools
 import inspect
 import json
 import statistics
 import textwrap
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -17,6 +19,7 @@ from torch import Tensor
 from torch_specops.bench import SyntheticData
 from torch_specops.cli.generate import DEFAULT_MODEL, load
 
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -48,10 +51,13 @@ def encode(text: str) -> list[int]:
 
 @functools.cache
 def text(kind: str) -> list[int]:
-    """Python's language reference as running paragraphs, or four modules of its standard library."""
+    """The paragraphs of Python's language reference and library docstrings, or four of the library's modules."""
     if kind == "code":
         return encode("\n".join(inspect.getsource(module) for module in (argparse, difflib, inspect, statistics)))
-    paragraphs = (paragraph for topic in topics.values() for paragraph in topic.split("\n\n"))
+    modules = (ast.parse(path.read_bytes()) for path in sorted(Path(ast.__file__).parent.glob("*.py")))
+    documented = (node for module in modules for node in ast.walk(module) if isinstance(node, _DOCUMENTED))
+    pages = [*topics.values(), *filter(None, map(ast.get_docstring, documented))]
+    paragraphs = (paragraph for page in pages for paragraph in page.split("\n\n"))
     prose = dict.fromkeys(" ".join(own.split()) for own in paragraphs if own[:1].isalpha() and len(own) > 200)
     return encode("\n\n".join(prose))
 
