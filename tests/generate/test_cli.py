@@ -9,7 +9,6 @@ import pytest
 import transformers
 
 from tests.generate.models import EOS, PROMPTS
-from torch_specops.cli import generate as command
 from torch_specops.cli import main
 from torch_specops.decoding import DraftPolicy, generate
 
@@ -167,5 +166,5 @@ def test_an_encoder_decoder_gets_one_line(cli, tmp_path):
 
 
 def test_a_missing_extra_gets_one_line(cli, monkeypatch):
-    monkeypatch.setattr(command.importlib.util, "find_spec", lambda name: None)
-    assert_one_line(cli(), re.escape("pip install 'torch-specops[demo]'"))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert_one_line(cli(), re.escape('pip install ".[demo]"'))

@@ -175,6 +175,12 @@ def test_cache_holes_do_not_pile_up(tiny):
     assert widths[-1] <= 1.15 * 180 + 8
 
 
+def test_a_model_inside_torch_compile_is_recognised(tiny):
+    with torch.compiler.set_stance("force_eager"):
+        wrapped = generate(torch.compile(tiny[0], backend="eager"), tiny[1], PROMPTS, max_tokens=4)
+    assert wrapped == generate(*tiny, PROMPTS, max_tokens=4)
+
+
 def test_no_prompts_give_no_completions(tiny):
     assert generate(*tiny, []) == []
 

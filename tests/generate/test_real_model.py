@@ -130,19 +130,27 @@ def test_a_copy_takes_few_steps_and_prose_sends_few_drafts(real):
     assert prose.num_drafted <= 3
 
 
-@pytest.mark.parametrize("stop", [[], ["six", "time"]], ids=["plain", "stop-strings"])
-def test_beams_equal_transformers(real, stop):
-    prompts = [COUNTING, "The capital of France is"]
-    ours = generate(*real, prompts, num_beams=4, n_best=2, length_penalty=0.8, max_tokens=6, stop=stop)
-    options = {"num_beams": 4, "num_return_sequences": 2, "length_penalty": 0.8, "max_new_tokens": 6}
-    theirs = transformers_batch(*real, prompts, **options, stop_strings=stop or None, tokenizer=real[1])
+def assert_beams_equal_transformers(real, prompts, stop, max_tokens):
+    shared = {"num_beams": 4, "length_penalty": 0.8}
+    ours = generate(*real, prompts, n_best=2, max_tokens=max_tokens, stop=stop, **shared)
+    options = {"num_return_sequences": 2, "max_new_tokens": max_tokens, "stop_strings": stop or None}
+    theirs = transformers_batch(*real, prompts, **shared, **options, tokenizer=real[1])
     beams = [beam for one in ours for beam in one.beams]
-    # transformers pads a sequence that a string ended with the end-of-sequence id.
+    # transformers pads all but its longest sequence, and its padding is the end-of-sequence id.
+    longest = max(len(beam.token_ids) for beam in beams)
     padding = [[real[1].pad_token_id] if isinstance(beam.stopped_by, str) else [] for beam in beams]
-    assert [(beam.token_ids + pad)[:6] for beam, pad in zip(beams, padding, strict=True)] == theirs
-    if stop:
-        assert (ours[0].text, ours[0].stopped_by) == (", ", "six")
-        assert not any("six" in beam.text for beam in beams)
+    assert [(beam.token_ids + pad)[:longest] for beam, pad in zip(beams, padding, strict=True)] == theirs
+    return ours
+
+
+def test_beams_equal_transformers(real):
+    assert_beams_equal_transformers(real, [COUNTING, "The capital of France is"], [], max_tokens=6)
+
+
+def test_beams_end_before_a_stop_string_as_in_transformers(real):
+    counting, _ = assert_beams_equal_transformers(real, [COUNTING, "The capital of France is"], ["six"], max_tokens=6)
+    assert (counting.text, counting.stopped_by) == (", ", "six")
+    assert not any("six" in beam.text for beam in counting.beams)
 
 
 def test_beams_obey_a_schema(real):
@@ -150,3 +158,15 @@ def test_beams_obey_a_schema(real):
     assert len({tuple(beam.token_ids) for beam in ours.beams}) == 2
     for beam in ours.beams:
         jsonschema.validate(json.loads(beam.text), SCHEMA)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stop", [[], [".", "\n\n"]], ids=["plain", "stop-strings"])
+def test_longer_searches_equal_transformers(real, stop):
+    turn = [{"role": "user", "content": "Name a colour."}]
+    prompts = [
+        COUNTING,
+        "def add(a, b):",
+        real[1].apply_chat_template(turn, add_generation_prompt=True, tokenize=False),
+    ]
+    assert_beams_equal_transformers(real, prompts, stop, max_tokens=24)

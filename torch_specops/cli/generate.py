@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
-import importlib.util
+import importlib
 import json
 import os
 import time
@@ -93,13 +93,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for package in ("transformers", "rich", *(["xgrammar", "jsonschema"] if args.json_schema else [])):
-        if importlib.util.find_spec(package) is None:
-            raise CommandError(f"generate needs {package}: pip install 'torch-specops[demo]'")
-    from torch_specops.cli import generate_view as view
-
     with _reported():
         settings = _settings(args)
+    for package in ("transformers", "rich", *(["xgrammar", "jsonschema"] if args.json_schema else [])):
+        try:
+            importlib.import_module(package)
+        except ImportError as error:
+            remedy = 'install the demo extra: in a clone of torch-specops, pip install ".[demo]"'
+            raise CommandError(f"generate needs {package} ({error}); {remedy}") from None
+    from torch_specops.cli import generate_view as view
+
     model, tokenizer = load(args.model, _device(args.device))
     pieces = token_bytes(tokenizer)
 

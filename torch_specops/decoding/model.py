@@ -126,7 +126,8 @@ def _take_columns(states: Tensor, columns: Tensor) -> Tensor:
 
 
 def _parameters(model: Any) -> set[str]:
-    return set(inspect.signature(model.forward).parameters)
+    # `torch.compile(model)` hides the signature behind a wrapper.
+    return set(inspect.signature(getattr(model, "_orig_mod", model).forward).parameters)
 
 
 def _cache_keyword(model: Any) -> str | None:
