@@ -93,7 +93,7 @@ def test_importing_the_package_imports_no_vendor_library(refusals):
 )
 def test_a_missing_or_wrong_library_says_what_to_install(refusals, line, cause):
     assert refusals[line].startswith(f"ImportError: the Ascend kernels {cause}")
-    assert refusals[line].endswith("pip install 'torch-specops[npu]'")
+    assert refusals[line].endswith("pip install '.[npu]'")
 
 
 def test_a_private_storage_format_is_refused(refusals):

@@ -8,7 +8,7 @@ from torch_specops.triton_kernels.portable.launch import Args, size_of
 from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, load_count, load_int, load_long, row_of
 
 
-def stop_sizes(args: Args) -> dict[str, int]:
+def stop_sizes(args: Args) -> Args:
     """The sizes that `stop_of_token` needs. Without stop strings, `num_strings` is 0."""
     return {
         "stop_ids_width": args["stop_ids"].shape[1],
