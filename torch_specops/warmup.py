@@ -67,8 +67,9 @@ def _integer_calls(device: torch.device, fields: Sequence[Tensor]) -> Iterator[_
     yield "check_stop", new | _ints(device, num_generated=[0], min_tokens=[0], max_tokens=[1], stop_ids=[[0]])
     ids = _ints(device, have_ids=[0], keep_ids=[0])
     yield "spec_info_filter", {**ids, "fields": []}
-    for count in range(1, len(fields) + 1):
-        yield "spec_info_filter", {**ids, "have_ids": None, "fields": list(fields[:count])}
+    # The kernel follows from the number of fields, in powers of two, and from the least contiguous of them.
+    for field, bits in itertools.product(fields, range(len(fields).bit_length())):
+        yield "spec_info_filter", {**ids, "have_ids": None, "fields": [field] * 2**bits}
 
 
 def _logits_calls(logits: Tensor, draft_dtype: torch.dtype | None, parameter_dtype: torch.dtype) -> Iterator[_Call]:

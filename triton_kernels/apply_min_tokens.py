@@ -37,6 +37,7 @@ def apply_min_tokens_(args: Args) -> None:
         num_rows,
         splits_for(num_rows, cdiv(sizes["vocab"], _PROBE_BLOCKS.value * BLOCK.value), share=4),
         args,
+        registers=80,
         **sizes,
         num_params=num_params,
         width=width,

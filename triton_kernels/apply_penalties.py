@@ -64,7 +64,9 @@ def _penalties(repetition, repetition_step, frequency, frequency_step, presence,
 
 
 @triton.jit
-def _text(history, history_step, length, drafts, drafts_step, drafts_stride, flat, request, first, num_drafts, positions):
+def _text(
+    history, history_step, length, drafts, drafts_step, drafts_stride, flat, request, first, num_drafts, positions
+):
     """The tokens at these positions of the history followed by the drafts; -1 past both."""
     draft = load_draft(drafts, drafts_step, drafts_stride, flat, request, first, positions - length, num_drafts)
     token = load_token(history, history_step, positions, positions < length)
@@ -92,7 +94,7 @@ def tally_tokens_kernel(
             num_drafts = tl.minimum(end - first - 1, k)
             history, table = row_of(tokens, tokens_stride, slot), row_of(tally, vocab, request)
             # Three passes: clear the output and the drafts, mark the prompt, count the output.
-            for stage in range(0, tl.where(on, 3, 0)):
+            for stage in range(tl.where(on, 3, 0)):
                 begin = tl.where(stage == 1, 0, prompt)
                 stop = tl.where(stage == 0, length + num_drafts, tl.where(stage == 1, prompt, length))
                 for base in range(begin, stop, _POSITIONS):
@@ -140,7 +142,7 @@ def penalise_kernel(
                 entry = tl.atomic_xchg(row_of(tally, vocab, request) + token, 0, mask=known, sem="relaxed")
                 claimed = known & (entry != 0)
                 count = entry // _IN_OUTPUT
-                for j in range(0, end - first):
+                for j in range(end - first):
                     draft = load_draft(drafts, drafts_step, drafts_stride, flat, request, first, j - 1, num_drafts)
                     count += (token == draft).to(tl.int32)
                     seen = claimed & ((count > 0) | (entry & _IN_PROMPT != 0))

@@ -22,7 +22,6 @@ from torch_specops.triton_kernels.summary import SCAN, new_summaries, row_totals
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
-    TILE_BLOCKS,
     blocks_of,
     count_of,
     is_aligned,
@@ -56,7 +55,7 @@ def apply_top_k_top_p_(args: Args) -> None:
     }
     launch_over_tiles(summarise_cut_rows_kernel, logits, aligned, args)
     launch_split(
-        find_thresholds_kernel, num_rows, 1, args, SPARE_BITS=_SPARE_BITS[logits.dtype], ALIGNED=aligned, num_warps=16
+        find_thresholds_kernel, num_rows, 1, args, SPARE_BITS=_SPARE_BITS[logits.dtype], ALIGNED=aligned, num_warps=8
     )
     launch_over_tiles(ban_below_kernel, logits, aligned, args)
 
@@ -112,9 +111,7 @@ def _threshold(
             lowest = nucleus_floor(summary, num_blocks, top, heat, (1.0 - share) * total)
         elif (k > 0) & (k <= num_blocks):
             # The k-th largest logit is at least the k-th largest of the blocks' maxima.
-            lowest = highest_reaching(
-                goal, False, lowest, summary, 1, num_blocks, top, heat, SPARE_BITS, SCAN // BLOCK, False
-            )
+            lowest = highest_reaching(goal, False, lowest, summary, 1, num_blocks, top, heat, SPARE_BITS, SCAN, False)
         count = gather_candidates(candidates, capacity, block_list, summary, row, stride, vocab, lowest, ALIGNED)
         values, step = candidates, tl.cast(1, tl.int64)
         if count > capacity:
@@ -126,7 +123,7 @@ def _threshold(
                     total = mass_from(lowest, values, step, count, top, heat, ALIGNED)
                 goal = share * total
             lowest = highest_reaching(
-                goal, stage == 1, lowest, values, step, count, top, heat, SPARE_BITS, TILE_BLOCKS, ALIGNED
+                goal, stage == 1, lowest, values, step, count, top, heat, SPARE_BITS, TILE, ALIGNED
             )
     return tl.where(status == 0, lowest, -INF)
 

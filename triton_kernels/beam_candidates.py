@@ -32,7 +32,7 @@ def beam_candidates(args: Args) -> None:
     args = args | stop_sizes(args) | {"batch": batch, "width": width, "vocab": vocab}
     args["heads"] = logprobs.new_empty((num_rows, cdiv(vocab, TILE.value)), dtype=torch.float32)
     launch_over_tiles(tile_heads_kernel, logprobs, aligned, args)
-    launch_split(take_candidates_kernel, batch, 1, args, ALIGNED=aligned, num_warps=8)
+    launch_split(take_candidates_kernel, batch, 1, args, registers=255, ALIGNED=aligned, num_warps=8)
 
 
 @triton.jit
@@ -53,7 +53,9 @@ def tile_heads_kernel(
     for row in range(first_row, batch * width, row_step):
         request = row // width
         room = tokens_until(max_tokens, max_tokens_step, request, load_long(num_generated, num_generated_step, request))
-        so_far, alive = _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, row % width, room > 0)
+        so_far, alive = _beam_score(
+            beam_scores, beam_scores_stride, beam_scores_stride1, request, row % width, room > 0
+        )
         for tile in range(split, num_tiles, splits):
             head = tl.cast(-INF, tl.float32)
             if alive:

@@ -16,8 +16,8 @@ from torch_specops.triton_kernels.tiles import (
     GROUP,
     TILE,
     TILE_BLOCKS,
-    blocks_of,
     count_of,
+    groups_from,
     load_tokens,
     minus_infinity,
     tokens_of,
@@ -84,17 +84,17 @@ def gather_candidates(candidates, capacity, block_list, summary, row, stride, vo
 
 @triton.jit
 def mass_from(floor, values, stride, count, top, heat, ALIGNED: tl.constexpr):
-    masses = tl.zeros((TILE_BLOCKS, BLOCK), tl.float32)
-    for tile in range(count_of(count, TILE)):
-        loaded = load_tokens(values, stride, tokens_of(blocks_of(tile)), count, ALIGNED)
-        masses += tl.where(loaded >= floor, weight(loaded, top, heat), 0.0)
-    return tl.sum(masses)
+    masses = tl.zeros((TILE // GROUP,), tl.float32)
+    for base in range(0, count, TILE):
+        loaded = load_tokens(values, stride, groups_from(base, TILE), count, ALIGNED)
+        masses += tl.sum(tl.where(loaded >= floor, weight(loaded, top, heat), 0.0), 1)
+    return tl.sum(masses, 0)
 
 
 @triton.jit
 def highest_reaching(
     goal, by_mass, floor, values, stride, count, top, heat,
-    SPARE_BITS: tl.constexpr, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr,
+    SPARE_BITS: tl.constexpr, STEP: tl.constexpr, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """The highest t in [floor, top] such that the values from t up reach `goal`, in number or in weight.
 
@@ -107,16 +107,16 @@ def highest_reaching(
         first = value_of_key(((low + quarter) << SPARE_BITS).to(tl.int32))
         second = value_of_key((tl.minimum(low + 2 * quarter, high) << SPARE_BITS).to(tl.int32))
         third = value_of_key((tl.minimum(low + 3 * quarter, high) << SPARE_BITS).to(tl.int32))
-        from_first = tl.zeros((BLOCKS, BLOCK), tl.float32)
+        from_first = tl.zeros((STEP // GROUP,), tl.float32)
         from_second, from_third = from_first, from_first
-        for base in range(0, count_of(count, BLOCK), BLOCKS):
-            loaded = load_tokens(values, stride, tokens_of(base + tl.arange(0, BLOCKS)), count, ALIGNED)
+        for base in range(0, count, STEP):
+            loaded = load_tokens(values, stride, groups_from(base, STEP), count, ALIGNED)
             measure = tl.where(by_mass, weight(loaded, top, heat), 1.0)
-            from_first += tl.where(loaded >= first, measure, 0.0)
-            from_second += tl.where(loaded >= second, measure, 0.0)
-            from_third += tl.where(loaded >= third, measure, 0.0)
-        reached = (tl.sum(from_first) >= goal).to(tl.int32)
-        reached += (tl.sum(from_second) >= goal).to(tl.int32) + (tl.sum(from_third) >= goal).to(tl.int32)
+            from_first += tl.sum(tl.where(loaded >= first, measure, 0.0), 1)
+            from_second += tl.sum(tl.where(loaded >= second, measure, 0.0), 1)
+            from_third += tl.sum(tl.where(loaded >= third, measure, 0.0), 1)
+        reached = (tl.sum(from_first, 0) >= goal).to(tl.int32)
+        reached += (tl.sum(from_second, 0) >= goal).to(tl.int32) + (tl.sum(from_third, 0) >= goal).to(tl.int32)
         low = tl.minimum(low + reached * quarter, high)
         high = tl.minimum(low + quarter - 1, high)
     return value_of_key((low << SPARE_BITS).to(tl.int32))

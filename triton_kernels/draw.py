@@ -9,6 +9,8 @@ from torch_specops.triton_kernels.ranking import improve, nothing_yet, order_key
 from torch_specops.triton_kernels.summary import SCAN, load_blocks, weight
 from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_tokens, tokens_of
 
+# The streams of noise. A draw also uses the one after its own.
+PLAIN_STREAM, ACCEPTANCE_STREAM, RESIDUAL_STREAM = tl.constexpr(0), tl.constexpr(2), tl.constexpr(3)
 # A request's race over its residual is two int64s: the best entry so far, and how many programs have entered.
 RACE_WORDS = tl.constexpr(2)
 _NO_ENTRY = tl.constexpr(-(2**63))
@@ -52,21 +54,22 @@ def _residual(target, drafted, from_logits, tokens, vocab, ALIGNED: tl.constexpr
 
 @triton.jit
 def draw_residual(
-    result, race, summary, target, drafted, from_logits, vocab, seed, position, split, splits, ALIGNED: tl.constexpr
+    result, race, target, drafted, from_logits, vocab, seed, position, split, splits, ALIGNED: tl.constexpr
 ):
-    """Each of `splits` programs enters its best block in the race, and the last to arrive writes the token."""
+    """Each of `splits` programs enters its best block in the race, and the last to arrive writes the token.
+
+    If the residual is empty, that program writes nothing and returns true.
+    """
     score, block = nothing_yet()
     for tile in range(split, count_of(vocab, TILE), splits):
         blocks = blocks_of(tile)
         masses = tl.sum(_residual(target, drafted, from_logits, tokens_of(blocks), vocab, ALIGNED), 1)
-        score, block = improve(score, block, tl.log(masses) + gumbel(seed, position, 3, blocks), blocks)
+        score, block = improve(score, block, tl.log(masses) + gumbel(seed, position, RESIDUAL_STREAM, blocks), blocks)
     tl.atomic_max(race, (order_key(score).to(tl.int64) << 32) + (INT_MAX - block), mask=score > -INF)
-    if tl.atomic_add(race + 1, 1) == splits - 1:
-        winner = tl.atomic_add(race, 0)
-        if winner == _NO_ENTRY:
-            token = draw(summary, target[0], target[1], vocab, target[2], target[4], False, seed, position, 3)
-        else:
-            tokens = (INT_MAX - winner.to(tl.int32)) * BLOCK + tl.arange(0, BLOCK)
-            left = _residual(target, drafted, from_logits, tokens, vocab, False)
-            token = improve(-INF, 0, tl.log(left) + gumbel(seed, position, 4, tokens), tokens)[1]
-        tl.store(result, token)
+    last = tl.atomic_add(race + 1, 1) == splits - 1
+    winner = tl.atomic_add(race, 0)
+    if last & (winner != _NO_ENTRY):
+        tokens = tl.arange(0, BLOCK) + (INT_MAX - winner.to(tl.int32)) * BLOCK
+        scores = tl.log(_residual(target, drafted, from_logits, tokens, vocab, False))
+        tl.store(result, improve(-INF, 0, scores + gumbel(seed, position, RESIDUAL_STREAM + 1, tokens), tokens)[1])
+    return last & (winner == _NO_ENTRY)

@@ -16,8 +16,14 @@ if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
     raise ImportError(f"the GPU kernels need Triton 3.6 or newer, found {triton.__version__}")
 
 
+def launcher_of(op: str) -> Callable[[Args], None]:
+    module = importlib.import_module(f"torch_specops.triton_kernels.{op.removesuffix('_')}")
+    launcher: Callable[[Args], None] = getattr(module, op)
+    return launcher
+
+
 def kernel(op: str) -> Callable[[Args, torch.device], None]:
-    launcher = getattr(importlib.import_module(f"torch_specops.triton_kernels.{op.removesuffix('_')}"), op)
+    launcher = launcher_of(op)
 
     def run(args: Args, device: torch.device) -> None:
         if device.type == "cpu":

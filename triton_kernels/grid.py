@@ -5,6 +5,7 @@ Every kernel loops over whatever its grid does not cover, and no result depends 
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 
@@ -14,6 +15,7 @@ from torch_specops.triton_kernels.portable.launch import Args, launch
 MAX_PROGRAMS = 2**16
 # Several waves on the largest GPUs, so that the last, partly empty one costs little.
 FULL_GRID = 8192
+IS_NVIDIA = torch.version.hip is None
 
 
 def splits_for(items: int, parts: int, share: int = 1) -> int:
@@ -21,9 +23,14 @@ def splits_for(items: int, parts: int, share: int = 1) -> int:
     return max(1, min(parts, cdiv(FULL_GRID, share * max(items, 1))))
 
 
-def launch_split(kernel: Any, items: int, splits: int, args: Args, **values: Any) -> None:
-    """Launch a kernel that finds its work with `own_work`."""
+def launch_split(kernel: Any, items: int, splits: int, args: Args, registers: int = 0, **values: Any) -> None:
+    """Launch a kernel that finds its work with `own_work`.
+
+    `registers` is for kernels in which NVIDIA's assembler, left to choose a limit, spills a few to reach a round one.
+    """
     programs = min(items, max(MAX_PROGRAMS // splits, 1)) * splits
+    if registers and IS_NVIDIA:
+        values["maxnreg"] = registers
     # A fused multiply-add would skip a rounding that the ops define.
     launch(kernel, programs, args, splits=splits, enable_fp_fusion=False, **values)
 

@@ -29,7 +29,9 @@ def is_aligned(*tensors: Tensor | None) -> bool:
         tensor.data_ptr() % 16 == 0
         and tensor.stride(-1) == 1
         and tensor.shape[-1] % group == 0
-        and all(size < 2 or stride % group == 0 for size, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False))
+        and all(
+            size < 2 or stride % group == 0 for size, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False)
+        )
         for tensor in tensors
         if tensor is not None
     )
@@ -63,6 +65,12 @@ def blocks_of(tile):
 def tokens_of(blocks):
     """[blocks, BLOCK] token ids."""
     return blocks[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
+
+
+@triton.jit
+def groups_from(base, SIZE: tl.constexpr):
+    """[SIZE / GROUP, GROUP] token ids from `base` on."""
+    return (tl.arange(0, SIZE // GROUP) * GROUP + base)[:, None] + tl.arange(0, GROUP)[None, :]
 
 
 @triton.jit

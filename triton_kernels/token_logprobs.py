@@ -28,8 +28,9 @@ def token_logprobs(args: Args) -> None:
     logits, (batch, width) = args["logits"], args["token_ids"].shape
     if batch * width == 0:
         return
+    args = args | row_sizes(args) | {"width": width, "prompt": int(args["prompt"])}
     # The third plane counts each block's logits above the scored token's.
-    args = args | row_sizes(args) | {"summaries": new_summaries(logits, 3), "width": width, "prompt": int(args["prompt"])}
+    args["summaries"] = new_summaries(logits, 3)
     launch_over_tiles(summarise_scored_kernel, logits, is_aligned(logits), args)
     launch_split(score_tokens_kernel, batch, min(width, 1024), args)
 
@@ -42,7 +43,8 @@ def _scored_rows(
     """The request's first scored row, and how many of its entries have a row."""
     start, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
     count = tl.where(prompt != 0, first - start, end - first)
-    return tl.where(prompt != 0, start, first), tl.minimum(count, load_count(num_tokens, num_tokens_step, request, width))
+    count = tl.minimum(count, load_count(num_tokens, num_tokens_step, request, width))
+    return tl.where(prompt != 0, start, first), count
 
 
 @unspecialized

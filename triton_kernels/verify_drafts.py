@@ -8,12 +8,28 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.draw import RACE_WORDS, draw, draw_residual, open_race
+from torch_specops.triton_kernels.draw import (
+    ACCEPTANCE_STREAM,
+    PLAIN_STREAM,
+    RACE_WORDS,
+    RESIDUAL_STREAM,
+    draw,
+    draw_residual,
+    open_race,
+)
 from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
 from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, load_draft, request_of_row, request_rows, slot_of
 from torch_specops.triton_kernels.portable.launch import Args, unspecialized
 from torch_specops.triton_kernels.portable.noise import uniform
-from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, entry_of, load_float, load_int, load_long, row_of, to_float
+from torch_specops.triton_kernels.portable.values import (
+    clamp,
+    entry_of,
+    load_float,
+    load_int,
+    load_long,
+    row_of,
+    to_float,
+)
 from torch_specops.triton_kernels.summary import new_summaries, row_totals, summarise_split
 from torch_specops.triton_kernels.tiles import BLOCK, TILE, count_of, is_aligned, launch_over_tiles, row_sizes
 
@@ -59,8 +75,8 @@ def _walk_of(
 
 @triton.jit
 def _temperatures(temperature, temperature_step, p, scaled_logits):
-    """(greedy, the target's temperature, the draft's)."""
-    heat = load_float(temperature, temperature_step, p, 0.0)
+    """(greedy, the target's temperature, the draft's). Nothing is read for a request without a parameter row."""
+    heat = load_float(temperature, tl.where(p >= 0, temperature_step, 0), p, 0.0)
     greedy = heat < GREEDY_BELOW
     return greedy, tl.where(greedy | (scaled_logits != 0), 1.0, heat), heat
 
@@ -86,7 +102,7 @@ def summarise_targets_kernel(
             greedy, heat, draft_heat = _temperatures(temperature, temperature_step, p, scaled_logits)
             summary, own = row_of(summaries, summaries_stride, row), row_of(logits, logits_stride, row)
             summarise_split(summary, own, logits_stride1, vocab, heat, split, splits, ALIGNED)
-            if draft_logits is not None:  # noqa: SIM102 (this test is made at compile time)
+            if draft_logits is not None:
                 if (j < num_drafts) & ~greedy:
                     drafted = entry_of(draft_logits, draft_logits_stride, draft_logits_stride1, p, j)
                     summary += 2 * count_of(vocab, BLOCK)
@@ -109,7 +125,7 @@ def _test_draft(target, drafted, from_logits, draft, vocab, seed, position):
         else:
             log_q = tl.log(to_float(tl.load(row_of(drafted[0], drafted[1], draft))))
         tested = log_q > _LOG_SMALLEST
-        log_u = tl.log(uniform(seed, position, 2, tl.cast(0, tl.int32)))
+        log_u = tl.log(uniform(seed, position, ACCEPTANCE_STREAM, tl.cast(0, tl.int32)))
         accepted = tested & (log_u + log_q < _log_probability(target, draft))
     return tested, accepted
 
@@ -132,32 +148,36 @@ def walk_drafts_kernel(
         )  # fmt: skip
         emitted = row_of(new_tokens, k + 1, request)
         j, flag, walking = tl.cast(0, tl.int32), tl.cast(0, tl.int32), reachable > 0
+        greedy, heat, draft_heat = _temperatures(temperature, temperature_step, p, scaled_logits)
+        seed, seq_len = load_long(seeds, seeds_step, p, p >= 0), load_long(seq_lens, seq_lens_step, request)
         while walking:
-            greedy, heat, draft_heat = _temperatures(temperature, temperature_step, p, scaled_logits)
-            seed, position = load_long(seeds, seeds_step, p), load_long(seq_lens, seq_lens_step, request) + j
             draft = load_draft(drafts, drafts_step, drafts_stride, flat, request, first, j, num_drafts)
             summary, own = row_of(summaries, summaries_stride, first + j), row_of(logits, logits_stride, first + j)
             top, total, flag = row_totals(summary, num_blocks, heat)
-            tested, accepted = flag < 0, flag < 0
-            if proposal is not None:  # noqa: SIM102 (this test is made at compile time)
+            tested, accepted, draws = flag < 0, flag < 0, (flag == 0) & (split == 0)
+            if proposal is not None:
                 if (flag == 0) & (draft >= 0) & ~greedy:
                     draft_top, draft_total, draft_flag = top, total, flag
                     if from_logits:
-                        draft_top, draft_total, draft_flag = row_totals(summary + 2 * num_blocks, num_blocks, draft_heat)
+                        draft_top, draft_total, draft_flag = row_totals(
+                            summary + 2 * num_blocks, num_blocks, draft_heat
+                        )
                     table_row = tl.where(from_logits != 0, p, request)
                     drafted_row = entry_of(proposal, proposal_stride, proposal_stride1, table_row, j)
                     target = own, logits_stride1, top, total, heat
                     drafted = drafted_row, proposal_stride2, draft_top, draft_total, draft_heat
                     if draft_flag == 0:
-                        tested, accepted = _test_draft(target, drafted, from_logits, draft, vocab, seed, position)
-                    tl.store(emitted + j, tl.minimum(draft, INT_MAX).to(tl.int32), mask=accepted & (split == 0))
+                        tested, accepted = _test_draft(target, drafted, from_logits, draft, vocab, seed, seq_len + j)
+                    tl.store(emitted + j, draft.to(tl.int32), mask=accepted & (split == 0))
+                    draws &= ~tested
                     if tested & ~accepted:
-                        draw_residual(
-                            emitted + j, row_of(races, RACE_WORDS, request), summary, target, drafted, from_logits,
-                            vocab, seed, position, split, splits, ALIGNED,
+                        draws = draw_residual(
+                            emitted + j, row_of(races, RACE_WORDS, request), target, drafted, from_logits,
+                            vocab, seed, seq_len + j, split, splits, ALIGNED,
                         )  # fmt: skip
-            if (flag == 0) & ~tested & (split == 0):
-                token = draw(summary, own, logits_stride1, vocab, top, heat, greedy, seed, position, 0)
+            if draws:
+                stream = tl.where(tested, RESIDUAL_STREAM, PLAIN_STREAM)
+                token = draw(summary, own, logits_stride1, vocab, top, heat, greedy, seed, seq_len + j, stream)
                 tl.store(emitted + j, token)
                 accepted = token == draft
                 if proposal is not None:

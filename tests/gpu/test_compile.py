@@ -1,0 +1,152 @@
+"""Every kernel compiles for every target and dtype without spilling, and `warmup` leaves nothing to compile."""
+
+import functools
+import importlib
+import pkgutil
+import re
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from tests.gpu.compiler import TARGETS, compiled_for, resources
+from tests.ops.calls import VALID, as_tensors
+from torch_specops import testing, triton_kernels, warmup
+from torch_specops.bench import BUILDERS, SyntheticData
+from torch_specops.testing.search import search
+from torch_specops.testing.subject import invoke
+
+DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+# Shared memory that a program may use on every target without opting in to more.
+SHARED_BYTES = 48 * 1024
+STREAMING = {
+    *("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel"),
+    *("summarise_targets_kernel", "summarise_cut_rows_kernel", "summarise_scored_kernel"),
+}
+
+
+@functools.cache
+def all_kernel_names():
+    modules = pkgutil.walk_packages(triton_kernels.__path__, triton_kernels.__name__ + ".")
+    return {
+        name for module in modules for name in vars(importlib.import_module(module.name)) if name.endswith("_kernel")
+    }
+
+
+def call_every_op(dtype, vocab):
+    for op, args in VALID.items():
+        args = as_tensors({name: value for name, value in args.items() if name != "draft_probs"}, "cpu")
+        for name in {"logits", "logprobs"} & set(args):
+            args[name] = torch.zeros(len(args[name]), vocab, dtype=dtype)
+        getattr(torch.ops.specops, op)(**args)
+
+
+def require_no_spills(kernels):
+    assert {kernel.name: spilled for kernel in kernels if (spilled := resources(kernel)[1])} == {}
+    assert max(kernel.metadata.shared for kernel in kernels) <= SHARED_BYTES
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_compiles_without_spills(target, dtype):
+    kernels = compiled_for(target, call_every_op, dtype, 8)
+    assert {kernel.name for kernel in kernels} == all_kernel_names()
+    require_no_spills(kernels)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("target", TARGETS)
+def test_aligned_rows_move_16_bytes_at_a_time(target, dtype):
+    kernels = {kernel.name: kernel.asm for kernel in compiled_for(target, call_every_op, dtype, 8)}
+    for name in STREAMING:
+        code = kernels[name].get("ptx") or kernels[name]["amdgcn"]
+        assert re.search(r"ld\.global\.v4\.b32|global_load_dwordx4", code), name
+        if name in ("apply_bitmask_kernel", "ban_below_kernel"):
+            stores = set(re.findall(r"st\.global[.\w]*|global_store\w*", code))
+            assert stores in ({"st.global.v4.b32"}, {"global_store_dwordx4"}), name
+
+
+def variants():
+    """Odd vocabularies and draft distributions are kernels of their own. The short run takes them once per vendor."""
+    short = {("sm_90", torch.bfloat16, torch.float32), ("gfx942", torch.float32, torch.bfloat16)}
+    for target in TARGETS:
+        for dtype in DTYPES:
+            for draft_dtype in DTYPES:
+                marks = () if (target, dtype, draft_dtype) in short else pytest.mark.long
+                yield pytest.param(target, dtype, draft_dtype, marks=marks, id=f"{target}-{dtype}-{draft_dtype}")
+
+
+@pytest.mark.parametrize(("target", "dtype", "draft_dtype"), list(variants()))
+def test_every_variant_compiles_without_spills(target, dtype, draft_dtype):
+    require_no_spills(compiled_for(target, warmup, "cpu", dtype, draft_dtype=draft_dtype))
+
+
+def hashes_of(function, *args, **kwargs):
+    return {kernel.hash: kernel.name for kernel in compiled_for("sm_90", function, *args, **kwargs)}
+
+
+@pytest.fixture(scope="module")
+def warm():
+    return hashes_of(warmup, "cpu", torch.bfloat16, draft_dtype=torch.float32)
+
+
+def require_warm(warm, op, args):
+    used = hashes_of(invoke, op, getattr(torch.ops.specops, op), args)
+    assert [name for key, name in used.items() if key not in warm] == []
+
+
+@pytest.mark.parametrize("op", [op for op in testing.OPS if op != "spec_info_filter"])
+def test_no_call_compiles_after_warmup(op, warm, examples):
+    """Any sizes, strides, alignments, integer dtypes and optional arguments."""
+
+    def with_warm_dtypes(name, value):
+        if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
+            return value
+        dtype = torch.bfloat16 if name in ("logits", "logprobs") else torch.float32
+        return testing.strided(value.to(dtype), value.stride(), value.storage_offset())
+
+    def attempt(args):
+        require_warm(warm, op, {name: with_warm_dtypes(name, value) for name, value in args.items()})
+
+    if failure := search(testing.arguments(op), attempt, examples, op, shrink_steps=0):
+        raise failure.error
+
+
+@pytest.mark.parametrize("batch", [1, 16, 33])
+def test_no_workload_compiles_after_warmup(batch, warm):
+    for name, build in BUILDERS.items():
+        # The builders of these run the op, which here computes nothing.
+        if not name.startswith("verify_drafts"):
+            workload = build(SyntheticData(4112, 3, 2048), batch, "cpu", torch.bfloat16)
+            require_warm(warm, workload.op, workload.args)
+
+
+def test_warmup_covers_the_example_fields_and_any_fewer():
+    fields = [torch.zeros(3, 4, 6)[:, :, :5], *[torch.zeros(3)] * 8]
+    warm = hashes_of(warmup, "cpu", torch.bfloat16, fields=fields, ops=["spec_info_filter"])
+    for chosen in (fields, fields[:2], fields[1:], fields[5:]):
+        chosen = [field[:1].expand(17, *field.shape[1:]) for field in chosen]
+        require_warm(warm, "spec_info_filter", {"fields": chosen, "have_ids": None, "keep_ids": torch.arange(16)})
+
+
+def test_another_dtype_is_seen_to_compile(warm):
+    args = as_tensors(VALID["apply_min_tokens_"], "cpu")
+    with pytest.raises(AssertionError, match="apply_min_tokens_kernel"):
+        require_warm(warm, "apply_min_tokens_", args | {"logits": torch.zeros(5, 8)})
+
+
+@triton.jit
+def hold_too_much(values):
+    pointers = values + tl.arange(0, 8192)
+    loaded = tl.load(pointers)
+    tl.debug_barrier()
+    tl.store(pointers, loaded - tl.max(loaded, 0))
+
+
+@pytest.mark.parametrize(
+    ("target", "options"), [("sm_90", {"num_warps": 4, "maxnreg": 32}), ("gfx942", {"num_warps": 1, "waves_per_eu": 8})]
+)
+def test_a_spill_is_seen(target, options):
+    with pytest.raises(AssertionError, match="hold_too_much"):
+        require_no_spills(compiled_for(target, hold_too_much[(1,)], torch.zeros(8192), **options))
