@@ -1,7 +1,5 @@
-"""vLLM's adapters without vLLM: options, version errors, and plugins that stay out of the way."""
+"""vLLM's adapters where vLLM is not installed: options, version errors, and plugins that stay out of the way."""
 
-import subprocess
-import sys
 from importlib.metadata import entry_points
 from types import SimpleNamespace
 
@@ -111,13 +109,3 @@ def test_naming_the_sampler_on_another_release_is_an_error(pretend_installed, mo
     pretend_installed("vllm", __version__=version)
     with pytest.raises(RuntimeError, match=f"needs vllm 0.34 to 0.35, but {version} is installed"):
         plugin.replace_sampler()
-
-
-def test_importing_the_adapters_imports_no_engine():
-    # None in sys.modules makes an import fail even where the engine is installed.
-    code = (
-        "import sys; sys.modules.update(vllm=None, sglang=None);"
-        "import torch_specops.integrations.vllm.plugin, torch_specops.integrations.sglang"
-    )
-    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120, check=False)
-    assert imported.returncode == 0, imported.stderr

@@ -1,0 +1,39 @@
+"""SGLang's own `EagleDraftInput`, built without an engine."""
+
+import sys
+from unittest import mock
+
+import torch
+from transformers.utils import is_torchvision_available
+
+# SGLang imports torchvision for its vision models, and PyPI's does not load beside a CPU build of torch. Asking
+# first makes transformers remember that it is absent.
+if not is_torchvision_available():
+    for name in ("torchvision", "torchvision.transforms", "torchvision.transforms.functional"):
+        sys.modules[name] = mock.MagicMock(__path__=[])
+
+from sglang.srt.speculative.eagle_info import EagleDraftInput
+
+OPTIONAL_FIELDS = ("hidden_states", "draft_probs", "dsa_topk_indices")
+
+
+def draft_input(
+    batch: int,
+    optional: tuple[str, ...] = ("hidden_states",),
+    *,
+    topk: int = 4,
+    hidden_size: int = 24,
+    vocab_size: int = 50,
+) -> EagleDraftInput:
+    """Random state in SGLang's dtypes. `.filter_batch(indices)` replaces its fields, so filter a `copy.copy`."""
+    makers = {
+        "hidden_states": lambda: torch.randn(batch, hidden_size).bfloat16(),
+        "draft_probs": lambda: torch.rand(batch, vocab_size),
+        "dsa_topk_indices": lambda: torch.randint(1000, (batch, 8), dtype=torch.int32),
+    }
+    return EagleDraftInput(
+        topk_p=torch.rand(batch, topk),
+        topk_index=torch.randint(vocab_size, (batch, topk)),
+        bonus_tokens=torch.randint(vocab_size, (batch,), dtype=torch.int32),
+        **{name: makers[name]() for name in optional},
+    )

@@ -1,0 +1,1 @@
+"""xgrammar, llguidance and transformers."""

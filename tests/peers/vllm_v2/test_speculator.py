@@ -1,0 +1,98 @@
+"""Our speculator, found through the entry point and built by vLLM, against vLLM's Triton n-gram speculator."""
+
+import inspect
+
+import pytest
+import torch
+from vllm.sampling_params import SamplingParams
+from vllm.v1.worker.gpu.spec_decode import init_speculator
+from vllm.v1.worker.gpu.spec_decode.ngram.speculator import NgramGPUSpeculator
+from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
+
+import torch_specops as specops
+from tests.peers.draws import history, seeded
+from tests.peers.vllm_config import engine_config
+from tests.peers.vllm_v2.builders import CPU, K, Request, Runner
+from torch_specops.integrations.vllm import NgramProposer
+from torch_specops.integrations.vllm.speculator import NgramSpeculator
+
+# Several of the blocks that vLLM's kernel scans.
+MAX_LEN = 300
+
+
+def speculator(runner, method, **settings):
+    config = engine_config(MAX_LEN, speculative_config={"method": method, "num_speculative_tokens": K, **settings})
+    built = init_speculator(config, CPU, runner.states)
+    built.init_cudagraph_manager(config.compilation_config.cudagraph_mode)
+    built.capture()
+    return built
+
+
+def admit(runner, histories, rng):
+    return runner.admit([Request(tokens, [], [], SamplingParams()) for tokens in histories], rng)
+
+
+def propose(built, runner, batch, num_sampled, **changes):
+    """Calls with every argument of vLLM's interface: by name, as its dummy run does, and by position."""
+    parameters = list(inspect.signature(BaseSpeculator.propose).parameters.values())[1:]
+    given = {"input_batch": batch, "num_sampled": num_sampled, "last_sampled": runner.states.last_sampled_tokens}
+    required = {each.name: given.get(each.name) for each in parameters if each.default is each.empty}
+    optional = {each.name: each.default for each in parameters if each.name not in required} | changes
+    drafts = built.propose(*required.values(), **optional).clone()
+    assert torch.equal(drafts, built.propose(**required, **optional))
+    return drafts
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"prompt_lookup_max": 2}, {"prompt_lookup_min": 1, "prompt_lookup_max": 4}], ids=str
+)
+def test_it_gives_the_drafts_of_vllms_own(settings):
+    rng, runner = seeded(0), Runner(16, MAX_LEN)
+    ours, theirs = speculator(runner, "specops_ngram", **settings), speculator(runner, "ngram", **settings)
+    assert (type(ours), type(theirs)) == (NgramSpeculator, NgramGPUSpeculator)
+    for size in (16, 11, 1):
+        batch = admit(runner, [history(rng, MAX_LEN) for _ in range(size)], rng)
+        num_sampled = torch.tensor(rng.choices([0, 1, 1, 3], k=size), dtype=torch.int32)
+        drafts = propose(ours, runner, batch, num_sampled)
+        torch.testing.assert_close(drafts, propose(theirs, runner, batch, num_sampled), rtol=0, atol=0)
+
+
+def test_difference_the_op_takes_the_earliest_match_by_default_and_pads_with_minus_one():
+    runner, one = Runner(2, MAX_LEN), torch.ones(1, dtype=torch.int32)
+    batch = admit(runner, [[1, 5, 1, 6, 1]], seeded(0))
+    theirs = speculator(runner, "ngram", prompt_lookup_max=1)
+    assert propose(theirs, runner, batch, one).tolist() == [[6, 1, 1, 1]]
+    search = runner.states.all_token_ids.gpu, runner.states.total_len.gpu, 1, 1, K
+    assert specops.ngram_propose(*search, slots=batch.idx_mapping).drafts.tolist() == [[5, 1, 6, 1]]
+    assert specops.ngram_propose(*search, slots=batch.idx_mapping, latest=True).drafts.tolist() == [[6, 1, -1, -1]]
+
+
+@pytest.mark.parametrize(("options", "drafts"), [({"periodic": True}, [6, 1, 6, 1]), ({"latest": False}, [5, 1, 6, 1])])
+def test_speculator_options_reach_the_op(options, drafts):
+    runner = Runner(2, MAX_LEN)
+    ours = speculator(runner, "specops_ngram", prompt_lookup_max=1, speculator_options=options)
+    batch = admit(runner, [[1, 5, 1, 6, 1]], seeded(0))
+    assert propose(ours, runner, batch, torch.ones(1, dtype=torch.int32)).tolist() == [drafts]
+
+
+def test_a_dummy_run_gives_real_tokens_without_reading_the_step():
+    runner = Runner(4, MAX_LEN)
+    batch = admit(runner, [[1], [2], [3]], seeded(0))
+    drafts = propose(speculator(runner, "specops_ngram"), runner, batch, None, dummy_run=True)
+    assert drafts.dtype == torch.int64 and drafts.tolist() == [[0] * K] * 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"speculator_options": {"lates": True}}, "has no option 'lates'"), ({"prompt_lookup_max": 5000}, "min_n")],
+)
+def test_a_wrong_setting_is_refused_with_the_configuration(settings, message):
+    with pytest.raises(ValueError, match=message):
+        engine_config(speculative_config={"method": "specops_ngram", "num_speculative_tokens": K, **settings})
+
+
+def test_the_older_proposer_is_refused_and_points_to_this_method():
+    with pytest.raises(ValueError, match="custom_class"):
+        engine_config(speculative_config={"method": "custom_class", "model": "a.B", "num_speculative_tokens": K})
+    with pytest.raises(RuntimeError, match=r"needs vllm 0.32 to 0.33, but 0.3[45].0 is installed.*specops_ngram"):
+        NgramProposer(engine_config())
