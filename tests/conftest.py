@@ -11,7 +11,9 @@ from torch_specops import _C
 def pytest_addoption(parser):
     group = parser.getgroup("specops")
     group.addoption("--device", default="cpu", help="the device that the ops' tensors are on")
-    group.addoption("--examples", type=int, default=45, help="random examples for each property")
+    group.addoption(
+        "--examples", type=int, default=100, help="random calls for each op; the other properties scale with it"
+    )
     group.addoption("--seed", type=int, default=0, help="the same seed gives the same examples")
     group.addoption(
         "--signatures",

@@ -24,5 +24,5 @@ def test_whole_engine(profile):
 
 @pytest.mark.long
 @pytest.mark.parametrize("op", testing.OPS)
-def test_reference_has_every_property(op, examples):
-    assert "whole_engine" in testing.check(op, getattr(reference, op), examples=examples) or op == "beam_candidates"
+def test_reference_has_every_property(op):
+    assert testing.check(op, getattr(reference, op), examples=20) == testing.properties_of(op)

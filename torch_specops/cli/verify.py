@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="the same seed gives the same examples")
     parser.add_argument(
+        "--without", action="append", default=[], metavar="FEATURE", help="leave out a feature or keyword; repeatable"
+    )
+    parser.add_argument(
         "--signatures",
         type=int,
         choices=(1, 2, 3),
@@ -40,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
     if args.examples < 1:
         raise CommandError(f"--examples must be at least 1, got {args.examples}")
     if missing := [package for package in ("hypothesis", "rich") if not importlib.util.find_spec(package)]:
-        raise CommandError(f"verify needs {' and '.join(missing)}: pip install 'torch-specops[testing]'")
+        raise CommandError(
+            f"verify needs {' and '.join(missing)}: run pip install '.[testing]' in a clone of torch-specops"
+        )
     device = _usable_device(args.device, ops)
 
     from hypothesis.configuration import set_hypothesis_home_dir
@@ -76,20 +81,24 @@ def _usable_device(name: str, ops: list[str]) -> torch.device:
 
 def _check_all(ops: list[str], device: torch.device, args: argparse.Namespace) -> Verdicts:
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
     from torch_specops import testing
 
-    verdicts: Verdicts = {(op, name): None for op in ops for name in testing.properties_of(op, device=device)}
-    options = {"examples": args.examples, "seed": args.seed, "signatures": args.signatures}
+    options = {"device": device, "without": args.without}
+    try:
+        verdicts: Verdicts = {(op, name): None for op in ops for name in testing.properties_of(op, **options)}
+    except ValueError as error:
+        raise CommandError(str(error)) from error
+    options |= {"examples": args.examples, "seed": args.seed, "signatures": args.signatures}
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[1:2], MofNCompleteColumn(), "{task.description}")
+    columns = (BarColumn(), MofNCompleteColumn(), "{task.description}")
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("", total=len(verdicts))
         for op, name in verdicts:
             progress.update(task, description=f"{op}: {name}")
             try:
-                testing.check(op, getattr(torch.ops.specops, op), device=device, properties=[name], **options)
+                testing.check(op, getattr(torch.ops.specops, op), properties=[name], **options)
             except testing.Counterexample as counterexample:
                 verdicts[op, name] = str(counterexample)
             progress.advance(task)

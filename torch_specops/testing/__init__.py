@@ -4,7 +4,8 @@ try:
     import hypothesis  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"torch_specops.testing needs {error.name}: pip install 'torch-specops[testing]'", name=error.name
+        f"torch_specops.testing needs {error.name}: run pip install '.[testing]' in a clone of torch-specops",
+        name=error.name,
     ) from None
 
 from torch_specops.testing.calls import OPS

@@ -131,7 +131,7 @@ def plain_form(op: str, args: Args) -> Args:
             plain[name] = gather(value, slots_of(args, axis))
     if args.get("flat_drafts"):
         drafts = [drafts_of(args, request, rows) for request, rows in enumerate(used_rows(args))]
-        width = plain.pop("k", max(map(len, drafts), default=0))
+        width = plain.pop("k", max([1, *map(len, drafts)]))
         padded = [own + [-1] * (width - len(own)) for own in drafts]
         plain["drafts"] = torch.tensor(padded, dtype=args["drafts"].dtype).reshape(len(drafts), width)
     return plain

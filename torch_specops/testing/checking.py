@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from torch_specops import reference
 from torch_specops.testing import engine
 from torch_specops.testing.calls import Args
 from torch_specops.testing.counterexample import Counterexample
@@ -55,6 +56,8 @@ def check(
     without = names_in(without)
     subject, profile = _subject(op, function, device, without), Profile(examples, seed, signatures, shrink_steps)
     names = properties_of(op, function, device=device, without=without) if properties is None else names_in(properties)
+    if not names:
+        raise ValueError(f"there is nothing to check for {op}")
     for name in names:
         _require_applies(name, subject)
     for name in names:
@@ -68,8 +71,8 @@ def properties_of(
     op: str, function: Function | None = None, *, device: Device = "cpu", without: Iterable[str] = ()
 ) -> list[str]:
     """The properties that mean something for this op, on this device, without these features."""
-    subject = Subject(op, function or print, device, lacking(op, without, function))
-    return [name for name, each in PROPERTIES.items() if each.applies_to(subject)]
+    lacks = lacking(op, without, function)
+    return _applicable(Subject(op, function or getattr(reference, op), device, lacks))
 
 
 def replay(
@@ -117,9 +120,12 @@ def _engine_subjects(functions: Mapping[str, Function], device: Device) -> list[
     return subjects
 
 
+def _applicable(subject: Subject) -> list[str]:
+    return [name for name, each in PROPERTIES.items() if each.applies_to(subject)]
+
+
 def _require_applies(name: str, subject: Subject) -> None:
-    applicable = [other for other, each in PROPERTIES.items() if each.applies_to(subject)]
-    if name not in applicable:
+    if name not in (applicable := _applicable(subject)):
         raise ValueError(f"{name!r} is not a property of this {subject.op}, which has {', '.join(applicable)}")
 
 

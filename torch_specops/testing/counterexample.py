@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from torch_specops.testing.features import schema_of
 from torch_specops.testing.printing import source_of
 from torch_specops.testing.search import Failure
 
@@ -27,7 +28,7 @@ class Counterexample(AssertionError):
 
 def _name_of(function: Callable[..., Any]) -> tuple[str, str]:
     """An expression for the function, and the line that makes it available."""
-    if schema := getattr(getattr(function, "default", function), "_schema", None):
+    if schema := schema_of(function):
         return f"torch.ops.{schema.name.replace('::', '.')}", ""
     module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:

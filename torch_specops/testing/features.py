@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+
 from torch_specops.testing.calls import OPS, parameters_of
 
 FEATURES = {
@@ -14,7 +16,7 @@ FEATURES = {
     "bfloat16": "bf16 logits and parameters",
     "float64": "fp64 parameters",
     "strides": "sliced, transposed and expanded views",
-    "garbage": "any value, NaN too, in padding (else it is -1 or 0)",
+    "garbage": "NaN and extreme values in padding",
     "empty": "batches with no request, and dimensions of width 0",
     "prefill": "requests with no sampling row",
     "padding_rows": "logits rows that no request owns",
@@ -56,18 +58,32 @@ def lacking(op: str, without: Iterable[str], function: Callable[..., Any] | None
     for pair in (("int32", "int64"), ("greedy", "sampling")):
         if lacks.issuperset(pair):
             raise ValueError(f"cannot switch off both {' and '.join(pair)}")
-    if function is not None and (taken := _keywords_taken(function)) is not None:
+    if function is not None and (taken := _keywords_taken(op, function)) is not None:
         lacks.update(set(keywords) - taken)
     lacks.update(name for name, needs in _NEEDS.items() if lacks.intersection(needs, keywords))
     return frozenset(lacks)
 
 
-def _keywords_taken(function: Callable[..., Any]) -> set[str] | None:
+def schema_of(function: Callable[..., Any]) -> torch.FunctionSchema | None:
+    """The schema of a torch op, whether it is given as a packet, an overload or the result of `custom_op`."""
+    overload = getattr(function, "_opoverload", None) or getattr(function, "default", function)
+    schema = getattr(overload, "_schema", None)
+    return schema if isinstance(schema, torch.FunctionSchema) else None
+
+
+def _keywords_taken(op: str, function: Callable[..., Any]) -> set[str] | None:
     """None if the function takes any keyword, or does not say."""
-    if schema := getattr(getattr(function, "default", function), "_schema", None):
+    if schema := schema_of(function):
         return {argument.name for argument in schema.arguments}
     try:
-        parameters = inspect.signature(function).parameters
+        signature = inspect.signature(function)
     except ValueError:
         return None
-    return None if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else set(parameters)
+    required = parameters_of(op, keywords=False)
+    try:
+        by_position = signature.bind(*required).arguments
+    except TypeError as error:
+        raise TypeError(f"the function for {op} must take {', '.join(required)} by position: {error}") from None
+    if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+        return None
+    return signature.parameters.keys() - by_position.keys()

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,9 +53,9 @@ def _literal(values: Any, dtype: torch.dtype) -> str:
 
 
 def _number(value: Any, dtype: torch.dtype) -> str:
-    """The shortest decimal that gives the same value in this dtype."""
-    if isinstance(value, float) and value % 1 > 0:
-        for digits in (2, 3, 4, 6, 7, 8, 9):
-            if torch.tensor(short := float(f"{value:.{digits}g}"), dtype=dtype).item() == value:
-                return repr(short)
-    return repr(value)
+    """A short decimal that gives the same value in this dtype."""
+    if not isinstance(value, float) or not value % 1 > 0 or dtype == torch.float64:
+        return repr(value)
+    if dtype == torch.bfloat16:
+        return repr(float(f"{value:.4g}"))
+    return repr(float(str(np.float32(value) if dtype == torch.float32 else np.float16(value))))

@@ -44,7 +44,7 @@ def _check_walks(args: Args, got: Results, expected: Results) -> None:
             message = f"request {request} gets {mine}, but {_REFERENCE} gives {theirs}"
             if request not in live:
                 raise AssertionError(message)
-            require_possible_walk(args, request, mine, f"{message}, and rounding does not explain it")
+            require_possible_walk(args, request, mine, f"{message}, beyond rounding")
 
 
 def _check_cuts(args: Args, got: Tensor, expected: Tensor) -> None:
@@ -82,7 +82,7 @@ def _check_penalties(args: Args, got: Tensor, expected: Tensor) -> None:
     before = args["logits"].float()
     unrounded = expected_of("apply_penalties_", args | {"logits": before})["logits"]
     # With these signs every term pulls the same way, so the op itself adds up their sizes.
-    aligned = {name: args[name].abs() for name in ("frequency", "presence") if name in args}
+    aligned: Args = {name: args[name].abs() for name in ("frequency", "presence") if name in args}
     if "repetition" in args:
         aligned["repetition"] = torch.maximum(args["repetition"].float(), 1 / args["repetition"].float())
     size = -expected_of("apply_penalties_", args | aligned | {"logits": -before.abs()})["logits"]

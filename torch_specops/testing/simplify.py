@@ -5,15 +5,25 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import Args, batch_size, plain_form, take, without
+from torch_specops.testing.calls import Args, batch_size, parameters_of, plain_form, take, without
 from torch_specops.testing.padding import fill_padding
-from torch_specops.testing.printing import source_of
 from torch_specops.testing.search import Failure, error_of
-from torch_specops.testing.subject import Subject, map_tensors
+from torch_specops.testing.subject import Subject, differs, map_tensors, tensors_of
+from torch_specops.testing.views import memory_of
 
 # Leaving one of these out turns no padding into data.
 _DISPENSABLE = (
-    *("top_k", "top_p", "min_p", "repetition", "frequency", "presence", "num_acceptable", "draft_probs"),
+    *(
+        "top_k",
+        "top_p",
+        "min_p",
+        "repetition",
+        "frequency",
+        "presence",
+        "num_acceptable",
+        "draft_logits",
+        "draft_probs",
+    ),
     *("max_drafts", "max_len", "latest", "periodic", "drafts_per_match", "scaled_logits"),
 )
 
@@ -21,17 +31,29 @@ _DISPENSABLE = (
 def simplify(subject: Subject, failure: Failure, test: Callable[[Args], None], steps: int) -> Failure:
     """Take each simpler call that still fails, until none does or the steps are spent."""
     while True:
-        length = len(source_of(failure.example))
+        size = _size(failure.example)
         for args in _simpler(subject, failure.example):
-            if len(source_of(args)) >= length:
+            if _size(args) >= size:
                 continue
             if (steps := steps - 1) < 0:
                 return failure
-            if error := error_of(test, args):
+            if (error := error_of(test, args)) and type(error) is type(failure.error):
                 failure = Failure(args, error)
                 break
         else:
             return failure
+
+
+def _size(args: Args) -> int:
+    """About how much there is to read: arguments, entries, changes of value, digits, odd dtypes and strides."""
+    size = 10 * len(args)
+    for tensor in tensors_of(args).values():
+        values = tensor.flatten()
+        size += 10 + len(values) + int(differs(values[1:], values[:-1]).sum()) + int((values != 0).sum())
+        size += (tensor.dtype not in (torch.int64, torch.float32)) + (memory_of(tensor).numel() != len(values))
+        if tensor.is_floating_point():
+            size += sum(int(differs(values, values.round(decimals=digits)).sum()) for digits in (0, 1))
+    return size
 
 
 def _simpler(subject: Subject, args: Args) -> Iterator[Args]:
@@ -44,7 +66,9 @@ def _simpler(subject: Subject, args: Args) -> Iterator[Args]:
         yield plain
     yield map_tensors(args, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
     yield fill_padding(op, args, torch.zeros_like)
-    yield from (without(args, name) for name in _DISPENSABLE if name in args)
+    yield from (
+        without(args, name) for name in parameters_of(op, keywords=True) if name in _DISPENSABLE and name in args
+    )
     if "num_prompt_rows" in args and not args["num_prompt_rows"].any() and not args.get("prompt"):
         yield without(args, "num_prompt_rows")
     if len(args.get("fields", ())) > 1:
@@ -59,8 +83,10 @@ def _simpler_tensors(name: str, tensor: Tensor, lacks: frozenset[str]) -> Iterat
         yield tensor.long()
     if tensor.is_floating_point():
         yield tensor.float()
+    if name == "temperature":
+        yield torch.full_like(tensor, "sampling" not in lacks)
     if name in ("seeds", "seq_lens") or (name in ("logits", "logprobs") and "ties" not in lacks):
         yield torch.zeros_like(tensor)
     if name in ("logits", "logprobs", "draft_logits") and "ties" not in lacks:
-        yield tensor.round()
+        yield tensor.round() + 0.0
         yield tensor.round(decimals=1)

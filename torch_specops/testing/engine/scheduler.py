@@ -13,6 +13,9 @@ from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model, Ou
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.subject import Results, expected_of, require, require_equal
 
+# For each request, the tokens that precede each of its rows.
+_Contexts = list[list[list[int]]]
+
 SLOTS = 3
 _TOP_N = 2
 _NGRAM = {"min_n": 1, "max_n": 3}
@@ -45,7 +48,10 @@ class Engine:
             "prompt_lengths": torch.zeros(SLOTS, dtype=torch.int64),
         }
         # Drafts and the count of generated tokens pass from step to step only through spec_info_filter.
-        self.state = {"fields": [torch.full((1, num_drafts), -1), torch.tensor([0])], "have_ids": torch.tensor([-1])}
+        self.state: Args = {
+            "fields": [torch.full((1, num_drafts), -1), torch.tensor([0])],
+            "have_ids": torch.tensor([-1]),
+        }
 
     def admit(self, seed: int) -> None:
         """Start a request in the first free slot, which still holds its last owner's tokens."""
@@ -95,10 +101,15 @@ class Engine:
         }
         values |= self._grammar(draw, values, planned, contexts)
         results = sample(self.ops, values | {"logits": values["logits"].clone()})
-        self._check_logprobs(values, results, prompt_rows, contexts)
+        kept = [rows[:count] for rows, count in zip(contexts, results["num_kept"].tolist(), strict=True)]
+        self._check_logprobs(values, kept, results["new_tokens"], num_tokens=results["num_kept"])
+        following = [
+            [each.request.prompt[len(row)] for row in rows] for each, rows in zip(batch, prompt_rows, strict=True)
+        ]
+        self._check_logprobs(values, prompt_rows, pack_token_ids(following), prompt=True)
         self._finish_step(values, results)
 
-    def _prefill(self, slots: Tensor, chunk: int) -> list[list[list[int]]]:
+    def _prefill(self, slots: Tensor, chunk: int) -> _Contexts:
         """Append each prompt's next chunk, and return the context of each row that serves prompt logprobs."""
         chunks, rows = [], []
         for each in self.running:
@@ -123,12 +134,11 @@ class Engine:
         drafts[draw.randrange(len(drafts))] = draw.choice(self.model.likely)
         return drafts[: self.num_drafts]
 
-    def _grammar(
-        self, draw: random.Random, values: Args, planned: list[list[int]], contexts: list[list[list[int]]]
-    ) -> Args:
+    def _grammar(self, draw: random.Random, values: Args, planned: list[list[int]], contexts: _Contexts) -> Args:
         """Fill masks as an asynchronous engine does: past the drafts that the grammar took, they allow everything."""
         masks: list[list[int] | None] = [None]
-        starts, fed, fake_rows = [], [], []
+        fake_rows: list[int] = []
+        starts, fed = [], []
         for each, own, rows, end in zip(self.running, planned, contexts, values["cu_rows"][1:].tolist(), strict=True):
             fed.append(own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))])
             starts.append(-1 if each.request.grammar is None else len(masks))
@@ -146,33 +156,20 @@ class Engine:
         require(flagged == fake_rows, f"rows {flagged} are flagged invalid, but rows {fake_rows} have no real mask")
         return grammar
 
-    def _check_logprobs(
-        self, values: Args, results: Results, prompt_rows: list[list[list[int]]], contexts: list[list[list[int]]]
-    ) -> None:
+    def _check_logprobs(self, values: Args, contexts: _Contexts, token_ids: Tensor, **keywords: object) -> None:
         """Score the batch from its raw logits, and compare with each token scored alone on its own context."""
-        batch = self.running
-        following = [
-            [each.request.prompt[len(row)] for row in rows] for each, rows in zip(batch, prompt_rows, strict=True)
-        ]
-        emitted = {"token_ids": results["new_tokens"], "num_tokens": results["num_kept"]}
-        prompts = {"token_ids": pack_token_ids(following), "prompt": True}
-        for more, rows, counts in (
-            (emitted, contexts, results["num_kept"].tolist()),
-            (prompts, prompt_rows, map(len, following)),
-        ):
-            places = [(request, j) for request, count in enumerate(counts) for j in range(count)]
-            if places:
-                scored, index = (
-                    call(self.ops, "token_logprobs", values | more, top_n=_TOP_N),
-                    tuple(zip(*places, strict=True)),
-                )
-                alone = {
-                    "logits": torch.stack([self.model.logits(rows[request][j]) for request, j in places]),
-                    "cu_rows": torch.arange(len(places) + 1),
-                    "token_ids": more["token_ids"][index][:, None],
-                    "top_n": _TOP_N,
-                }
-                require_right("token_logprobs", alone, {name: value[index][:, None] for name, value in scored.items()})
+        places = [(request, j) for request, rows in enumerate(contexts) for j in range(len(rows))]
+        if not places:
+            return
+        scored = call(self.ops, "token_logprobs", values, token_ids=token_ids, top_n=_TOP_N, **keywords)
+        index = tuple(zip(*places, strict=True))
+        alone = {
+            "logits": torch.stack([self.model.logits(contexts[request][j]) for request, j in places]),
+            "cu_rows": torch.arange(len(places) + 1),
+            "token_ids": token_ids[index][:, None],
+            "top_n": _TOP_N,
+        }
+        require_right("token_logprobs", alone, {name: value[index][:, None] for name, value in scored.items()})
 
     def _finish_step(self, values: Args, results: Results) -> None:
         batch = self.running

@@ -1,5 +1,6 @@
 """The list of properties: which ops each holds for, and where its examples come from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ _VERIFY = ("verify_drafts",)
 
 
 @dataclass(frozen=True)
-class Property:
+class Property(ABC):
     """`needs` are the features without which it means nothing."""
 
     test: Callable[[Subject, Args], None]
@@ -31,15 +32,16 @@ class Property:
     def applies_to(self, subject: Subject) -> bool:
         return subject.op in self.ops and subject.lacks.isdisjoint(self.needs)
 
+    @abstractmethod
     def find_failure(self, subject: Subject, profile: Profile) -> Failure | None:
-        raise NotImplementedError
+        """A shrunk example on which the subject fails, if one turns up."""
 
 
 @dataclass(frozen=True)
 class _OnCalls(Property):
     """Holds for every valid call. One that costs several calls gets a share of the examples."""
 
-    share: float = 1 / 3
+    share: float = 1 / 5
     scales: Sequence[Scale] = _SCALES
     without: Sequence[str] = ()
     always: Sequence[str] = ()
@@ -51,15 +53,20 @@ class _OnCalls(Property):
         def test(args: Args) -> None:
             self.test(subject, args)
 
-        for index, (scale, count) in enumerate(rounds(max(round(profile.examples * self.share), 1), self.scales)):
-            # The signature with every keyword goes to the second round, which has the largest sizes.
+        def look(scale: Scale, count: int, index: int) -> Failure | None:
+            # The signature with every keyword goes to the second round, which has the tile sizes.
             signature = None if profile.signatures is None else (index - 1) % profile.signatures
-            calls = arguments(
-                subject.op, without=self._left_out(subject), scale=scale, signature=signature, always=self.always
-            )
+            lacks = self._left_out(subject)
+            calls = arguments(subject.op, without=lacks, scale=scale, signature=signature, always=self.always)
             seed = f"{subject.op} {self.test.__name__} {profile.seed} {index}"
-            if failure := search(calls, test, count, seed, profile.shrink_steps):
-                return simplify(subject, failure, test, profile.shrink_steps)
+            return search(calls, test, count, seed, profile.shrink_steps)
+
+        for index, (scale, count) in enumerate(rounds(max(round(profile.examples * self.share), 1), self.scales)):
+            if failure := look(scale, count, index):
+                # New sizes bring new values, so shrinking seldom leaves a scale. Look on the smaller ones afresh.
+                retries = [(each, profile.shrink_steps // 2**step) for step, each in enumerate(Scale)]
+                smaller = (look(*retry, index) for retry in retries[: list(Scale).index(scale)])
+                return simplify(subject, next(filter(None, smaller), failure), test, profile.shrink_steps)
         return None
 
     def _left_out(self, subject: Subject) -> frozenset[str]:
@@ -103,20 +110,20 @@ def whole_engine(subject: Subject, scenario: Args) -> None:
 _WITH_DRAFT_ROWS = ("apply_grammar_bitmask_", "apply_min_tokens_", "apply_penalties_", "apply_bad_words_", *_VERIFY)
 _ALL = (
     _OnCalls(equivalence.equals_reference, share=1, scales=(*_SCALES[:4], Scale.LARGE, *_SCALES[2:], *_SCALES)),
-    _OnCalls(isolation.inputs_unchanged, share=1 / 5),
-    _OnCalls(isolation.alone_or_in_any_order),
-    _OnHostCalls(isolation.any_thread_count, share=1 / 9, scales=(Scale.LARGE, Scale.TILE)),
+    _OnCalls(isolation.inputs_unchanged),
+    _OnCalls(isolation.alone_or_in_any_order, share=1 / 3),
+    _OnHostCalls(isolation.any_thread_count, share=1 / 16, scales=(Scale.LARGE, Scale.TILE)),
     _OnCalls(isolation.padding_ignored, needs=("garbage",)),
     _OnCalls(isolation.any_width_or_strides),
     _OnOtherForms(isolation.slots_equal_plain),
-    _OnCalls(equivalence.row_equals_plain_step, _WITH_DRAFT_ROWS, share=1, without=("draft_probs", "draft_logits")),
+    _OnCalls(equivalence.row_equals_plain_step, _WITH_DRAFT_ROWS, share=1 / 2, without=("draft_probs", "draft_logits")),
     _OnCalls(equivalence.any_chunking, ("check_stop",), share=1),
     _OnCalls(equivalence.twice_equals_once, ("spec_info_filter",)),
     _OnCalls(
         equivalence.draft_logits_equal_probs,
         _VERIFY,
         needs=("draft_logits", "draft_probs", "noise"),
-        share=1,
+        share=2 / 3,
         always=("draft_logits",),
     ),
     _OnCalls(equivalence.scaled_equals_unscaled, _VERIFY, needs=("scaled_logits",), without=("scaled_logits",)),

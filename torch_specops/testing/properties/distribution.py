@@ -25,7 +25,7 @@ _LEAST_EXPECTED = 8
 
 def distribution_examples(subject: Subject, profile: Profile) -> list[Args]:
     forms = [form for form in ("draft_probs", None, "draft_logits") if form not in subject.lacks]
-    samples = min(max(2 * profile.examples**2, 40), 200 * profile.examples)
+    samples = min(max(2 * profile.examples**2, 40), 80 * profile.examples)
     examples = [
         {"form": form, "vocab": vocab, "samples": samples, "seed": profile.seed}
         for vocab, form in itertools.product((_ONE_BLOCK, _THREE_BLOCKS), forms)
@@ -62,8 +62,8 @@ class _Models:
         contexts = sum(_CLASSES**depth for depth in range(_LENGTH + _DRAFTS))
         masses = torch.rand(2, contexts, _CLASSES, generator=self.generator, dtype=torch.float64) ** 2 + 0.1
         masses[:, 0] = torch.tensor([[0.15, 0.55, 0.3], [0.6, 0.3, 0.1]])
-        # After class 2 the target bans class 0, as a grammar would, and the drafter still proposes it.
-        masses[0, 3::3, 0] = 0
+        # After class 1 the target bans class 0, as a grammar would, and the drafter often proposes it.
+        masses[:, 2::3] = torch.tensor([[0.0, 0.5, 0.5], [0.4, 0.5, 0.1]])[:, None]
         self.target, drafter = masses / masses.sum(-1, keepdim=True)
         members = (self.class_of == torch.arange(_CLASSES)[:, None]).double()
         self.p, self.q = (mass @ (members / members.sum(1, keepdim=True)) for mass in (self.target, drafter))

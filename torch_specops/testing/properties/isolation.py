@@ -61,10 +61,10 @@ def any_width_or_strides(subject: Subject, args: Args) -> None:
     """Contiguous int64 arguments give the same results as any mix of int32, int64 and views."""
 
     def widened(tensor: Tensor) -> Tensor:
-        wide = tensor.dtype == torch.int32 and "int64" not in subject.lacks
-        return tensor.to(torch.int64 if wide else tensor.dtype, copy=True).contiguous()
+        return tensor.long() if tensor.dtype == torch.int32 and "int64" not in subject.lacks else tensor
 
-    other = map_tensors(args, widened) | {name: args[name] for name in ("bitmask", "fields") if name in args}
+    packed = map_tensors(args, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+    other = map_tensors(packed, widened) | {name: packed[name] for name in ("bitmask", "fields") if name in args}
     got, expected = (map_tensors(subject(each), widened) for each in (args, other))
     require_equal(got, expected, "the call with contiguous int64 arguments")
 

@@ -16,7 +16,9 @@ class _Masks:
 
     def __init__(self, batch: Batch, vocab: int) -> None:
         needed = (vocab + 31) // 32
-        self.words = max(needed + batch.choices.pick((0, 0, 0, 0, 1, -1, -needed // 2)), "empty" in batch.choices.lacks)
+        self.words = max(
+            needed + batch.choices.pick((0, 0, 0, 0, 1, -1, -needed // 2)), int("empty" in batch.choices.lacks)
+        )
         self.batch = batch
         self.rows: dict[Request, list[Bits]] = {}
 
@@ -37,6 +39,8 @@ class _Masks:
             rows += [self.row(shared) for _ in range(shared.choice((0, 0, 1, 2)))]
             starts[request] = len(rows)
             rows += self.rows[request]
+        if not rows and "empty" in shared.lacks:
+            rows.append(self.row(shared))
         packed = np.packbits(np.array(rows, dtype=np.bool_), bitorder="little").view(np.int32)
         return {
             "bitmask": torch.tensor(packed.reshape(len(rows), self.words)),

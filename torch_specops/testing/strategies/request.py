@@ -10,7 +10,7 @@ import numpy.typing as npt
 Row = npt.NDArray[np.float64]
 
 # Each turns into a small number when it is truncated to int32, or overflows at the next addition.
-_HUGE = (2**31 - 1, 2**32, 2**32 + 1, 2**40 + 2, 2**62)
+_HUGE = (2**31 - 1, 2**32, 2**32 + 1, 2**40 + 1, 2**40 + 2, 2**62)
 
 
 class Request(random.Random):
@@ -25,8 +25,8 @@ class Request(random.Random):
     def chance(self, probability: float, feature: str = "") -> bool:
         return self.random() < probability and feature not in self.lacks
 
-    def limit(self, usual: int) -> int:
-        return self.choice(_HUGE) if self.chance(0.08, "huge_integers") else usual
+    def limit(self, usual: int, probability: float = 0.1) -> int:
+        return self.choice(_HUGE) if self.chance(probability, "huge_integers") else usual
 
     def negative(self) -> int:
         return self.choice((-2, -(2**31), 1 - 2**32)) if self.chance(0.25, "huge_integers") else -1
@@ -34,11 +34,17 @@ class Request(random.Random):
     def count(self, most: int) -> int:
         return self.choice((most, most, max(most - 1, 0), self.randint(0, most), self.randint(0, most)))
 
+    def edge(self, size: int) -> int:
+        """A multiple of a vector or tile width, more often of a wide one, up to `size`."""
+        widest = max(size.bit_length() - 1, 2)
+        step: int = 2 ** max(self.randint(2, widest), self.randint(2, widest))
+        return min(self.randint(1, max(size // step, 1)) * step, size)
+
     def position(self, size: int) -> int:
-        """An index that is often first, last, or next to a multiple of a power of two."""
-        step = 2 ** self.randint(2, max(size.bit_length() - 1, 2))
-        edge = self.randint(0, size // step) * step - self.randint(0, 1)
-        return min(max(self.choice((0, size - 1, edge, edge, self.randrange(size), self.randrange(size))), 0), size - 1)
+        """An index that is often first, last, or on either side of an edge."""
+        if self.chance(0.4 if size > 8 else 0.0):
+            return min(self.edge(size) - self.randint(0, 1), size - 1)
+        return self.choice((0, size - 1, self.randrange(size), self.randrange(size)))
 
     def alphabet(self, vocab: int) -> list[int]:
         """A few tokens, so that sequences of them repeat."""
@@ -65,7 +71,8 @@ class Request(random.Random):
 
     def logits(self, vocab: int) -> Row:
         """A row that has a softmax."""
-        style = self.choice(("peaks", "peaks", "steps", "normal", "normal", "close", "far"))
+        style = self.choice(("peaks", "peaks", "steps", "wide", "narrow", "narrow", "close", "far"))
+        row: Row
         if "ties" in self.lacks:
             row = self.bulk.permutation(vocab) * (8 / 2 ** vocab.bit_length()) - 4
         elif style == "peaks":
@@ -75,8 +82,10 @@ class Request(random.Random):
         elif style == "steps":
             row = self.bulk.choice((0.0, -0.0, 1.0, -1.0, 2.0, -2.5), vocab)
         else:
-            centre, spread = {"normal": (0, 3), "close": (1, 1e-4), "far": (self.choice((-300, 3000)), 2)}[style]
-            row = self.bulk.normal(centre, spread, vocab)
+            centre, spread = {"wide": (0, 4), "narrow": (0, 1), "close": (1, 1e-4), "far": (3000, 2)}[style]
+            row = self.bulk.normal(self.choice((centre, -centre)), spread, vocab)
+        if self.chance(0.2, "ties"):
+            row[self.position(vocab)] = row.max()
         if self.chance(0.3):
             kept = int(row.argmax())
             banned = self.bulk.random(vocab) < 0.5 if self.chance(0.5) else np.arange(vocab) < self.position(vocab)
@@ -85,9 +94,10 @@ class Request(random.Random):
 
     def maybe_flagged(self, row: Row, probability: float = 0.08) -> Row:
         if self.chance(probability, "non_finite"):
-            if self.chance(0.5):
+            banned = self.chance(0.6)
+            if banned:
                 row[:] = -math.inf
-            if self.chance(0.7):
+            if not banned or self.chance(0.3):
                 row[self.position(len(row))] = self.choice((math.nan, -math.nan, math.inf))
         return row
 

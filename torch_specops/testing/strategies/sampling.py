@@ -11,16 +11,36 @@ from torch_specops.testing.strategies.request import Request, Row
 
 def apply_top_k_top_p_(batch: Batch) -> Args:
     vocab, _ = batch.vocab_and_rows(most_drafts=9)
-    optional = batch.optional("top_k", "top_p", "min_p", probability=0.7)
+    optional = batch.optional("top_k", "top_p", "min_p", probability=0.75)
+    used = optional(top_k=0, top_p=0, min_p=0)
 
     def values(request: Request) -> Args:
-        return {"logits": request.logits_rows(vocab), "temperature": request.temperature()} | optional(
-            top_k=request.limit(request.choice((0, 0, -1, 1, 2, 3, 50, vocab, 1 + request.position(vocab)))),
-            top_p=request.choice((1.0, 1.0, 0.5, 0.9, 0.95, 0.999, 0.0, request.random(), request.random())),
-            min_p=request.choice((0.0, 0.0, 0.0, 0.0, 0.05, 0.3, 1e-4, 1.0, request.random())),
-        )
+        rows, temperature = request.logits_rows(vocab), request.temperature()
+        cuts = {
+            "top_k": request.limit(request.choice((0, 0, -1, 1, 2, 3, 50, vocab, 1 + request.position(vocab))), 0.25),
+            "top_p": request.choice((1.0, 1.0, 0.5, 0.9, 0.95, 0.999, 0.0, request.random(), request.random())),
+            "min_p": request.choice((0.0, 0.0, 0.0, 0.05, 0.3, 1e-4, 1.0, request.random())),
+        }
+        if rows and temperature > 0.01 and np.isfinite(rows[0].max()) and request.chance(0.6):
+            cuts |= _cuts_at_an_edge(request, rows[0], temperature, used)
+        return {"logits": rows, "temperature": temperature} | optional(**cuts)
 
     return batch.pack(values, logits=vocab) | batch.rows()
+
+
+def _cuts_at_an_edge(request: Request, row: Row, temperature: float, used: Args) -> Args:
+    """Settings under which every cut bites, each on or just beside the value at which one more token would stay."""
+
+    def beside(edge: float) -> float:
+        return min(edge * (1 + request.choice((0.0, 2e-4, 2e-4, -2e-4, -2e-4))), 1.0)
+
+    weights = np.exp((np.sort(row[row > -math.inf])[::-1] - row.max()) / temperature)
+    cuts: Args = {"min_p": 0.0, "top_k": request.limit(0, 0.6)}
+    for name in ("min_p", "top_k"):
+        if name in used and request.chance(0.6):
+            weights = weights[: max(len(weights) - 1 - request.position(len(weights)) // 2, 1)]
+            cuts[name] = beside(weights[-1]) if name == "min_p" else len(weights)
+    return cuts | {"top_p": beside(weights[: 1 + request.position(len(weights))].sum() / weights.sum())}
 
 
 def verify_drafts(batch: Batch) -> Args:
@@ -31,13 +51,13 @@ def verify_drafts(batch: Batch) -> Args:
 
     def values(request: Request) -> Args:
         temperature, agreement = request.temperature(), request.choice((1.0, 0.9, 0.6, 0.0))
-        heat = max(temperature, 1e-5)
+        heat, lead = temperature if temperature > 0.01 else 1.0, 6 if request.rows > 4 else request.choice((0, 2, 6))
         rows, drafts = [request.logits(vocab) for _ in range(request.rows)], []
         draft_rows = np.zeros((width, vocab))
         for j, row in enumerate(rows[:-1]):
             if request.chance(agreement):
                 drafts.append(request.position(vocab))
-                row[drafts[j]] = row.max() + (1 if scaled else heat) * (math.log(vocab) + 5) + 1
+                row[drafts[j]] = row.max() + (1 if scaled else heat) * (math.log(vocab) + lead) + 1e-3 * abs(row.max())
             else:
                 drafts.append(request.choice((int(row.argmax()), request.position(vocab))))
             if form:
@@ -45,7 +65,7 @@ def verify_drafts(batch: Batch) -> Args:
         seed = request.choice((request.randrange(100), request.getrandbits(64) - 2**63))
         length = request.choice((0, request.randrange(100), request.randrange(2**31 - 2000)))
         return {
-            "logits": [request.maybe_flagged(row, 0.15 / max(request.rows, 2)) for row in rows],
+            "logits": [request.maybe_flagged(row, 0.4 / max(request.rows, 2)) for row in rows],
             "drafts": request.spoiled(drafts, vocab, "negative_drafts") if request.chance(0.5) else drafts,
             "temperature": temperature,
             "seeds": seed,
@@ -59,17 +79,17 @@ def verify_drafts(batch: Batch) -> Args:
 
 def _draft_row(request: Request, target: Row, temperature: float, draft: int, form: str) -> Row:
     """A drafter that is the target, is near it, is unrelated, or is certain."""
-    vocab, style = len(target), request.choice(("same", "near", "near", "other", "other", "certain"))
+    vocab, style = len(target), request.choice(("same", "near", "near", "near", "other", "other", "certain"))
     row = request.logits(vocab) if style == "other" else target.copy()
     if style == "near":
         row += request.bulk.normal(0, temperature, vocab)
     if style == "certain":
         row = np.where(np.arange(vocab) == draft, 0.0, -math.inf)
     elif style != "same" and request.chance(0.7):
-        row[draft] = row.max() + temperature * request.choice((0, 2, 6))
+        row[draft] = row.max() + temperature * request.choice((-1, 0, 0, 2))
     if form == "draft_logits":
         return request.maybe_flagged(row)
-    weights = np.exp((row - row.max()) / temperature)
+    weights: Row = np.exp((row - row.max()) / temperature)
     weights /= weights.sum()
     if request.chance(0.06, "non_finite"):
         weights[request.choice((draft, request.position(vocab)))] = request.choice((math.nan, -0.5))

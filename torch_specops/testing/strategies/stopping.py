@@ -17,7 +17,7 @@ class _Strings:
 
     def __init__(self, batch: Batch, vocab: int) -> None:
         choices, shared = batch.choices, batch.shared
-        self.used = choices.uses("stop_strings", 0.7)
+        self.used = choices.uses("stop_strings", 0.8)
         self.count, self.width = (choices.width(35), 2 * choices.width(512) + 1) if self.used else (0, 0)
         self.letters = choices.pick((b"ab", b"abc", b"a", b"ab\0\xc3\xa9\xff"))
         longest = 3 if choices.scale is Scale.TINY else shared.choice((3, 9, 70, 300))

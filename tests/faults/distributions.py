@@ -1,0 +1,110 @@
+"""Random numbers, and verifiers that change the distribution"""
+
+import math
+from unittest import mock
+
+import torch
+
+from tests.faults.catalogue import fault
+from tests.faults.own_sampler import Sampler
+from torch_specops.reference.noise import BLOCK, Noise
+
+
+@fault("verify_drafts", "joint_distribution")
+def uniform_fixed_at_zero(call):
+    """The acceptance uniform is always 0."""
+    with mock.patch.object(Sampler, "uniforms", lambda self, *shape: torch.zeros(shape)):
+        return Sampler(call).verify()
+
+
+@fault("verify_drafts", "joint_distribution")
+def one_uniform_for_all_drafts(call):
+    """All drafts of a request are tested with one uniform. The first token's distribution stays right."""
+    right = Sampler.uniforms
+    with mock.patch.object(Sampler, "uniforms", lambda self, batch, _: right(self, batch, 1)):
+        return Sampler(call).verify()
+
+
+@fault("verify_drafts", "joint_distribution")
+def recovery_from_target(call):
+    """After a rejection the token is drawn from p, not from the residual."""
+    with mock.patch.object(Sampler, "residual", lambda self, p, q: p):
+        return Sampler(call).verify()
+
+
+@fault("verify_drafts", "joint_distribution")
+def residual_through_softmax(call):
+    """The residual is normalised by a softmax."""
+    with mock.patch.object(Sampler, "residual", lambda self, p, q: (p - q).clamp(min=0).softmax(-1)):
+        return Sampler(call).verify()
+
+
+@fault("verify_drafts", "joint_distribution")
+def blocks_weighed_by_maximum(call):
+    """A block of 256 tokens is chosen by its largest probability, not by its sum."""
+    right = Sampler.draw
+
+    def draw(self, weights):
+        blocks = [each / each.sum(1, True).clamp(min=1e-30) * each.amax(1, True) for each in weights.split(BLOCK, 1)]
+        return right(self, torch.cat(blocks, 1))
+
+    with mock.patch.object(Sampler, "draw", draw):
+        return Sampler(call).verify()
+
+
+@fault("verify_drafts", "joint_distribution")
+def banned_draft_replaced(call):
+    """A draft that the grammar bans is replaced by -1 instead of being rejected."""
+    banned = torch.arange(call.drafts.shape[1]) >= call.num_acceptable[:, None]
+    return call.run_host_kernel(drafts=call.drafts.masked_fill(banned, -1))
+
+
+@fault("verify_drafts", "joint_distribution")
+def sampling_falls_back_to_argmax(call):
+    """Every request is decoded greedily."""
+    return call.run_host_kernel(temperature=torch.zeros_like(call.temperature))
+
+
+@fault("verify_drafts", "draft_logits_equal_probs")
+def draft_temperature_forgotten(call):
+    """q is the softmax of the raw draft logits."""
+    if call.draft_logits is None:
+        return call.run()
+    return call.run(draft_logits=call.draft_logits.double() * call.temperature[:, None, None])
+
+
+@fault("verify_drafts", "scaled_equals_unscaled")
+def temperature_applied_twice(call):
+    """Logits that are already scaled are divided by the temperature again."""
+    return call.run(scaled_logits=False)
+
+
+@fault("verify_drafts", "alone_or_in_any_order")
+def seeds_from_batch_position(call):
+    """One engine-wide counter stands in for the requests' seeds."""
+    return call.run(seeds=torch.arange(len(call.seeds)))
+
+
+@fault("verify_drafts")
+def seeds_truncated_to_int32(call):
+    """The high half of each seed is dropped."""
+    return call.run(seeds=call.seeds.long() % 2**32)
+
+
+@fault("verify_drafts", "row_equals_plain_step")
+def noise_shared_by_rows(call):
+    """Every row of a step draws the noise of the step's first position."""
+    starts, right = call.seq_lens.tolist(), Noise.uniform
+
+    def uniform(self, stream, index):
+        return right(Noise(self.seed, max(start for start in starts if start <= self.position)), stream, index)
+
+    with mock.patch.object(Noise, "uniform", uniform):
+        return call.run()
+
+
+@fault("verify_drafts", "known_noise")
+def logarithm_inexact_near_one(call):
+    """The Gumbel's inner logarithm has a fast logarithm's absolute error of 2e-7."""
+    with mock.patch.object(Noise, "gumbel", lambda self, *at: -math.log(2e-7 - math.log(self.uniform(*at)))):
+        return call.run()

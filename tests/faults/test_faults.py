@@ -1,0 +1,46 @@
+"""The properties can fail: with the very examples that our own kernels get, they catch every listed fault."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.faults import FAULTS
+from tests.faults.catalogue import Call
+from tests.faults.own_sampler import Sampler
+from torch_specops import testing
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.function.__name__)
+def test_fault_is_caught(fault, examples):
+    found = fault.counterexample(examples=examples, shrink_steps=15)
+    assert found is not None
+    # A crash in the faulty function would be caught too, and would prove nothing about the property.
+    assert type(found.__cause__) is AssertionError
+
+    with pytest.raises(AssertionError) as again:
+        exec(found.source, {})
+    assert str(again.value) == found.reason
+
+    testing.replay(fault.op, getattr(torch.ops.specops, fault.op), fault.caught_by, found.example)
+
+
+def test_every_op_and_property_has_a_fault():
+    assert {fault.op for fault in FAULTS} == set(testing.OPS)
+    assert {fault.caught_by for fault in FAULTS} == set(testing.PROPERTIES)
+
+
+def test_sampler_without_a_fault_passes(examples):
+    def verify(*positional, **keywords):
+        return Sampler(Call("verify_drafts", positional, keywords)).verify()
+
+    checked = testing.check("verify_drafts", verify, properties=["joint_distribution"], examples=examples // 2)
+    assert checked == ["joint_distribution"]
+
+
+def test_docs_list_every_fault():
+    page = (Path(__file__).parents[2] / "docs" / "verification.md").read_text()
+    missing = [
+        fault.function.__name__ for fault in FAULTS if f"{fault.function.__doc__} | `{fault.caught_by}`" not in page
+    ]
+    assert not missing, "run `python -m tests.faults.table`"
