@@ -54,9 +54,8 @@ def apply_top_k_top_p_(args: Args) -> None:
         "num_params": args["temperature"].shape[0],
     }
     launch_over_tiles(summarise_cut_rows_kernel, logits, aligned, args)
-    launch_split(
-        find_thresholds_kernel, num_rows, 1, args, SPARE_BITS=_SPARE_BITS[logits.dtype], ALIGNED=aligned, num_warps=8
-    )
+    constants = {"SPARE_BITS": _SPARE_BITS[logits.dtype], "ALIGNED": aligned}
+    launch_split(find_thresholds_kernel, num_rows, 1, args, 128 if aligned else 255, num_warps=8, **constants)
     launch_over_tiles(ban_below_kernel, logits, aligned, args)
 
 

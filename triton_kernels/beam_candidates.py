@@ -32,7 +32,7 @@ def beam_candidates(args: Args) -> None:
     args = args | stop_sizes(args) | {"batch": batch, "width": width, "vocab": vocab}
     args["heads"] = logprobs.new_empty((num_rows, cdiv(vocab, TILE.value)), dtype=torch.float32)
     launch_over_tiles(tile_heads_kernel, logprobs, aligned, args)
-    launch_split(take_candidates_kernel, batch, 1, args, registers=255, ALIGNED=aligned, num_warps=8)
+    launch_split(take_candidates_kernel, batch, 1, args, ALIGNED=aligned, num_warps=8)
 
 
 @triton.jit

@@ -15,7 +15,6 @@ from torch_specops.triton_kernels.tiles import (
     BLOCK,
     GROUP,
     TILE,
-    TILE_BLOCKS,
     count_of,
     groups_from,
     load_tokens,
@@ -24,6 +23,8 @@ from torch_specops.triton_kernels.tiles import (
 )
 
 _LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
+# Half a tile, since each copied logit needs an address of its own.
+_GATHERED_BLOCKS = tl.constexpr(8)
 _LN_2 = tl.constexpr(0.6931471805599453)
 
 
@@ -67,7 +68,7 @@ def gather_candidates(candidates, capacity, block_list, summary, row, stride, vo
     tl.debug_barrier()
     done, count = tl.cast(0, tl.int32), tl.cast(0, tl.int32)
     while (done < tl.minimum(listed, num_blocks)) & (count <= capacity):
-        places = done + tl.arange(0, TILE_BLOCKS)
+        places = done + tl.arange(0, _GATHERED_BLOCKS)
         chosen = tl.load(block_list + places, mask=places < tl.minimum(listed, num_blocks), other=num_blocks)
         values = load_tokens(row, stride, tokens_of(chosen), vocab, ALIGNED)
         kept = (values >= floor).to(tl.int32)
@@ -75,7 +76,7 @@ def gather_candidates(candidates, capacity, block_list, summary, row, stride, vo
         slots = (count + tl.cumsum(in_block, 0) - in_block)[:, None] + tl.cumsum(kept, 1) - 1
         tl.store(candidates + slots, rounded_for(candidates, values), mask=(kept != 0) & (slots < capacity))
         count += tl.sum(in_block, 0)
-        done += TILE_BLOCKS
+        done += _GATHERED_BLOCKS
     padded, padding = count_of(count, GROUP) * GROUP, count + tl.arange(0, GROUP)
     tl.store(candidates + padding, minus_infinity(candidates), mask=padding < tl.minimum(padded, capacity))
     tl.debug_barrier()

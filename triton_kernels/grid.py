@@ -23,13 +23,11 @@ def splits_for(items: int, parts: int, share: int = 1) -> int:
     return max(1, min(parts, cdiv(FULL_GRID, share * max(items, 1))))
 
 
-def launch_split(kernel: Any, items: int, splits: int, args: Args, registers: int = 0, **values: Any) -> None:
-    """Launch a kernel that finds its work with `own_work`.
-
-    `registers` is for kernels in which NVIDIA's assembler, left to choose a limit, spills a few to reach a round one.
-    """
+def launch_split(kernel: Any, items: int, splits: int, args: Args, registers: int = 255, **values: Any) -> None:
+    """Launch a kernel that finds its work with `own_work`. With fewer `registers`, more programs run at once."""
     programs = min(items, max(MAX_PROGRAMS // splits, 1)) * splits
-    if registers and IS_NVIDIA:
+    if IS_NVIDIA:
+        # Left to choose a limit, NVIDIA's assembler often spills a few registers to reach a round one.
         values["maxnreg"] = registers
     # A fused multiply-add would skip a rounding that the ops define.
     launch(kernel, programs, args, splits=splits, enable_fp_fusion=False, **values)

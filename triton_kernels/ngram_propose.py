@@ -32,7 +32,7 @@ def ngram_propose(args: Args) -> None:
         "roomy_length": INT_MAX.value if max_len is None else min(max_len - 1 - k, INT_MAX.value),
         "drafts_per_match": float(k if per_match is None else per_match),
     }
-    launch_split(find_matches_kernel, batch, splits, args, num_warps=8)
+    launch_split(find_matches_kernel, batch, splits, args, registers=80, num_warps=8)
     launch_split(copy_drafts_kernel, batch, 1, args, num_matches=splits)
 
 

@@ -28,12 +28,12 @@ _HEADER_WORDS = tl.constexpr(6)
 
 
 class _Field(NamedTuple):
-    """A field's entries as `count` units of up to 8 bytes. `dims` are (size, stride), innermost first, in bytes."""
+    """A field's entries as `units` of up to 8 bytes. `dims` are (size, stride), innermost first, in bytes."""
 
     source: int
     result: int
     entry_stride: int
-    count: int
+    units: int
     kind: int
     dims: list[tuple[int, int]]
 
@@ -85,7 +85,7 @@ def _records(fields: list[_Field], rank: int, limit: int) -> tuple[tuple[tuple[i
         for size, stride in field.dims + [(1, 0)] * (rank - len(field.dims)):
             words += stride, size
         records.append(tuple(2 * word + tag for word in words[:-1]))
-        parts += cdiv(field.count, _STEP.value)
+        parts += cdiv(field.units, _STEP.value)
     # Repeating the last record keeps the number of compiled kernels small.
     padded = min(max(1 << (len(records) - 1).bit_length(), _FEWEST_RECORDS), limit)
     return (*records, *records[-1:] * (padded - len(records))), parts

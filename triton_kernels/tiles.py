@@ -47,7 +47,7 @@ def launch_over_tiles(kernel: Any, rows: Tensor, aligned: bool, args: Args, **va
     num_rows, vocab = rows.shape
     splits = splits_for(num_rows, cdiv(vocab, TILE.value))
     # Single accesses need an address each, so a thread takes half as many.
-    launch_split(kernel, num_rows, splits, args, ALIGNED=aligned, num_warps=4 if aligned else 8, **values)
+    launch_split(kernel, num_rows, splits, args, 128, ALIGNED=aligned, num_warps=4 if aligned else 8, **values)
 
 
 @triton.jit

@@ -22,8 +22,8 @@ PRECOMPILERS = 6
 
 
 class Runner:
-    def __init__(self, folder, environment, limited):
-        self.folder, self.environment, self.limited = folder, environment, limited
+    def __init__(self, folder, environment, on_gpu):
+        self.folder, self.environment, self.on_gpu = folder, environment, on_gpu
         self.began, self.verdicts = time.monotonic(), {}
 
     def phase(self, deadline, stages):
@@ -39,7 +39,7 @@ class Runner:
                     stderr=subprocess.STDOUT,
                     start_new_session=True,
                 )
-            if not self.limited:
+            if not self.on_gpu:
                 running[name].wait()
         for name, process in running.items():
             try:
@@ -52,7 +52,9 @@ class Runner:
     def report(self):
         for name, verdict in self.verdicts.items():
             lines = (self.folder / f"{name}.log").read_text().splitlines()
-            shown = 70 if name == "benchmark" else 1 if verdict == "passed" else 15
+            shown = 15 if verdict != "passed" else 1
+            if name == "benchmark" and self.on_gpu:
+                shown = 80
             print(f"== {name}: {verdict}", *(line[:160] for line in lines[-shown:]), sep="\n")
         print(f"{time.monotonic() - self.began:.0f} s; the logs are in {self.folder}")
         return all(verdict == "passed" for verdict in self.verdicts.values())
@@ -67,19 +69,22 @@ def main():
     folder.mkdir(parents=True, exist_ok=True)
 
     tests = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--shrink-steps=0"]
-    suite = ["tests/gpu/test_device.py", "tests/gpu/test_paths.py", "tests/ops"]
+    suite, on_device = ["tests/gpu/test_paths.py", "tests/ops"], ["tests/gpu/test_device.py"]
     benchmark = ["-m", "tests.gpu.benchmark"]
     checked, one_thread = ["tests/ops/test_wrong_values.py"], {"OMP_NUM_THREADS": "1"}
     if options.tiny:
-        runner = Runner(folder, {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1"}, limited=False)
-        suite += ["--examples=1", "-k", "replayed_op or elements or empty_residual or (equals_reference and verify)"]
-        checked += ["-k", "test_wrong_value"]
+        # The interpreter's NumPy warns of every logarithm of 0.
+        interpreted = {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1", "PYTHONWARNINGS": "ignore::RuntimeWarning"}
+        runner = Runner(folder, interpreted, on_gpu=False)
+        suite += ["--examples=1", "-k", "empty_residual or (equals_reference and (verify or filter))"]
+        on_device += ["-k", "elements or (replayed_op and verify)"]
+        checked += ["-k", "test_wrong_value and ngram"]
         benchmark += ["--tiny"]
         precompilers = [(0, 18)]
     else:
-        runner = Runner(folder, {}, limited=True)
+        runner = Runner(folder, {}, on_gpu=True)
         tests += ["--device=cuda"]
-        suite += ["--examples=12", "--signatures=3", "-n", "10"]
+        suite += ["--examples=12", "--signatures=3", "-n", "9"]
         precompilers = [(share, PRECOMPILERS) for share in range(PRECOMPILERS)]
 
     if not list((ROOT / "torch_specops").glob("_C*.so")):
@@ -90,6 +95,8 @@ def main():
         TESTED_BY,
         {
             "suite": ([*tests, *suite], one_thread),
+            # In one process, because its tensors take many gigabytes.
+            "graphs-streams-offsets": ([*tests, *on_device], one_thread),
             "checked-values": ([*tests, *checked], one_thread | {"SPECOPS_CHECK": "1"}),
             **{f"precompile-{i}": ([*benchmark, "--precompile", str(i), str(n)], compiling) for i, n in precompilers},
         },

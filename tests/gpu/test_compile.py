@@ -149,4 +149,6 @@ def hold_too_much(values):
 )
 def test_a_spill_is_seen(target, options):
     with pytest.raises(AssertionError, match="hold_too_much"):
-        require_no_spills(compiled_for(target, hold_too_much[(1,)], torch.zeros(8192), **options))
+        require_no_spills(
+            compiled_for(target, hold_too_much[(1,)], torch.zeros(8192), enable_fp_fusion=False, **options)
+        )

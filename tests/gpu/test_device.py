@@ -82,7 +82,7 @@ def test_logits_with_more_than_two_to_the_31_elements(device):
     )
     assert torch.equal(ops.token_logprobs(logits, cu_rows, zeros[:, None], 1)[2].flatten(), peaks.int())
     ops.apply_top_k_top_p_(logits, cu_rows, temperature, top_k=zeros + 1)
-    assert torch.equal(logits.isfinite().sum(1), zeros + 1)
+    assert torch.equal(logits.isfinite().sum(1, dtype=torch.int32), zeros.int() + 1)
     assert logits[requests, peaks].eq(64).all()
     ops.apply_allowed_tokens_(logits, cu_rows, (peaks[:, None] + 1) % vocab)
     assert logits.isneginf().all()
