@@ -25,6 +25,29 @@ def test_fault_is_caught(fault, examples):
     testing.replay(fault.op, getattr(torch.ops.specops, fault.op), fault.caught_by, found.example)
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        "apply_grammar_bitmask_",
+        "apply_allowed_tokens_",
+        "apply_logit_bias_",
+        "apply_bad_words_",
+        "apply_penalties_",
+        "apply_min_tokens_",
+        "apply_top_k_top_p_",
+    ],
+)
+def test_engine_model_sees_each_control_on_draft_rows(op, examples):
+    def first_row_only(logits, cu_rows, *positional, **keywords):
+        before = logits.clone()
+        getattr(torch.ops.specops, op)(logits, cu_rows, *positional, **keywords)
+        for start, end in zip(cu_rows[:-1] + keywords.get("num_prompt_rows", 0) + 1, cu_rows[1:], strict=True):
+            logits[start:end] = before[start:end]
+
+    with pytest.raises(testing.Counterexample, match="but token by token it has"):
+        testing.check(op, first_row_only, properties=["whole_engine"], examples=examples, shrink_steps=0)
+
+
 def test_every_op_and_property_has_a_fault():
     assert {fault.op for fault in FAULTS} == set(testing.OPS)
     assert {fault.caught_by for fault in FAULTS} == set(testing.PROPERTIES)

@@ -16,6 +16,10 @@ _HUGE = (2**31 - 1, 2**32, 2**32 + 1, 2**40 + 1, 2**40 + 2, 2**62)
 class Request(random.Random):
     """A request's shape, and a generator for its values."""
 
+    def __new__(cls, seed: int, lacks: frozenset[str]) -> "Request":
+        # On Python 3.10 the base class refuses a second argument here.
+        return super().__new__(cls)
+
     def __init__(self, seed: int, lacks: frozenset[str]) -> None:
         super().__init__(seed)
         self.lacks = lacks
