@@ -35,14 +35,16 @@ def snapshot_rows(
         >>> token_logprobs(*raw, torch.tensor([[0], [3]]), 0).token_logprobs.exp().tolist()
         [[1.0], [0.25]]
     """
-    if wanted.dtype != torch.bool or wanted.shape != cu_rows[1:].shape:
+    batch = cu_rows.shape[0] - 1
+    if wanted.dtype != torch.bool or wanted.shape != (batch,):
         raise ValueError(f"snapshot_rows: wanted must be bool of shape [B], got {wanted.dtype} {list(wanted.shape)}")
+    # Slices name their end, because torch 2.10's inductor fails on an open one when the batch size is unknown.
     starts = cu_rows[:-1] if num_prompt_rows is None else cu_rows[:-1] + num_prompt_rows
-    kept_cu_rows = cu_rows_from_counts((cu_rows[1:] - starts) * wanted)
+    kept_cu_rows = cu_rows_from_counts((cu_rows[1 : batch + 1] - starts) * wanted)
     if logits.shape[0] == 0:
         return Snapshot(logits.clone(), kept_cu_rows)
     rows = torch.arange(num_rows, dtype=torch.int32, device=logits.device)
-    owners = torch.searchsorted(kept_cu_rows[1:], rows, right=True)
+    owners = torch.searchsorted(kept_cu_rows[1 : batch + 1], rows, right=True)
     # Spare rows have no owner; they take the last shift and are clamped, and nothing reads them.
     shifts = torch.nn.functional.pad(starts - kept_cu_rows[:-1], (0, 1))
     return Snapshot(logits.index_select(0, (rows + shifts[owners]).clamp(0, logits.shape[0] - 1)), kept_cu_rows)

@@ -11,6 +11,7 @@ from torch import Tensor
 _MAX_WASTE = 0.125
 # transformers lists these as causal LMs, but they cannot extend their cache by several tokens.
 _NOT_CAUSAL = ("cpmant", "prophetnet")
+CACHE_KEYWORDS = ("cache", "past_key_values")
 
 
 def context_length(model: Any) -> int | None:
@@ -27,7 +28,7 @@ def can_be_padded(model: Any) -> bool:
 
 def new_cache(model: Any) -> Any:
     """An empty KV cache. Raises unless a rejected draft can be taken back by masking its entry."""
-    from transformers.cache_utils import DummyLayer, DynamicCache, DynamicLayer
+    from transformers.cache_utils import DynamicCache
 
     def refuse(why: str) -> ValueError:
         return ValueError(f"only causal LMs with a full-attention KV cache are supported; {type(model).__name__} {why}")
@@ -45,8 +46,8 @@ def new_cache(model: Any) -> Any:
     # GPT-Neo masks its window itself, over an ordinary cache.
     if any(cache.is_sliding) or "local" in getattr(config, "attention_layers", ()):
         raise refuse("has sliding-window attention")
-    if others := {type(layer) for layer in cache.layers} - {DynamicLayer, DummyLayer}:
-        raise refuse(f"keeps a recurrent or compressed state ({others.pop().__name__})")
+    if others := {type(layer).__name__ for layer in cache.layers} - {"DynamicLayer", "DummyLayer"}:
+        raise refuse(f"keeps a recurrent or compressed state ({others.pop()})")
     return cache
 
 
@@ -59,6 +60,7 @@ class CachedModel:
         self._cache_keyword = str(_cache_keyword(model))
         self._takes_positions = can_be_padded(model)
         self._picks_rows = "logits_to_keep" in _parameters(model)
+        self._picks_by_mask = _picks_rows_by_mask()
         self._limit = context_length(model)
         # Which cache entries are real, [B, columns]. It stays on the host, so that reading it never waits.
         self._real = torch.zeros(batch_size, 0, dtype=torch.bool)
@@ -82,6 +84,9 @@ class CachedModel:
         all_wanted = sum(num_rows) == wanted.numel()
         if self._picks_rows and not all_wanted:
             tensors["logits_to_keep"] = wanted
+            if not self._picks_by_mask:
+                columns = tensors["logits_to_keep"] = wanted.any(0).nonzero().flatten()
+                wanted = wanted[:, columns]
         device = self._model.device
         arguments = {name: tensor.to(device) for name, tensor in tensors.items()} | {self._cache_keyword: self._cache}
         logits: Tensor = self._model(**arguments, use_cache=True, return_dict=True).logits.to(device)
@@ -120,6 +125,13 @@ class CachedModel:
                 layer.keys, layer.values = _take_columns(layer.keys, columns), _take_columns(layer.values, columns)
 
 
+def _picks_rows_by_mask() -> bool:
+    """Older releases, the only ones for Python 3.10, take just the columns that any request wants."""
+    import transformers
+
+    return tuple(map(int, transformers.__version__.split(".")[:2])) >= (5, 27)
+
+
 def _take_columns(states: Tensor, columns: Tensor) -> Tensor:
     index = columns.to(states.device)[:, None, :, None]
     return states.gather(2, index.expand(-1, states.shape[1], -1, states.shape[3]))
@@ -131,4 +143,4 @@ def _parameters(model: Any) -> set[str]:
 
 
 def _cache_keyword(model: Any) -> str | None:
-    return next((name for name in ("cache", "past_key_values") if name in _parameters(model)), None)
+    return next((name for name in CACHE_KEYWORDS if name in _parameters(model)), None)

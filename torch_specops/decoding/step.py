@@ -127,7 +127,7 @@ def constrain_(logits: Tensor, rows: Rows, batch: Batch, num_generated: Tensor) 
 def _raw_sampling_rows(logits: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
     # The fixed width of `drafts` bounds the sampling rows, however many prompt rows there are.
     bound = torch.sym_min(logits.shape[0], rows.drafts.shape[0] * (rows.drafts.shape[1] + 1))
-    everyone = torch.ones_like(rows.cu_rows[1:], dtype=torch.bool)
+    everyone = rows.drafts.new_ones(rows.drafts.shape[0], dtype=torch.bool)
     return ops.snapshot_rows(logits, rows.cu_rows, everyone, bound, num_prompt_rows=rows.num_prompt_rows)
 
 

@@ -10,6 +10,7 @@ from torch_specops.decoding.api import run
 from torch_specops.decoding.completion import Completion, OnStep
 from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.job import Job
+from torch_specops.decoding.model import CACHE_KEYWORDS
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.packing import Device, VocabTable, pack_vocab
@@ -123,11 +124,11 @@ def _unsupported(config: Any, stages: list[Any], model_kwargs: dict[str, Any]) -
         names.append("sequence_bias for more than one token")
     if config.do_sample and config.min_p and config.top_p is not None and config.top_p < 1:
         names.append("min_p with top_p (the ops cut in the other order)")
-    if getattr(model_kwargs.get("cache"), "_is_user_defined", False):
+    if any(caller.get("kwargs", {}).get(name) is not None for name in CACHE_KEYWORDS):
         names.append("a cache of the caller's")
     if caller.get("kwargs", {}).get("position_ids") is not None:
         names.append("position_ids")
-    prepared = ("attention_mask", "position_ids", "cache", "use_cache", "logits_to_keep")
+    prepared = ("attention_mask", "position_ids", "use_cache", "logits_to_keep", *CACHE_KEYWORDS)
     return names + [name for name, value in model_kwargs.items() if name not in prepared and value is not None]
 
 
