@@ -23,14 +23,19 @@ def splits_for(items: int, parts: int, share: int = 1) -> int:
     return max(1, min(parts, cdiv(FULL_GRID, share * max(items, 1))))
 
 
+def register_limit(registers: int = 255) -> Args:
+    """A launch option. With fewer `registers`, more programs run at once.
+
+    Left to choose the limit, NVIDIA's assembler often spills a few registers to reach a round one.
+    """
+    return {"maxnreg": registers} if IS_NVIDIA else {}
+
+
 def launch_split(kernel: Any, items: int, splits: int, args: Args, registers: int = 255, **values: Any) -> None:
-    """Launch a kernel that finds its work with `own_work`. With fewer `registers`, more programs run at once."""
+    """Launch a kernel that finds its work with `own_work`."""
     programs = min(items, max(MAX_PROGRAMS // splits, 1)) * splits
-    if IS_NVIDIA:
-        # Left to choose a limit, NVIDIA's assembler often spills a few registers to reach a round one.
-        values["maxnreg"] = registers
     # A fused multiply-add would skip a rounding that the ops define.
-    launch(kernel, programs, args, splits=splits, enable_fp_fusion=False, **values)
+    launch(kernel, programs, args, splits=splits, enable_fp_fusion=False, **register_limit(registers), **values)
 
 
 def cdiv(dividend: int, divisor: int) -> int:
