@@ -70,7 +70,7 @@ def summarise_scored_kernel(
                 blocks = blocks_of(tile)
                 values = load_tokens(own, logits_stride1, tokens_of(blocks), vocab, ALIGNED)
                 summarise_tile(summary, num_blocks, blocks, values, 1.0)
-                above = tl.sum((values > scored).to(tl.int32), 1).to(tl.float32)
+                above = tl.sum(tl.where(values > scored, 1.0, 0.0), 1)
                 tl.store(summary + 2 * num_blocks + blocks, above, mask=blocks < num_blocks)
 
 
