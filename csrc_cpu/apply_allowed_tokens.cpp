@@ -14,8 +14,6 @@ void apply_allowed_tokens_(const Args& args) {
       if (token >= 0 && words.empty()) words.resize(row.blocks() * kBlockWords);
       if (row.has(token)) words[token / 32] |= 1u << token % 32;
     }
-    for (int64_t block = 0; !words.empty() && block < row.blocks(); ++block) {
-      row.keep(block, &words[block * kBlockWords]);
-    }
+    if (!words.empty()) row.keep_blocks(row.blocks(), words.data());
   });
 }

@@ -58,14 +58,20 @@ void apply_penalties_(const Args& args) {
       if (token >= 0 && token < vocab) seen.add(token, in_output);
     };
     for (int64_t i = first; i < length; ++i) add(context.tokens(slot, i), i >= prompt);
+    std::vector<float> values(seen.entries.size() + rows.count + kLanes), often(values), present(values);
     for (int64_t j = 0; j < rows.count; ++j) {
       const Row row(logits, rows.first + j);
-      for (const auto [token, count] : seen.entries) {
-        const float logit = row.get(token), scaled = logit > 0 ? logit / factor : logit * factor;
-        // Through double, where each product is exact: a fused multiply-add then cannot change the result.
-        const auto often = static_cast<float>(double{each} * count);
-        row.set(token, count > 0 ? static_cast<float>(double{scaled} - often) - once : scaled);
+      // Reading first keeps many cache misses in flight, and whole vectors need no branch on a logit's sign.
+      for (size_t i = 0; i < seen.entries.size(); ++i) {
+        values[i] = row.get(seen.entries[i].token);
+        often[i] = seen.entries[i].count > 0 ? each * static_cast<float>(seen.entries[i].count) : 0.f;
+        present[i] = seen.entries[i].count > 0 ? once : 0.f;
       }
+      for (size_t i = 0; i < seen.entries.size(); i += kLanes) {
+        const F32 logit = load<F32>(&values[i]), scaled = logit > 0 ? logit / factor : logit * factor;
+        store(&values[i], scaled - load<F32>(&often[i]) - load<F32>(&present[i]));
+      }
+      for (size_t i = 0; i < seen.entries.size(); ++i) row.set(seen.entries[i].token, values[i]);
       add(context.drafts.at(b, rows, j), true);
     }
   });

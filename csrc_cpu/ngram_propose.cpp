@@ -72,6 +72,10 @@ class GroupSearch {
       const int64_t first = group_start(done, Latest);
       if (first < needed - 1) break;
       const Token* at = history_ + first;
+      for (size_t line = 0; line < kGroup * sizeof(Token); line += 64) {
+        // As an integer, since it may lie outside the history.
+        __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<intptr_t>(at) + line + (Latest ? -4096 : 4096)));
+      }
       if (any_zero([&](int i) { return (load<V>(at + i) ^ near) | (load<V>(at + i - (needed - 1)) ^ far); })) break;
     }
     return done;

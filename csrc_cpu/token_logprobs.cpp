@@ -59,7 +59,8 @@ void token_logprobs(const Args& args) {
     const Profile profile(Row(logits, job.row));
     logprobs[job.entry] = std::numeric_limits<float>::quiet_NaN();
     if (profile.status != kOk) return;
-    const double log_mass = std::log(profile.mass(Scale(profile.top, 1)));
+    const Row next(logits, jobs[std::min(i + 1, num_jobs - 1)].row);
+    const double log_mass = std::log(profile.mass(Scale(profile.top, 1), -kInf, &next));
     const auto logprob = [&](double logit) { return static_cast<float>(logit - profile.top - log_mass); };
     logprobs[job.entry] = logprob(profile.row.get(job.token));
     ranks[job.entry] = rank_of(profile, profile.row.get(job.token));

@@ -14,7 +14,7 @@ class Distribution {
   template <class Visit>
   void for_each_vector(int64_t block, Visit visit) const {
     if (!scale_) return row_.for_each_vector(block, [&](int i, F32 given) { visit(i, given > 0 ? given : F32{}); });
-    row_.for_each_vector(block, [&, scale = *scale_](int i, F32 logits) { visit(i, exp(scale(logits)) * normaliser_); });
+    row_.for_each_vector(block, [&, scale = *scale_](int i, F32 logits) { visit(i, scale.weight(logits) * normaliser_); });
   }
 
  private:

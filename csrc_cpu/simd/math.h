@@ -1,19 +1,25 @@
-// exp and log, good to about two units in the last place.
+// exp2 and log, good to about two units in the last place.
 
-constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;  // The first times a small integer is exact.
-
-// For x <= 0. Results too small for a normal float are 0.
-inline F32 exp(F32 x) {
+// In place, for x <= 0. Results too small for a normal float are 0. The polynomial is a minimax fit on [-1/2, 1/2].
+// Several vectors go through each step together, because one alone is a chain too long for the processor to hide.
+template <int Count>
+[[gnu::always_inline]] inline void exp2(F32 (&x)[Count]) {
   constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
-  const F32 shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
-  const F32 r = x - n * kLn2High - n * kLn2Low;
-  F32 series = splat(1.f / 720);
-  for (const float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * r + term;
-  return x > -87.f ? (F32)((U32)series + ((U32)shifted << 23)) : F32{};
+  constexpr float kTerms[] = {0.00132647272f, 0.00967151281f, 0.0555073374f, 0.240222421f, 0.693146978f, 1.f};
+  F32 shifted[Count], rest[Count], series[Count];
+  for (int i = 0; i < Count; ++i) shifted[i] = in_order(x[i] + kRounder);
+  for (int i = 0; i < Count; ++i) rest[i] = in_order(x[i] - (shifted[i] - kRounder));
+  for (int i = 0; i < Count; ++i) series[i] = splat(kTerms[0]);
+#pragma GCC unroll 5
+  for (int term = 1; term < 6; ++term) {
+    for (int i = 0; i < Count; ++i) series[i] = in_order(series[i] * rest[i] + kTerms[term]);
+  }
+  for (int i = 0; i < Count; ++i) x[i] = x[i] > -125.f ? (F32)((U32)series[i] + ((U32)shifted[i] << 23)) : F32{};
 }
 
 // For positive normal x. Uses log(m) = 2 atanh((m - 1) / (m + 1)), which keeps its relative accuracy near 1.
 inline F32 log(F32 x) {
+  constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;  // The first times an exponent is exact.
   constexpr int32_t kSqrtHalf = 0x3f3504f3;
   const I32 exponent = ((I32)x - kSqrtHalf) >> 23;
   const F32 mantissa = (F32)((U32)x - ((U32)exponent << 23)), n = __builtin_convertvector(exponent, F32);
@@ -31,6 +37,17 @@ struct Scale {
   Value operator()(Value logit) const {
     // Halving first keeps the difference of two huge logits finite.
     return (logit * 0.5f - top * 0.5f) * (2 * factor);
+  }
+  // Replaces logits by exp(x).
+  template <int Count>
+  [[gnu::always_inline]] void weigh(F32 (&logits)[Count]) const {
+    for (F32& own : logits) own = in_order((own * 0.5f - top * 0.5f) * (2 * 1.44269504f * factor));
+    exp2(logits);
+  }
+  F32 weight(F32 logits) const {
+    F32 one[] = {logits};
+    weigh(one);
+    return one[0];
   }
 
   float top, factor;

@@ -57,9 +57,7 @@ inline int64_t draw(const Profile& profile, const Scale scale, const Noise& nois
   const auto exact = [&](int64_t block) {
     Scale own = scale;
     own.top = profile.block_max[block];
-    F32 partial{};
-    row.for_each_vector(block, [&](int, F32 logits) { partial += exp(own(logits)); });
-    return least[block] + std::log(sum(partial));
+    return least[block] + std::log(row.mass(block, own));
   };
   const int64_t favourite = noise.race(stream, 0, least.data(), row.blocks());
   int64_t winner = favourite;

@@ -15,20 +15,16 @@ class Profile {
     return first;
   }
 
-  // The sum of exp(x) over the logits that are at least `floor`.
-  double mass(const Scale scale, const float floor = -kInf) const {
+  // The sum of exp(x) over the logits that are at least `floor`. Memory is idle meanwhile, so it also starts
+  // loading the row that comes next, if it is given.
+  double mass(const Scale scale, const float floor = -kInf, const Row* next = nullptr) const {
     // All the blocks below this together are less than an fp32 rounding error of the sum, which is at least 1.
     const float negligible = -17.f - std::log(static_cast<float>(row.size));
     double total = 0;
     for (int64_t block = 0; block < row.blocks(); ++block) {
       if (block_max[block] < floor || scale(block_max[block]) < negligible) continue;
-      F32 partial{};
-      if (floor == -kInf) {
-        row.for_each_vector(block, [&](int, F32 logits) { partial += exp(scale(logits)); });
-      } else {
-        row.for_each_vector(block, [&](int, F32 logits) { partial += logits >= floor ? exp(scale(logits)) : F32{}; });
-      }
-      total += sum(partial);
+      if (next) next->prefetch<kIntoL2>(block);
+      total += row.mass(block, scale, floor);
     }
     return total;
   }
@@ -53,7 +49,10 @@ class Profile {
     V row_low = splat(ordered<Word>(banned));
     Word row_high = ordered<Word>(banned);
     float* maxima = block_max.data();
+    constexpr int kAhead = kBytesAhead / (kBlock * sizeof(Word));
+    for (int64_t block = 0; block < kAhead; ++block) local.prefetch(block);
     for (int64_t block = 0; block < local.blocks(); ++block) {
+      local.prefetch(block + kAhead);
       Block spare;
       const char* at = local.raw(block, spare);
       V high = splat(std::numeric_limits<Word>::min()), low = splat(std::numeric_limits<Word>::max());

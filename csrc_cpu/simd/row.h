@@ -2,19 +2,31 @@
 
 constexpr int kBlock = 256;
 constexpr int kBlockWords = kBlock / 32;
+constexpr int kBytesAhead = 8192, kIntoL1 = 3, kIntoL2 = 2;
 
-inline int64_t blocks_in(int64_t tokens) { return (tokens + kBlock - 1) / kBlock; }
+inline int bytes_in(DType logit) { return logit == DType::f32 ? 4 : 2; }
 
 struct alignas(64) Block {
   float values[kBlock];
 };
+
+enum class Allowed { none, some, all };
+
+inline Allowed classify(const uint32_t* words) {
+  uint64_t all = ~uint64_t{0}, any = 0;
+  for (int w = 0; w < kBlockWords; w += 2) {
+    all &= read<uint64_t>(words + w);
+    any |= read<uint64_t>(words + w);
+  }
+  return ~all == 0 ? Allowed::all : any == 0 ? Allowed::none : Allowed::some;
+}
 
 class Row {
  public:
   Row(const View& matrix, int64_t i) : Row(matrix.address(i), matrix, 1) {}
   Row(const View& cube, int64_t i, int64_t j) : Row(cube.address(i, j), cube, 2) {}
 
-  int64_t blocks() const { return blocks_in(size); }
+  int64_t blocks() const { return (size + kBlock - 1) / kBlock; }
   bool has(int64_t token) const { return token >= 0 && token < size; }
   float get(int64_t token) const { return read_float(data_ + token * step_, dtype); }
   void set(int64_t token, float value) const { write_float(data_ + token * step_, dtype, value); }
@@ -34,18 +46,50 @@ class Row {
     return block < direct_blocks_ ? data_ + block * kBlock * step_ : gather(block, spare);
   }
 
-  // Calls visit(offset in the block, logits as fp32) for each vector of a block.
-  template <class Visit>
-  [[gnu::always_inline]] void for_each_vector(int64_t block, Visit visit) const {
+  // Starts loading a block. Hardware prefetchers stop at each page, and lose their way when blocks are skipped.
+  template <int Locality = kIntoL1>
+  [[gnu::always_inline]] void prefetch(int64_t block) const {
+    if (block >= direct_blocks_) return;
+    const char* at = data_ + block * kBlock * step_;
+    for (const char* end = at + kBlock * step_; at < end; at += 512) {
+      for (int line = 0; line < 512; line += 64) __builtin_prefetch(at + line, 0, Locality);
+    }
+  }
+
+  // Calls visit(offset in the block, the next Count vectors of logits as fp32) until the block ends.
+  template <int Count, class Visit>
+  [[gnu::always_inline]] void for_each_group(int64_t block, Visit visit) const {
     Block spare;
     const char* from = raw(block, spare);
-    if (dtype == DType::f32) {
-      for (int i = 0; i < kBlock; i += kLanes) visit(i, load<F32>(from + 4 * i));
-    } else if (dtype == DType::bf16) {
-      for (int i = 0; i < kBlock; i += kLanes) visit(i, load_bf16(from + 2 * i));
-    } else {
-      for (int i = 0; i < kBlock; i += kLanes) visit(i, load_f16(from + 2 * i));
-    }
+    const auto walk = [&](auto load_at) __attribute__((always_inline)) {
+      for (int i = 0; i < kBlock; i += Count * kLanes) {
+        F32 group[Count];
+        for (int v = 0; v < Count; ++v) group[v] = load_at(i + v * kLanes);
+        visit(i, group);
+      }
+    };
+    if (dtype == DType::f32) return walk([=](int i) { return load<F32>(from + 4 * i); });
+    if (dtype == DType::bf16) return walk([=](int i) { return load_bf16(from + 2 * i); });
+    walk([=](int i) { return load_f16(from + 2 * i); });
+  }
+
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_vector(int64_t block, Visit visit) const {
+    for_each_group<1>(block, [&](int i, F32 (&one)[1]) __attribute__((always_inline)) { visit(i, one[0]); });
+  }
+
+  // The sum of a block's exp(x), over the logits that are at least `floor`.
+  [[gnu::always_inline]] float mass(int64_t block, const Scale scale, const float floor = -kInf) const {
+    constexpr int kCount = kVectorBytes == 64 ? 8 : 4;
+    F32 total{};
+    for_each_group<kCount>(block, [&](int, F32 (&group)[kCount]) __attribute__((always_inline)) {
+      if (floor > -kInf) {
+        for (F32& logits : group) logits = logits >= floor ? logits : splat(-kInf);
+      }
+      scale.weigh(group);
+      for (int v = 0; v < kCount; v += 2) total += group[v] + group[v + 1];
+    });
+    return sum(total);
   }
 
   // Calls visit(token, logit), in order, for the tokens of a block on whose logits select(vector) is true.
@@ -61,14 +105,13 @@ class Row {
 
   // Bans the tokens of a block whose bits are clear.
   [[gnu::always_inline]] void keep(int64_t block, const uint32_t* words) const {
-    uint32_t all = ~0u, any = 0;
-    for (int w = 0; w < kBlockWords; ++w) all &= words[w], any |= words[w];
-    if (all == ~0u) return;
+    const Allowed allowed = classify(words);
+    if (allowed == Allowed::all) return;
     Block spare;
     char* at = raw(block, spare);
     with_word([&](auto banned) {
       using Word = decltype(banned);
-      if (any == 0) {
+      if (allowed == Allowed::none) {
         for (int t = 0; t < kBlock; t += kLanesOf<Word>) store(at + t * sizeof(Word), splat(banned));
       } else {
 #pragma GCC unroll 32
@@ -80,13 +123,22 @@ class Row {
     if (block >= direct_blocks_) scatter(block, spare);
   }
 
+  // The same for the first `count` blocks of a row that is not in the cache.
+  void keep_blocks(int64_t count, const uint32_t* words) const {
+    const Row local = *this;
+    for (int64_t block = 0, ahead = kBytesAhead / (kBlock * bytes_in(dtype)); block < count; ++block, ++ahead) {
+      if (ahead < count && classify(words + ahead * kBlockWords) != Allowed::all) local.prefetch(ahead);
+      local.keep(block, words + block * kBlockWords);
+    }
+  }
+
   int64_t size;
   DType dtype;
 
  private:
   Row(char* data, const View& view, int dim)
       : size(view.shape[dim]), dtype(view.dtype), data_(data), step_(view.steps[dim]) {
-    direct_blocks_ = step_ == (dtype == DType::f32 ? 4 : 2) ? size / kBlock : 0;
+    direct_blocks_ = step_ == bytes_in(dtype) ? size / kBlock : 0;
   }
 
   [[gnu::noinline]] char* gather(int64_t block, Block& spare) const {
@@ -115,7 +167,7 @@ class Row {
 };
 
 inline int64_t bytes_in_rows(const View& logits, int64_t rows) {
-  return rows * logits.shape[1] * (logits.dtype == DType::f32 ? 4 : 2);
+  return rows * logits.shape[1] * bytes_in(logits.dtype);
 }
 
 // Calls visit(request, j, row) for sampling row j of each request, in parallel.

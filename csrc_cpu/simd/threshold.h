@@ -38,7 +38,7 @@ class Candidates {
   double weigh(Weigh weight_of) {
     pad();
     for (int64_t i = 0; i < count_; i += kLanes) store(weights_ + i, weight_of(load<F32>(values_ + i)));
-    return weigh_around(-kInf).first;
+    return weigh_around(-kInf).above;
   }
 
   // The smallest candidate whose larger ones weigh less than `target`, or `otherwise` if there is none.
@@ -64,10 +64,14 @@ class Candidates {
   }
 
  private:
+  struct Weights {
+    double above, equal;
+  };
+
   void pad() { store(values_ + count_, splat(-kInf)); }
 
   // The weights of the candidates above `middle` and equal to it. Short fp32 sums keep the total accurate.
-  std::pair<double, double> weigh_around(const float middle) const {
+  Weights weigh_around(const float middle) const {
     double above = 0, equal = 0;
     for (int64_t start = 0; start < count_; start += 32 * kLanes) {
       F32 part_above{}, part_equal{};
@@ -99,13 +103,18 @@ class Candidates {
   int64_t count_;
 };
 
-// The cut among the logits that are at least `floor`, which must be finite and not above the cut.
+// The cut among the logits that are at least `floor`, which must be finite and not above the cut. `guess` is a higher
+// floor that is tried first.
 template <class Weigh>
-float find_cut(const Profile& profile, float floor, const double target, Weigh weight_of) {
+float find_cut(const Profile& profile, float floor, const double target, Weigh weight_of, const float guess = -kInf) {
   Candidates& candidates = Candidates::of_this_thread();
   // If the block maxima alone reach the target, their cut is a floor that leaves few blocks to read.
   candidates.take_block_maxima(profile, floor);
   if (candidates.weigh(weight_of) >= target) floor = candidates.select(target, profile.top);
+  if (guess > floor && candidates.gather(profile, guess, [=](F32 logits) { return logits >= guess; }) &&
+      candidates.weigh(weight_of) >= target) {
+    return candidates.select(target, profile.top);
+  }
 
   const auto weight_where = [&](auto select) {
     double total = 0;

@@ -28,6 +28,14 @@ inline void store(void* address, V vector) {
   __builtin_memcpy(address, &vector, sizeof vector);
 }
 
+// Keeps the compiler from moving a value's computation past that of the next such value.
+inline F32 in_order(F32 value) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 template <class T>
 inline Vec<T> splat(T value) {
   return value - Vec<T>{};
@@ -50,13 +58,25 @@ inline V smaller(V a, V b) {
   return a < b ? a : b;
 }
 
+// Not through memory, which would keep every accumulator that is reduced out of its register.
+template <int Which, class Words>
+inline auto half(Words words) {
+#if SPECOPS_VECTOR_BYTES == 64
+  if constexpr (sizeof words == 64) return _mm512_maskz_extracti64x4_epi64(0xff, (__m512i)words, Which);
+#endif
+#if SPECOPS_VECTOR_BYTES >= 32
+  if constexpr (sizeof words == 32) return _mm256_extracti128_si256((__m256i)words, Which);
+#endif
+  if constexpr (sizeof words == 16) return words[Which];
+}
+
 // Combines all lanes, by halves.
 template <class T, int Bytes = kVectorBytes, class Combine>
 inline T reduce(Vec<T, Bytes> vector, Combine combine) {
   if constexpr (Bytes > 16) {
     using Half = Vec<T, Bytes / 2>;
-    const char* halves = reinterpret_cast<const char*>(&vector);
-    return reduce<T, Bytes / 2>(combine(load<Half>(halves), load<Half>(halves + Bytes / 2)), combine);
+    const auto words = (Vec<uint64_t, Bytes>)vector;
+    return reduce<T, Bytes / 2>(combine((Half)half<0>(words), (Half)half<1>(words)), combine);
   } else {
     using V = Vec<T, 16>;
     auto words = (Vec<uint32_t, 16>)vector;
@@ -147,9 +167,9 @@ inline F32 load_f16(const char* address) {
 #elif defined(__aarch64__)
   return (F32)vcvt_f32_f16(load<float16x4_t>(address));
 #else
-  const I32 half = (I32)load_widened(address), magnitude = half & 0x7fff;
+  const I32 bits = (I32)load_widened(address), magnitude = bits & 0x7fff;
   const I32 normal = (magnitude << 13) + (magnitude >= 0x7c00 ? splat(224 << 23) : splat(112 << 23));
   const I32 subnormal = (I32)(__builtin_convertvector(magnitude, F32) * 0x1p-24f);
-  return (F32)((U32)(magnitude < 0x400 ? subnormal : normal) | (U32)(half & 0x8000) << 16);
+  return (F32)((U32)(magnitude < 0x400 ? subnormal : normal) | (U32)(bits & 0x8000) << 16);
 #endif
 }

@@ -1,6 +1,7 @@
 """A typical call of each op, and the least memory traffic that the call needs."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.bench.data import SyntheticData
-from torch_specops.bench.timing import Contender
+from torch_specops.bench.timing import Contender, time_interleaved
 from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_vocab
 
 
@@ -49,14 +50,21 @@ class Workload:
             written = self.args[self.fills]
             return Contender(lambda: written.fill_(-math.inf), self.reset)
         if self.reads:
-            # An integer maximum costs the same on any values, and no conversion.
-            flat = self.args[self.reads].flatten().view(torch.uint8)
-            return Contender(flat[: flat.numel() // 4 * 4].view(torch.int32).amax, self.reset)
+            return Contender(_fastest_read(self.args[self.reads]), self.reset)
         return None
 
     def reset(self) -> None:
         for name, saved in self._saved.items():
             self.args[name].copy_(saved)
+
+
+def _fastest_read(tensor: Tensor) -> Callable[[], object]:
+    """A reduction over the raw words, which converts nothing. Which one is faster depends on the size."""
+    raw = tensor.flatten().view(torch.uint8)
+    words = raw[: raw.numel() // 4 * 4].view(torch.int32)
+    reads = {"max": Contender(words.amax), "sum": Contender(words.view(torch.float32).sum)}
+    times = time_interleaved(reads, tensor.device, seconds=0)
+    return reads[min(reads, key=lambda name: statistics.median(times[name]))].run
 
 
 def _each(batch: int, value: float) -> Tensor:

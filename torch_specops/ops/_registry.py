@@ -35,11 +35,17 @@ def define(schema: str, allocate: Allocate | None = None, /, **specs: Spec) -> A
 
 
 def new_ints(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.int32)
+    return like.new_empty(*shape, dtype=torch.int32)
+
+
+def new_ints_each(like: Tensor, names: tuple[str, ...], *shape: int) -> dict[str, Tensor]:
+    """Outputs of one shape. `empty_like` is the cheapest way to allocate, which shows on small inputs."""
+    first = new_ints(like, *shape)
+    return {name: torch.empty_like(first) if index else first for index, name in enumerate(names)}
 
 
 def new_floats(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.float32)
+    return like.new_empty(*shape, dtype=torch.float32)
 
 
 class _Op:
@@ -75,7 +81,7 @@ class _Op:
 
     def _call(self, positional: tuple[Any, ...], keywords: Args, real: bool) -> Any:
         args = self.defaults | keywords
-        args.update(zip(self.names, positional, strict=False))
+        args.update(zip(self.names, positional))  # noqa: B905 (passing `strict` is slow)
         try:
             device, sizes = self._check(args, real)
             outputs = self.allocate(args, sizes) if self.allocate else {}

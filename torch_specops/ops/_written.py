@@ -21,7 +21,8 @@ def check_unshared(name: str, args: Args) -> None:
     storage = written.untyped_storage()
     for other, value in args.items():
         if (
-            isinstance(value, Tensor)
+            value is not None  # Much quicker than a failing isinstance on Tensor.
+            and isinstance(value, Tensor)
             and value.untyped_storage() is storage
             and other != name
             and np.shares_memory(_layout(written), _layout(value))
@@ -31,10 +32,9 @@ def check_unshared(name: str, args: Args) -> None:
 
 def _overlaps_itself(tensor: Tensor) -> bool:
     """Exact for the one- and two-dimensional tensors that ops write."""
-    shape, strides = tensor.shape, tensor.stride()
     if type(tensor) is Tensor and tensor.is_contiguous():
         return False
-    known = [(example(size), example(stride)) for size, stride in zip(shape, strides, strict=True)]
+    known = [(example(size), example(stride)) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     if any(size is None or stride is None or size == 0 for size, stride in known):
         return False
     dims = [(size, stride) for size, stride in known if size > 1]

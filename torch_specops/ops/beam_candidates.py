@@ -13,7 +13,7 @@ from torch_specops.ops._arguments import (
     require_size,
     require_together,
 )
-from torch_specops.ops._registry import define, new_floats, new_ints
+from torch_specops.ops._registry import define, new_floats, new_ints, new_ints_each
 
 MAX_BEAMS = 128
 
@@ -35,7 +35,7 @@ def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
     require_size("logprobs", logprobs, size["B"] * size["W"], "one row for each of beam_scores")
     return {
         "scores": new_floats(logprobs, *shape),
-        **{name: new_ints(logprobs, *shape) for name in BeamCandidates._fields[1:-1]},
+        **new_ints_each(logprobs, BeamCandidates._fields[1:-1], *shape),
         "status": new_ints(logprobs, size["B"]),
     }
 

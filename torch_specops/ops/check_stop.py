@@ -3,7 +3,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torch_specops.ops._arguments import HISTORY, STOP_RULES, STOP_STRING_ARGUMENTS, Args, Sizes, ints, require_together
-from torch_specops.ops._registry import define, new_ints
+from torch_specops.ops._registry import define, new_ints_each
 
 
 class StopCheck(NamedTuple):
@@ -15,7 +15,7 @@ class StopCheck(NamedTuple):
 
 def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
     require_together(args, STOP_STRING_ARGUMENTS)
-    return {name: new_ints(args["new_tokens"], size["B"]) for name in StopCheck._fields}
+    return new_ints_each(args["new_tokens"], StopCheck._fields, size["B"])
 
 
 _op = define(

@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_specops.ops._arguments import HISTORY, MAX_DRAFTS, Args, Sizes, example, ints, require_range
+from torch_specops.ops._arguments import HISTORY, MAX_DRAFTS, MAX_INT64, Args, Sizes, example, ints, require_range
 from torch_specops.ops._registry import define, new_ints
 
 MAX_N = 1024
@@ -17,7 +17,7 @@ def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
     require_range("min_n", args["min_n"], 1, MAX_N)
     require_range("max_n", args["max_n"], example(args["min_n"]) or 1, MAX_N)
     require_range("k", args["k"], 0, MAX_DRAFTS)
-    require_range("max_len", args["max_len"], 0, 2**63 - 1)
+    require_range("max_len", args["max_len"], 0, MAX_INT64)
     require_range("drafts_per_match", args["drafts_per_match"], 0, MAX_DRAFTS)
     tokens = args["tokens"]
     return {"drafts": new_ints(tokens, size["B"], args["k"]), "num_drafts": new_ints(tokens, size["B"])}

@@ -3,7 +3,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torch_specops.ops._arguments import Args, Sizes, ints, require_device, require_size
+from torch_specops.ops._arguments import Args, Sizes, ints, require_size, wrong_device
 from torch_specops.ops._registry import define
 
 
@@ -16,19 +16,21 @@ def _allocate(args: Args, size: Sizes) -> dict[str, Any]:
     fields, keep_ids = args["fields"], args["keep_ids"]
     if not fields and args["have_ids"] is None:
         raise ValueError("fields is empty and have_ids is None, so the ids are unknown")
-    device, source = keep_ids.device, "fields[0]" if args["have_ids"] is None else "have_ids"
+    device, kept_fields = keep_ids.device, []
     for index, field in enumerate(fields):
-        name = f"fields[{index}]"
         if field is None:
-            raise TypeError(f"{name} must be a tensor, got None")
-        if field.dim() == 0:
-            raise ValueError(f"{name} must have one leading entry for each request, got a scalar")
-        require_device(name, field, device, "keep_ids")
-        require_size(name, field, size.setdefault("N", field.shape[0]), f"as {source} has")
-    return {
-        "kept_fields": [field.new_empty((size["B"], *field.shape[1:])) for field in fields],
-        "ids": keep_ids.new_empty((size["B"],)),
-    }
+            raise TypeError(f"fields[{index}] must be a tensor, got None")
+        if field.device != device:
+            raise wrong_device(f"fields[{index}]", field, device, "keep_ids")
+        shape = list(field.shape)
+        if not shape:
+            raise ValueError(f"fields[{index}] must have one leading entry for each request, got a scalar")
+        if (shape[0] == size.setdefault("N", shape[0])) is not True:
+            source = "fields[0]" if args["have_ids"] is None else "have_ids"
+            require_size(f"fields[{index}]", field, size["N"], f"as {source} has")
+        shape[0] = size["B"]
+        kept_fields.append(field.new_empty(*shape))
+    return {"kept_fields": kept_fields, "ids": keep_ids.new_empty(size["B"])}
 
 
 _op = define(

@@ -13,7 +13,7 @@ from torch_specops.ops._arguments import (
     require_range,
     require_size,
 )
-from torch_specops.ops._registry import define, new_ints
+from torch_specops.ops._registry import define, new_ints, new_ints_each
 
 
 class Verified(NamedTuple):
@@ -35,8 +35,7 @@ def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
     logits, slots = args["logits"], args["k"] if args["flat_drafts"] else size["K"]
     return {
         "new_tokens": new_ints(logits, size["B"], slots + 1),
-        "num_new": new_ints(logits, size["B"]),
-        "status": new_ints(logits, size["B"]),
+        **new_ints_each(logits, ("num_new", "status"), size["B"]),
     }
 
 
