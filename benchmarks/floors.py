@@ -1,8 +1,10 @@
 """Every op alone: against its floor, on a tiny input, on two threads, and at ten times the size."""
 
+import ctypes
 import functools
 import re
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -37,7 +39,10 @@ def _resident_kilobytes(field: str) -> int:
 
 def _extra_megabytes(ours: Contender) -> float:
     """How far one call raises the peak of resident memory, beyond its outputs."""
+    torch.set_num_threads(1)
     ours.reset()
+    # Otherwise the call would reuse pages that are already resident.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _resident_kilobytes("VmRSS")
     outputs = torch.utils._pytree.tree_leaves(ours.run())
@@ -55,15 +60,17 @@ def _reset_and_set_threads(contender: Contender, threads: int) -> None:
 
 
 def threads_and_memory() -> Table:
-    table = Table("Op", "One thread / two", "The floor's, one / two", "Extra MB, two threads")
+    table = Table("Op", "One thread / two", "The floor's, one / two", "Extra MB a thread")
     for name, build in BUILDERS.items():
         workload = build(RealData(), 32, CPU, torch.float32)
         sides = {"ours": workload.ours(), "floor": workload.floor()}
-        extra = _extra_megabytes(_on_threads(workload.ours(), 2))
+        # A new thread has no scratch yet.
+        with ThreadPoolExecutor(1) as thread:
+            extra = thread.submit(_extra_megabytes, workload.ours()).result()
         contenders = {f"{side}{n}": _on_threads(own, n) for side, own in sides.items() if own for n in (1, 2)}
         times = time_interleaved(contenders, CPU)
         gains = [ratio(times[f"{side}1"], times[f"{side}2"]) if own else "" for side, own in sides.items()]
-        table.add(name, *gains, f"{extra:.1f}")
+        table.add(name, *gains, f"{extra:.2f}")
     return table
 
 

@@ -14,6 +14,6 @@ void apply_allowed_tokens_(const Args& args) {
       if (token >= 0 && words.empty()) words.resize(row.blocks() * kBlockWords);
       if (row.has(token)) words[token / 32] |= 1u << token % 32;
     }
-    if (!words.empty()) row.keep_blocks(row.blocks(), words.data());
+    if (!words.empty()) keep_in_row(row, row.blocks(), words.data());
   });
 }

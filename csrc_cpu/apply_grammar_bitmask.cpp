@@ -12,13 +12,13 @@ void apply_grammar_bitmask_(const Args& args) {
   for_each_sampling_row(rows, logits, args.threads, [&](int64_t b, int64_t j, const Row row) {
     if (mask_starts(b) < 0) return;
     const int64_t mask_row = mask_starts(b) + j, direct = std::min(direct_blocks, row.blocks());
-    row.keep_blocks(direct, reinterpret_cast<const uint32_t*>(bitmask.address(mask_row)));
+    keep_in_row(row, direct, reinterpret_cast<const uint32_t*>(bitmask.address(mask_row)));
     for (int64_t block = direct; block < row.blocks(); ++block) {
       uint32_t words[kBlockWords] = {};
       for (int64_t i = 0, w = block * kBlockWords; i < kBlockWords && w < num_words; ++i, ++w) {
         words[i] = static_cast<uint32_t>(bitmask(mask_row, w));
       }
-      row.keep(block, words);
+      keep_in_block(row, block, words);
     }
   });
 }

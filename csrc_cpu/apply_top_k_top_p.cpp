@@ -32,7 +32,7 @@ inline void ban_below(const Profile& profile, const float lowest) {
     if (profile.block_max[block] >= lowest) {
       row.for_each_vector(block, [&](int i, F32 logits) { words[i / 32] |= lane_bits(logits >= lowest) << i % 32; });
     }
-    row.keep(block, words);
+    keep_in_block(row, block, words);
   }
 }
 

@@ -20,7 +20,13 @@ Match match_linearly(const char* history, int64_t step, int64_t length, int64_t 
     needed = n + latest;
     if (n == max_n) {
       if (latest) break;
-      n = border[n - 1];
+      // While the history keeps the match's period, each period holds an earlier occurrence.
+      const int64_t period = n - border[n - 1];
+      int64_t end = i + 1;
+      while (end < length && back(end) == back(end - period)) ++end;
+      if (end - i > period) i += (end - 1 - i) / period * period;
+      best.last = length - 2 - i + n;
+      n -= period;
     }
   }
   return best;
@@ -51,7 +57,7 @@ class GroupSearch {
         needed = n + 1;
       }
       rounds += n;
-      if (needed <= max_n && rounds > done * kLanesOf<Token> / 48 + 2 * max_n + 64) return std::nullopt;
+      if (needed <= max_n && rounds - best.n > done * kLanesOf<Token> / 48 + 128) return std::nullopt;
     }
     return best;
   }

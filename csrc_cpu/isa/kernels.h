@@ -4,6 +4,7 @@ namespace {
 #include "../simd/vector.h"
 #include "../simd/math.h"
 #include "../simd/row.h"
+#include "../simd/keep.h"
 #include "../simd/profile.h"
 #include "../simd/noise.h"
 #include "../simd/threshold.h"

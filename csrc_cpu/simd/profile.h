@@ -49,7 +49,7 @@ class Profile {
     V row_low = splat(ordered<Word>(banned));
     Word row_high = ordered<Word>(banned);
     float* maxima = block_max.data();
-    constexpr int kAhead = kBytesAhead / (kBlock * sizeof(Word));
+    constexpr int kAhead = 8192 / (kBlock * sizeof(Word));
     for (int64_t block = 0; block < kAhead; ++block) local.prefetch(block);
     for (int64_t block = 0; block < local.blocks(); ++block) {
       local.prefetch(block + kAhead);

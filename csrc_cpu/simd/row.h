@@ -1,25 +1,13 @@
 // One row of logits, in any float dtype and with any stride, handled in blocks of 256 tokens.
 
 constexpr int kBlock = 256;
-constexpr int kBlockWords = kBlock / 32;
-constexpr int kBytesAhead = 8192, kIntoL1 = 3, kIntoL2 = 2;
+constexpr int kIntoL1 = 3, kIntoL2 = 2;
 
 inline int bytes_in(DType logit) { return logit == DType::f32 ? 4 : 2; }
 
 struct alignas(64) Block {
   float values[kBlock];
 };
-
-enum class Allowed { none, some, all };
-
-inline Allowed classify(const uint32_t* words) {
-  uint64_t all = ~uint64_t{0}, any = 0;
-  for (int w = 0; w < kBlockWords; w += 2) {
-    all &= read<uint64_t>(words + w);
-    any |= read<uint64_t>(words + w);
-  }
-  return ~all == 0 ? Allowed::all : any == 0 ? Allowed::none : Allowed::some;
-}
 
 class Row {
  public:
@@ -54,6 +42,11 @@ class Row {
     for (const char* end = at + kBlock * step_; at < end; at += 512) {
       for (int line = 0; line < 512; line += 64) __builtin_prefetch(at + line, 0, Locality);
     }
+  }
+
+  // Writes back a block that `raw` had to copy.
+  void commit(int64_t block, const Block& spare) const {
+    if (block >= direct_blocks_) scatter(block, spare);
   }
 
   // Calls visit(offset in the block, the next Count vectors of logits as fp32) until the block ends.
@@ -103,34 +96,8 @@ class Row {
     });
   }
 
-  // Bans the tokens of a block whose bits are clear.
-  [[gnu::always_inline]] void keep(int64_t block, const uint32_t* words) const {
-    const Allowed allowed = classify(words);
-    if (allowed == Allowed::all) return;
-    Block spare;
-    char* at = raw(block, spare);
-    with_word([&](auto banned) {
-      using Word = decltype(banned);
-      if (allowed == Allowed::none) {
-        for (int t = 0; t < kBlock; t += kLanesOf<Word>) store(at + t * sizeof(Word), splat(banned));
-      } else {
-#pragma GCC unroll 32
-        for (int t = 0; t < kBlock; t += kLanesOf<Word>) {
-          keep_lanes(at + t * sizeof(Word), words[t / 32] >> t % 32, banned);
-        }
-      }
-    });
-    if (block >= direct_blocks_) scatter(block, spare);
-  }
-
-  // The same for the first `count` blocks of a row that is not in the cache.
-  void keep_blocks(int64_t count, const uint32_t* words) const {
-    const Row local = *this;
-    for (int64_t block = 0, ahead = kBytesAhead / (kBlock * bytes_in(dtype)); block < count; ++block, ++ahead) {
-      if (ahead < count && classify(words + ahead * kBlockWords) != Allowed::all) local.prefetch(ahead);
-      local.keep(block, words + block * kBlockWords);
-    }
-  }
+  // The logits as one array, where the first `blocks` blocks are contiguous and whole.
+  char* contiguous(int64_t blocks) const { return blocks <= direct_blocks_ ? data_ : nullptr; }
 
   int64_t size;
   DType dtype;
