@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -30,7 +31,11 @@ struct WrongValue : std::runtime_error {
 
 template <class Part>
 std::string to_text(const Part& part) {
-  if constexpr (std::is_arithmetic_v<Part>) {
+  if constexpr (std::is_floating_point_v<Part>) {
+    char text[32];
+    std::snprintf(text, sizeof text, "%.8g", part);
+    return text;
+  } else if constexpr (std::is_integral_v<Part>) {
     return std::to_string(part);
   } else {
     return part;

@@ -130,3 +130,7 @@ def test_ops_run_in_inference_mode():
         args = valid("append_tokens_")
         torch_specops.append_tokens_(**args)
     assert args["lengths"].tolist() == [4, 5]
+
+
+def test_a_tiny_wrong_value_is_not_printed_as_zero():
+    assert_refused("verify_drafts", r"temperature\[1\] is -9.3132257e-10", temperature=torch.tensor([0, -(2.0**-30)]))

@@ -18,8 +18,6 @@ def _allocate(args: Args, size: Sizes) -> dict[str, Any]:
         raise ValueError("fields is empty and have_ids is None, so the ids are unknown")
     device, kept_fields = keep_ids.device, []
     for index, field in enumerate(fields):
-        if field is None:
-            raise TypeError(f"fields[{index}] must be a tensor, got None")
         if field.device != device:
             raise wrong_device(f"fields[{index}]", field, device, "keep_ids")
         shape = list(field.shape)
