@@ -51,6 +51,7 @@ def _prompt_lookup(prompt: list[int], drafts: int, max_n: int) -> list[list[int]
 
 def end_to_end() -> Table:
     torch.set_num_threads(2)
+    generate(*model_and_tokenizer(), ["Warm up"], max_tokens=8)
     table = Table("Task, batch", "Plain, tokens/s", "Ours, tokens/s", "Ours / plain", "Ours / best prompt lookup")
     for task, prompts in _tasks().items():
         ways: dict[str, Callable[[], list[list[int]]]] = {
@@ -58,10 +59,11 @@ def end_to_end() -> Table:
             "ours": functools.partial(_ours, prompts, DraftPolicy()),
         }
         lookups = {str(own): functools.partial(_prompt_lookup, prompts[0], *own) for own in LOOKUP_SETTINGS}
-        ways |= lookups if len(prompts) == 1 else {}
+        # transformers cannot speculate on a batch, and on prose the question is only what drafts cost.
+        ways |= lookups if len(prompts) == 1 and task != "prose" else {}
         outputs: list[list[list[int]]] = []
         contenders = {name: Contender(lambda way=way, to=outputs: to.append(way())) for name, way in ways.items()}
-        times = time_interleaved(contenders, torch.device("cpu"), seconds=0, min_rounds=3)
+        times = time_interleaved(contenders, torch.device("cpu"), seconds=0, min_rounds=3, warm_up=False)
         if any(output != outputs[0] for output in outputs):
             raise AssertionError(f"the ways of decoding disagree on {task}")
         rates = {name: sum(map(len, outputs[0])) / statistics.median(own) * 1e6 for name, own in times.items()}

@@ -1,19 +1,16 @@
 """Replays tokenised text as a model's output, to count what each draft policy would gain. Nothing is timed."""
 
-from dataclasses import replace
-
 import torch
 
 from benchmarks.real_data import code_edit, text
 from benchmarks.table import Table
 from torch_specops import DraftPolicy
 
-UNGATED = DraftPolicy(min_drafts=1)
 POLICIES = {
-    "vLLM's rule: n 2 to 4, earliest, 5 drafts": DraftPolicy(2, 4, 5, False, None, False, min_drafts=1),
-    "n 1 to 32, latest, a draft for each matched token, at most 16": replace(UNGATED, periodic=False),
-    "the same, periodic": UNGATED,
-    "the default": DraftPolicy(),
+    "vLLM's rule: n 2 to 4, earliest, 5 drafts": DraftPolicy(2, 4, 5, False, None, False),
+    "n 1 to 32, latest, a draft for each matched token, at most 16": DraftPolicy(1, 32, 16, True, 1.0, False),
+    "`DraftPolicy(min_n=1)`: four for each, at most 64, periodic": DraftPolicy(min_n=1),
+    "`DraftPolicy()`: the same, withheld below n = 4": DraftPolicy(),
 }
 
 

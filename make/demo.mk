@@ -1,5 +1,5 @@
 define DEMO_PROMPT
-Repeat this function exactly, but rename `total` to `amount`.
+Repeat this function exactly.
 
 ```python
 def summarise_orders(orders, tax_rate):

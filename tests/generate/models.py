@@ -8,7 +8,7 @@ from torch_specops.decoding import DraftPolicy
 
 PLAIN = DraftPolicy(k=0)
 # Sends every match in full, so that even a random model sees accepted and rejected drafts side by side.
-EAGER = DraftPolicy(k=5, drafts_per_match=None, min_drafts=1, max_padding=1.0)
+EAGER = DraftPolicy(min_n=1, k=5, drafts_per_match=None, max_padding=1.0)
 
 LETTERS = 'abcdefgh{}[]":,01Ġ'
 EOS = len(LETTERS)

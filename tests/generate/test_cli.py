@@ -53,8 +53,8 @@ def test_the_default_model_runs_in_a_process_of_its_own():
         ("--allowed-ids 0 1 --bad-word aa", {"allowed_ids": [0, 1], "bad_words": ["aa"]}),
         ("--allowed-ids 0 --num-drafts 0", {"allowed_ids": [0], "drafts": DraftPolicy(k=0)}),
         (
-            "--allowed-ids 0 --num-drafts 2 --min-drafts 1",
-            {"allowed_ids": [0], "drafts": DraftPolicy(k=2, min_drafts=1)},
+            "--allowed-ids 0 --num-drafts 2 --min-match 1",
+            {"allowed_ids": [0], "drafts": DraftPolicy(k=2, min_n=1)},
         ),
         (
             "--num-beams 3 --length-penalty 0 --early-stopping true",
@@ -102,7 +102,7 @@ def test_a_terminal_streams_and_highlights_accepted_drafts(cli, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    _, out, _ = cli("--allowed-ids", "0", "--max-tokens=7")
+    _, out, _ = cli("--allowed-ids", "0", "--max-tokens=7", "--min-match=3")
     assert sorted(set(re.findall(r"step (\d)", out))) == ["1", "2", "3", "4"]
     assert out.endswith("aaa" + "\x1b[1;32ma\x1b[0m" * 3 + "a\n")
 

@@ -10,23 +10,23 @@ def sent(policy, history):
     return proposal.drafts[0, :count].tolist()
 
 
-def test_the_default_sends_one_draft_for_each_matched_token_from_the_latest_match():
-    assert sent(DraftPolicy(), [1, 2, 3, 4, 4, 4, 1, 2, 3, 5, 6, 7, 8, 1, 2, 3]) == [5, 6, 7]
+def test_the_default_sends_four_drafts_for_each_matched_token_from_the_latest_match():
+    match = [1, 2, 3, 4]
+    assert sent(DraftPolicy(), [*match, *range(10, 30), *match, *range(30, 50), *match]) == list(range(30, 46))
 
 
-def test_the_default_continues_a_period_up_to_16_drafts():
-    assert sent(DraftPolicy(), [1, 2] * 20) == [1, 2] * 8
+def test_the_default_continues_a_period_up_to_64_drafts():
+    assert sent(DraftPolicy(), [1, 2] * 20) == [1, 2] * 32
 
 
-def test_a_weak_match_is_withheld_unless_the_gate_is_open():
-    history = [1, 2, 3, 4, 5, 1, 2]
+def test_a_weak_match_is_withheld_unless_min_n_allows_it():
+    history = [1, 2, 3, *range(10, 30), 1, 2, 3]
     assert sent(DraftPolicy(), history) == []
-    assert sent(DraftPolicy(min_drafts=1), history) == [3, 4]
+    assert sent(DraftPolicy(min_n=1), history) == list(range(10, 22))
 
 
-def test_a_small_k_limits_the_drafts_but_not_the_gate():
-    assert sent(DraftPolicy(k=1), [1, 2, 3, 4, 1, 2, 3]) == [4]
-    assert sent(DraftPolicy(k=1), [1, 2, 3, 4, 2, 3]) == []
+def test_k_limits_the_drafts():
+    assert sent(DraftPolicy(k=1), [1, 2, 3, 4, 5, 1, 2, 3, 4]) == [5]
     assert sent(DraftPolicy(k=0), [1] * 9) == []
 
 
@@ -42,7 +42,11 @@ def test_one_long_draft_does_not_fill_a_batch_with_padding(proposed, expected):
 
 @pytest.mark.parametrize(
     ("fields", "message"),
-    [({"k": -1}, "number of drafts"), ({"min_n": 4, "max_n": 3}, "max_n"), ({"max_n": 2}, "no draft could be sent")],
+    [
+        ({"k": -1}, "number of drafts"),
+        ({"min_n": 4, "max_n": 3}, "max_n"),
+        ({"drafts_per_match": 0.01}, "no draft could be sent"),
+    ],
 )
 def test_a_bad_policy_is_named(fields, message):
     with pytest.raises(ValueError, match=message):

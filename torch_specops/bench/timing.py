@@ -27,11 +27,15 @@ class Ratio(NamedTuple):
 
 
 def time_interleaved(
-    contenders: Mapping[str, Contender], device: torch.device, seconds: float = 0.5, min_rounds: int = 7
+    contenders: Mapping[str, Contender],
+    device: torch.device,
+    seconds: float = 0.5,
+    min_rounds: int = 7,
+    warm_up: bool = True,
 ) -> dict[str, list[float]]:
     """Microseconds for each call, launch and wait included, in rounds that run every contender once."""
     wait = torch.get_device_module(device).synchronize
-    for contender in contenders.values():
+    for contender in contenders.values() if warm_up else ():
         contender.reset()
         contender.run()
     times: dict[str, list[float]] = {name: [] for name in contenders}
@@ -51,5 +55,7 @@ def time_interleaved(
 
 
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
-    low, median, high = statistics.quantiles([a / b for a, b in zip(numerators, denominators, strict=True)], n=4)
+    low, median, high = statistics.quantiles(
+        [a / b for a, b in zip(numerators, denominators, strict=True)], n=4, method="inclusive"
+    )
     return Ratio(median, low, high)

@@ -69,9 +69,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"the most for a step; 0 is no speculation (default: {DraftPolicy.k})",
     )
     group.add_argument(
-        "--min-drafts",
+        "--min-match",
         type=int,
-        default=DraftPolicy.min_drafts,
+        default=DraftPolicy.min_n,
         metavar="N",
         help="withhold drafts whose match is shorter than this (default: %(default)s)",
     )
@@ -161,10 +161,11 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
     settings["early_stopping"] = _EARLY_STOPPING[args.early_stopping]
     if args.json_schema is not None:
         settings["json_schema"] = read_schema(args.json_schema)
-    if args.num_drafts is not None or args.min_drafts != DraftPolicy.min_drafts:
+    if args.num_drafts is not None or args.min_match != DraftPolicy.min_n:
         k = DraftPolicy.k if args.num_drafts is None else args.num_drafts
-        # With one draft for each matched token, the longest match also limits the drafts.
-        settings["drafts"] = DraftPolicy(k=k, max_n=min(max(k, DraftPolicy.max_n), MAX_N), min_drafts=args.min_drafts)
+        # Drafts grow with the match, so the longest match also limits them.
+        max_n = min(max(DraftPolicy.max_n, args.min_match, k // 2), MAX_N)
+        settings["drafts"] = DraftPolicy(min_n=args.min_match, max_n=max_n, k=k)
     if args.seed is None and args.temperature:
         settings["seed"] = [int.from_bytes(os.urandom(8), "little", signed=True) for _ in args.prompt]
     Settings(**settings)
