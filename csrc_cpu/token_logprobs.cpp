@@ -43,7 +43,7 @@ void token_logprobs(const Args& args) {
     const int64_t count = own.count == 0 ? 0 : std::min(own.count, num_tokens.count_or_all(b, width));
     for (int64_t j = 0; j < count; ++j) {
       const int64_t token = token_ids(b, j), vocab = logits.shape[1];
-      if (token >= vocab) refuse("token_ids[", b, ", ", j, "] is ", token, " but the vocabulary has ", vocab, " tokens");
+      if (token >= vocab) refuse("token_ids[", b, ", ", j, "] is ", token, " but logits has ", vocab, " columns");
       if (token >= 0) jobs.push_back({own.first + j, token, b * width + j});
     }
   }

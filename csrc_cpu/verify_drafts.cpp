@@ -14,7 +14,8 @@ class Distribution {
   template <class Visit>
   void for_each_vector(int64_t block, Visit visit) const {
     if (!scale_) return row_.for_each_vector(block, [&](int i, F32 given) { visit(i, given > 0 ? given : F32{}); });
-    row_.for_each_vector(block, [&, scale = *scale_](int i, F32 logits) { visit(i, scale.weight(logits) * normaliser_); });
+    const Scale scale = *scale_;
+    row_.for_each_vector(block, [&](int i, F32 logits) { visit(i, scale.weight(logits) * normaliser_); });
   }
 
  private:
@@ -44,7 +45,9 @@ inline int64_t draw_residual(const Profile& target, const Distribution& p, const
   };
   const int64_t blocks = target.row.blocks();
   std::vector<float> masses(target.block_max.size());
-  for (int64_t block = 0; block < blocks; ++block) masses[block] = target.block_max[block] > -kInf ? subtract(block) : 0;
+  for (int64_t block = 0; block < blocks; ++block) {
+    if (target.block_max[block] > -kInf) masses[block] = subtract(block);
+  }
   if (*std::max_element(masses.begin(), masses.end()) == 0) return -1;
   take_logs(masses.data(), blocks);
   const int64_t winner = noise.race(kRecoveryDraw, 0, masses.data(), blocks);

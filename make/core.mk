@@ -5,6 +5,7 @@ SIDE_BY_SIDE = OMP_NUM_THREADS=1 $(MAKE) --no-print-directory --jobs $(JOBS) $(i
 .PHONY: test test-host test-install test-long test-host-long lint
 
 test: .venv
+	$(SIDE_BY_SIDE) .venv-npu build/runner
 	$(SIDE_BY_SIDE) test-npu test-gpu test-generate test-host test-install test-sanitized test-neon
 
 test-host: .venv

@@ -15,7 +15,9 @@ constexpr int kBlockWords = kBlock / 32;
       for (int t = 0; t < kBlock; t += kLanesOf<Word>) store(at + t * sizeof(Word), splat(banned));
     } else {
 #pragma GCC unroll 32
-      for (int t = 0; t < kBlock; t += kLanesOf<Word>) keep_lanes(at + t * sizeof(Word), words[t / 32] >> t % 32, banned);
+      for (int t = 0; t < kBlock; t += kLanesOf<Word>) {
+        keep_lanes(at + t * sizeof(Word), words[t / 32] >> t % 32, banned);
+      }
     }
   });
   row.commit(block, spare);

@@ -11,7 +11,8 @@ class Profile {
     const int64_t block = std::find(block_max.begin(), block_max.end(), top) - block_max.begin();
     int64_t first = row.size;
     row.for_each_selected(
-        block, [&](F32 logits) { return logits == top; }, [&](int64_t token, float) { first = std::min(first, token); });
+        block, [&](F32 logits) { return logits == top; },
+        [&](int64_t token, float) { first = std::min(first, token); });
     return first;
   }
 
@@ -49,7 +50,7 @@ class Profile {
     V row_low = splat(ordered<Word>(banned));
     Word row_high = ordered<Word>(banned);
     float* maxima = block_max.data();
-    constexpr int kAhead = 8192 / (kBlock * sizeof(Word));
+    constexpr int kAhead = 8192 / (kBlock * sizeof(Word));  // Two pages.
     for (int64_t block = 0; block < kAhead; ++block) local.prefetch(block);
     for (int64_t block = 0; block < local.blocks(); ++block) {
       local.prefetch(block + kAhead);

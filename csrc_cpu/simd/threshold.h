@@ -120,7 +120,8 @@ float find_cut(const Profile& profile, float floor, const double target, Weigh w
     double total = 0;
     for (int64_t block = 0; block < profile.row.blocks(); ++block) {
       F32 partial{};
-      profile.row.for_each_vector(block, [&](int, F32 logits) { partial += select(logits) ? weight_of(logits) : F32{}; });
+      const auto add = [&](int, F32 logits) { partial += select(logits) ? weight_of(logits) : F32{}; };
+      profile.row.for_each_vector(block, add);
       total += sum(partial);
     }
     return total;
