@@ -1,27 +1,37 @@
 """Replays tokenised text as a model's output, to count what each draft policy would gain. Nothing is timed."""
 
+from dataclasses import replace
+
 import torch
 
 from benchmarks.real_data import code_edit, text
 from benchmarks.table import Table
 from torch_specops import DraftPolicy
+from torch_specops.decoding.draft_budget import TrackRecord, best_width
+from torch_specops.decoding.drafts import find_drafts
 
+FREE = DraftPolicy(draft_cost=0, token_cost=0)
 POLICIES = {
-    "vLLM's rule: n 2 to 4, earliest, 5 drafts": DraftPolicy(2, 4, 5, False, None, False),
-    "n 1 to 32, latest, a draft for each matched token, at most 16": DraftPolicy(1, 32, 16, True, 1.0, False),
-    "`DraftPolicy(min_n=1)`: four for each, at most 64, periodic": DraftPolicy(min_n=1),
-    "`DraftPolicy()`: the same, withheld below n = 4": DraftPolicy(),
+    "vLLM's rule: n 2 to 4, earliest, 5 drafts": replace(
+        FREE, min_n=2, max_n=4, k=5, latest=False, drafts_per_match=None, periodic=False
+    ),
+    "n 1 to 32, latest, a draft for each matched token, at most 16": replace(
+        FREE, k=16, drafts_per_match=1.0, periodic=False
+    ),
+    "Ours: four for each, at most 64, periodic": FREE,
+    "Ours, less the drafts that do not pay on a CPU": DraftPolicy(),
 }
 
 
 def count_steps(policy: DraftPolicy, prompt: list[int], output: list[int]) -> tuple[int, int]:
     """The forward passes, and the drafts sent, for a model that writes `output`."""
-    whole = prompt + output
+    whole, record = prompt + output, TrackRecord()
     tokens, length, steps, drafted = torch.tensor([whole]), len(prompt), 0, 0
     while length < len(whole):
-        drafts, proposed = policy.propose(tokens, torch.tensor([length]))
-        [count] = policy.choose(proposed.tolist(), [len(whole) - length - 1])
-        for draft in drafts[0, :count].tolist():
+        [offer] = find_drafts(policy, tokens, torch.tensor([length])).unpack()
+        count = min(best_width(policy, [offer], [record]), len(whole) - length - 1)
+        record.add(offer, whole[length])
+        for draft in offer.drafts[:count]:
             if draft != whole[length]:
                 break
             length += 1

@@ -8,7 +8,7 @@ from torch_specops.decoding import DraftPolicy
 
 PLAIN = DraftPolicy(k=0)
 # Sends every match in full, so that even a random model sees accepted and rejected drafts side by side.
-EAGER = DraftPolicy(min_n=1, k=5, drafts_per_match=None, max_padding=1.0)
+EAGER = DraftPolicy(k=5, drafts_per_match=None, draft_cost=0, token_cost=0)
 
 LETTERS = 'abcdefgh{}[]":,01Ġ'
 EOS = len(LETTERS)

@@ -53,8 +53,8 @@ def test_the_default_model_runs_in_a_process_of_its_own():
         ("--allowed-ids 0 1 --bad-word aa", {"allowed_ids": [0, 1], "bad_words": ["aa"]}),
         ("--allowed-ids 0 --num-drafts 0", {"allowed_ids": [0], "drafts": DraftPolicy(k=0)}),
         (
-            "--allowed-ids 0 --num-drafts 2 --min-match 1",
-            {"allowed_ids": [0], "drafts": DraftPolicy(k=2, min_n=1)},
+            "--allowed-ids 0 --num-drafts 2 --min-match 2",
+            {"allowed_ids": [0], "drafts": DraftPolicy(k=2, min_n=2)},
         ),
         (
             "--num-beams 3 --length-penalty 0 --early-stopping true",
@@ -94,7 +94,7 @@ def test_a_pipe_gets_only_the_text(cli):
     code, out, err = cli("--allowed-ids", "0", "--max-tokens=12", "--compare")
     assert (code, out) == (0, "a" * 12 + "\n")
     assert re.fullmatch(
-        r"12 tokens, 2.40 per step, .* 7 of 7 drafts accepted\n.*1.00 per step.*\n.*same tokens.\n", err
+        r"12 tokens, 3.00 per step, .* 8 of 8 drafts accepted\n.*1.00 per step.*\n.*same tokens.\n", err
     )
 
 

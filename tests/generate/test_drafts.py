@@ -1,43 +1,77 @@
 import pytest
 import torch
 
-from torch_specops.decoding import DraftPolicy
+from torch_specops.decoding import DraftPolicy, generate
+from torch_specops.decoding.draft_budget import TrackRecord, best_width
+from torch_specops.decoding.drafts import Offer, find_drafts
+
+FREE = DraftPolicy(draft_cost=0, token_cost=0)
+NOTHING = Offer([], 0)
 
 
-def sent(policy, history):
-    proposal = policy.propose(torch.tensor([history]), torch.tensor([len(history)]))
-    (count,) = policy.choose(proposal.num_drafts.tolist(), [100])
-    return proposal.drafts[0, :count].tolist()
+def found(policy, history):
+    (offer,) = find_drafts(policy, torch.tensor([history]), torch.tensor([len(history)])).unpack()
+    return offer
 
 
-def test_the_default_sends_four_drafts_for_each_matched_token_from_the_latest_match():
+def match_of(length):
+    return Offer([7] * min(4 * length, 64), length)
+
+
+def width(offers, policy=None):
+    return best_width(policy or DraftPolicy(), offers, [TrackRecord() for _ in offers])
+
+
+def test_the_default_offers_four_drafts_for_each_matched_token_from_the_latest_match():
     match = [1, 2, 3, 4]
-    assert sent(DraftPolicy(), [*match, *range(10, 30), *match, *range(30, 50), *match]) == list(range(30, 46))
+    history = [*match, *range(10, 30), *match, *range(30, 50), *match]
+    assert found(DraftPolicy(), history) == (list(range(30, 46)), 4)
 
 
 def test_the_default_continues_a_period_up_to_64_drafts():
-    assert sent(DraftPolicy(), [1, 2] * 20) == [1, 2] * 32
+    assert found(DraftPolicy(), [1, 2] * 20) == ([1, 2] * 32, 32)
 
 
-def test_a_weak_match_is_withheld_unless_min_n_allows_it():
-    history = [1, 2, 3, *range(10, 30), 1, 2, 3]
-    assert sent(DraftPolicy(), history) == []
-    assert sent(DraftPolicy(min_n=1), history) == list(range(10, 22))
+def test_k_limits_the_drafts_but_not_the_reported_match():
+    assert found(DraftPolicy(k=1), [1, 2, 3, 4, 5, 1, 2, 3, 4]) == ([5], 4)
+    assert found(DraftPolicy(k=0), [1] * 9).drafts == []
 
 
-def test_k_limits_the_drafts():
-    assert sent(DraftPolicy(k=1), [1, 2, 3, 4, 5, 1, 2, 3, 4]) == [5]
-    assert sent(DraftPolicy(k=0), [1] * 9) == []
+def test_a_weak_match_is_withheld_and_a_strong_one_is_sent_whole():
+    assert width([NOTHING]) == width([match_of(1)]) == 0
+    assert 0 < width([match_of(4)]) < 16
+    assert width([match_of(32)]) == 64
 
 
-@pytest.mark.parametrize(
-    ("proposed", "expected"),
-    [([16, 0], [16, 0]), ([16, 0, 0], [3, 0, 0]), ([16] + [0] * 7, [1] + [0] * 7), ([16, 4, 4, 4], [14, 4, 4, 4])],
-)
-def test_one_long_draft_does_not_fill_a_batch_with_padding(proposed, expected):
-    room = [100] * len(proposed)
-    assert DraftPolicy().choose(proposed, room) == expected
-    assert DraftPolicy(max_padding=1.0).choose(proposed, room) == proposed
+def test_drafts_that_cost_nothing_are_all_sent_however_unlikely():
+    assert width([match_of(1), NOTHING, match_of(3)], FREE) == 12
+    assert best_width(FREE, [Offer([7] * 64, 1)], [TrackRecord(misses=1e12)]) == 64
+
+
+def test_one_request_does_not_widen_the_pass_of_a_batch_that_has_no_drafts():
+    assert width([match_of(32), *[NOTHING] * 15]) == 0
+    assert width([match_of(32)] * 16) > 8
+
+
+def test_drafts_that_keep_failing_are_withheld_until_they_would_have_been_right():
+    offer, record = match_of(4), TrackRecord()
+    for _ in range(40):
+        record.add(offer, next_token=8)
+    assert best_width(DraftPolicy(), [offer], [record]) == 0
+    for _ in range(20):
+        record.add(offer, next_token=7)
+    assert best_width(DraftPolicy(), [offer], [record]) > 0
+
+
+def test_generate_learns_to_withhold_the_drafts_of_random_text(tiny, monkeypatch):
+    # Among eight equally likely tokens, matches are frequent and say nothing.
+    settings = {"allowed_ids": list(range(8)), "temperature": 1e3, "seed": 0, "max_tokens": 150}
+    prompt = torch.randint(8, (400,), generator=torch.Generator().manual_seed(0)).tolist()
+    (learning,) = generate(*tiny, [prompt], **settings)
+    monkeypatch.setattr(TrackRecord, "add", lambda *_, **__: None)
+    (forgetful,) = generate(*tiny, [prompt], **settings)
+    assert learning.token_ids == forgetful.token_ids
+    assert learning.num_drafted < forgetful.num_drafted / 2
 
 
 @pytest.mark.parametrize(
@@ -46,6 +80,8 @@ def test_one_long_draft_does_not_fill_a_batch_with_padding(proposed, expected):
         ({"k": -1}, "number of drafts"),
         ({"min_n": 4, "max_n": 3}, "max_n"),
         ({"drafts_per_match": 0.01}, "no draft could be sent"),
+        ({"draft_cost": -1}, "draft_cost"),
+        ({"token_cost": float("nan")}, "token_cost"),
     ],
 )
 def test_a_bad_policy_is_named(fields, message):

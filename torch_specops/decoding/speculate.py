@@ -6,11 +6,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_specops.decoding.completion import Completion, unpack_logprobs
-from torch_specops.decoding.drafts import DraftPolicy
+from torch_specops.decoding.draft_budget import TrackRecord, best_width
+from torch_specops.decoding.drafts import DraftPolicy, Offer, find_drafts
 from torch_specops.decoding.job import Job, dead_end
 from torch_specops.decoding.model import CachedModel
 from torch_specops.decoding.step import Rows, Step, compiled, speculative_step
-from torch_specops.ops.ngram_propose import Proposal
 from torch_specops.ops.token_logprobs import token_logprobs
 from torch_specops.packing import cu_rows_from_counts, pack_token_ids
 
@@ -21,11 +21,14 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
     run_step = compiled(speculative_step) if settings.compile else speculative_step
     top_n = settings.top_logprobs if settings.logprobs else None
     model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(len(ids))
-    proposed = _unpack(policy.propose(batch.tokens, batch.lengths))
+    offers = find_drafts(policy, batch.tokens, batch.lengths).unpack()
+    records = {index: TrackRecord() for index in ids}
 
     while ids:
         running = [job.completions[index] for index in ids]
-        drafts = _choose_drafts(job, policy, ids, proposed)
+        offers = _fit_room(job, ids, offers)
+        width = best_width(policy, offers, [records[index] for index in ids])
+        drafts = [offer.drafts[:width] for offer in offers]
         bitmask = mask_starts = None
         if grammars is not None:
             drafts, bitmask, mask_starts = grammars.fill_masks(drafts, job.device)
@@ -52,12 +55,15 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
 
         # The newest token has no cache entry yet: it is the next pass's first input.
         model.keep_first([_length(request) - 1 for request in running])
-        proposed = _unpack(step.proposal)
+        for index, offer, tokens in zip(ids, offers, emitted, strict=True):
+            if tokens:
+                records[index].add(offer, tokens[0])
+        offers = step.offers.unpack()
         staying = [row for row, request in enumerate(running) if request.finish_reason is None]
         if grammars is not None:
             grammars.advance(staying, [emitted[row] for row in staying])
         if len(staying) < len(ids):
-            ids, proposed = [ids[row] for row in staying], [proposed[row] for row in staying]
+            ids, offers = [ids[row] for row in staying], [offers[row] for row in staying]
             if ids:
                 batch = batch.filter(job.ints(ids))
                 model.select(staying)
@@ -67,16 +73,11 @@ def _length(request: Completion) -> int:
     return len(request.prompt_token_ids) + len(request.token_ids)
 
 
-def _unpack(proposal: Proposal) -> list[list[int]]:
-    return [own[:count] for own, count in zip(proposal.drafts.tolist(), proposal.num_drafts.tolist(), strict=True)]
-
-
-def _choose_drafts(job: Job, policy: DraftPolicy, ids: Sequence[int], proposed: list[list[int]]) -> list[list[int]]:
+def _fit_room(job: Job, ids: Sequence[int], offers: Sequence[Offer]) -> list[Offer]:
     # The longest request is padded to the longest drafts, and must still fit the context.
     shared_room = job.context - max(_length(job.completions[index]) for index in ids)
     room = [min(job.max_tokens[index] - len(job.completions[index].token_ids) - 1, shared_room) for index in ids]
-    counts = policy.choose(list(map(len, proposed)), room)
-    return [own[:count] for own, count in zip(proposed, counts, strict=True)]
+    return [offer._replace(drafts=offer.drafts[:limit]) for offer, limit in zip(offers, room, strict=True)]
 
 
 def _score_prompts(job: Job, running: Sequence[Completion], logits: Tensor, rows: Rows) -> None:

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 import torch_specops as ops
-from torch_specops.decoding.drafts import DraftPolicy
+from torch_specops.decoding.drafts import DraftPolicy, Offers, find_drafts
 from torch_specops.ops.check_stop import StopCheck
-from torch_specops.ops.ngram_propose import Proposal
 from torch_specops.ops.token_logprobs import Logprobs
 from torch_specops.ops.verify_drafts import Verified
 from torch_specops.packing import VocabTable
@@ -63,7 +62,7 @@ class Step(NamedTuple):
     verified: Verified
     stop: StopCheck
     logprobs: Logprobs | None
-    proposal: Proposal
+    offers: Offers
 
 
 def speculative_step(
@@ -97,7 +96,7 @@ def speculative_step(
     if raw is not None and top_n is not None:
         logprobs = ops.token_logprobs(*raw, verified.new_tokens, top_n, num_tokens=stop.num_kept)
     ops.append_tokens_(tokens, lengths, verified.new_tokens, stop.num_kept)
-    return Step(verified, stop, logprobs, policy.propose(tokens, lengths))
+    return Step(verified, stop, logprobs, find_drafts(policy, tokens, lengths))
 
 
 def constrain_(logits: Tensor, rows: Rows, batch: Batch, num_generated: Tensor) -> None:

@@ -1,0 +1,56 @@
+"""How many of the offered drafts are worth a wider forward pass. Nothing reads a clock, so a run repeats exactly."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch_specops.decoding.drafts import DraftPolicy, Offer
+
+# In replays of prose and code, a match of this length is continued about half the time.
+_EVEN_MATCH = 4
+# The surprises that it takes to halve or double a request's odds.
+_PRIOR_WEIGHT = 4.0
+
+
+def _usual_odds(match_length: int) -> float:
+    return (match_length / _EVEN_MATCH) ** 2
+
+
+@dataclass
+class TrackRecord:
+    """How one request's matches have fared, with each outcome weighted by how unexpected it was."""
+
+    hits: float = _PRIOR_WEIGHT
+    misses: float = _PRIOR_WEIGHT
+
+    def add(self, offer: Offer, next_token: int) -> None:
+        """Withheld drafts count too, so a request that starts to copy gets its drafts back."""
+        if not offer.drafts:
+            return
+        odds = _usual_odds(offer.match_length)
+        if offer.drafts[0] == next_token:
+            self.hits += 1 / (1 + odds)
+        else:
+            self.misses += odds / (1 + odds)
+
+    def chances(self, offer: Offer) -> Iterator[float]:
+        """For each draft, the chance that it is accepted. Each accepted draft lengthens the match."""
+        chance = 1.0
+        for match_length in range(offer.match_length, offer.match_length + len(offer.drafts)):
+            odds = _usual_odds(match_length) * self.hits / self.misses
+            chance *= odds / (1 + odds)
+            yield chance
+
+
+def best_width(policy: DraftPolicy, offers: Sequence[Offer], records: Sequence[TrackRecord]) -> int:
+    """The limit on each request's drafts at which the batch expects the most tokens for its pass's cost."""
+    chances = (record.chances(offer) for record, offer in zip(records, offers, strict=True))
+    gains = map(sum, itertools.zip_longest(*chances, fillvalue=0.0))
+    expected_tokens = list(itertools.accumulate(gains, initial=float(len(offers))))
+
+    def speed(width: int) -> float:
+        # Every request is padded to the longest drafts.
+        cost = 1 + policy.token_cost * len(offers) * (width + 1) + (policy.draft_cost if width else 0)
+        return expected_tokens[width] / cost
+
+    return max(reversed(range(len(expected_tokens))), key=speed)
