@@ -23,77 +23,55 @@ constexpr int kBlockWords = kBlock / 32;
   row.commit(block, spare);
 }
 
-// Touches only the cache lines that hold a ban, and asks for them a chunk early. Inside a JSON string most hold none.
+constexpr int kChunkWords = 64, kChunkBlocks = kChunkWords / kBlockWords;
+
+// Bit w: the chunk's word w holds a ban.
+inline uint64_t words_with_bans(const uint32_t* words) {
+  uint64_t found = 0;
+  for (int w = 0; w < kChunkWords; w += kLanes) found |= uint64_t{lane_bits(load<U32>(words + w) != ~0u)} << w;
+  return found;
+}
+
+// Touches only the cache lines near a ban. Inside a JSON string most hold none.
 template <class Word>
-class LineMasker {
- public:
-  static constexpr int kChunkWords = 64, kChunkBlocks = kChunkWords / kBlockWords;
-
-  static void run(char* logits, const uint32_t* words, int64_t chunks, const Word banned) {
-    const auto keep_line = [&](int word, int first) {
-      for (int t = first; t < first + kLineTokens; t += kLanesOf<Word>) {
-        keep_lanes(logits + (32 * word + t) * sizeof(Word), words[word] >> t, banned);
-      }
-    };
-    const auto prefetch_next = [&](int word, int first) {
-      __builtin_prefetch(logits + kChunkBytes + (32 * word + first) * sizeof(Word));
-    };
-    Lines lines = lines_with_bans(words);
-    for (int64_t chunk = 1; chunk <= chunks; ++chunk, logits += kChunkBytes, words += kChunkWords) {
-      const Lines next = chunk < chunks ? lines_with_bans(words + kChunkWords) : Lines{};
-      if (lines.count + next.count > 3 * kChunkBytes / 128) {
-        // Nearly every line: a steady stream is faster than bursts.
-        for (int word = 0; word < kChunkWords; ++word) {
-          for (int first = 0; first < 32; first += kLineTokens) prefetch_next(word, first), keep_line(word, first);
-        }
-      } else {
-        for_each_line(next, prefetch_next);
-        for_each_line(lines, keep_line);
-      }
-      lines = next;
+inline void keep_in_chunk(char* logits, const uint32_t* words, const Word banned) {
+  constexpr int kWordBytes = 32 * sizeof(Word);
+  const auto keep_word = [&](int w) {
+    for (int t = 0; t < 32; t += kLanesOf<Word>) {
+      keep_lanes(logits + (32 * w + t) * sizeof(Word), words[w] >> t, banned);
     }
-  }
-
- private:
-  static constexpr int kLineTokens = 64 / sizeof(Word), kLinesInWord = 32 / kLineTokens;
-  static constexpr int kChunkBytes = kChunkWords * 32 * sizeof(Word);
-
-  // Bit w of part p: line p of the chunk's word w holds a ban.
-  struct Lines {
-    uint64_t parts[kLinesInWord] = {};
-    int count = 0;
   };
-
-  template <class Visit>
-  static void for_each_line(const Lines& lines, Visit visit) {
-    for (int part = 0; part < kLinesInWord; ++part) {
-      for (uint64_t bits = lines.parts[part]; bits; bits &= bits - 1) visit(__builtin_ctzll(bits), part * kLineTokens);
+  uint64_t left = words_with_bans(words);
+  if (__builtin_popcountll(left) > kChunkWords * 3 / 4) {
+    // Nearly every line: a steady stream is faster than bursts.
+    for (int w = 0; w < kChunkWords; ++w) {
+      const char* ahead = logits + (kChunkWords + w) * kWordBytes;
+      for (int line = 0; line < kWordBytes; line += 64) __builtin_prefetch(ahead + line);
+      keep_word(w);
+    }
+    return;
+  }
+  for (; left; left &= left - 1) {
+    const int w = __builtin_ctzll(left);
+    uint32_t bans = ~words[w];
+    if (__builtin_popcount(bans) > 8) {
+      keep_word(w);
+    } else {
+      // A plain store does not wait for its line, as a blend would.
+      for (; bans; bans &= bans - 1) store(logits + (32 * w + __builtin_ctz(bans)) * sizeof(Word), banned);
     }
   }
-
-  static Lines lines_with_bans(const uint32_t* words) {
-    Lines lines;
-    for (int w = 0; w < kChunkWords; w += kLanes) {
-      for (int part = 0; part < kLinesInWord; ++part) {
-        const U32 bans = ~load<U32>(words + w) >> part * kLineTokens << (32 - kLineTokens);
-        lines.parts[part] |= uint64_t{lane_bits(bans != 0)} << w;
-      }
-    }
-    for (const uint64_t bits : lines.parts) lines.count += __builtin_popcountll(bits);
-    return lines;
-  }
-};
+}
 
 // For the first `blocks` blocks of a row that comes from memory.
 inline void keep_in_row(const Row row, int64_t blocks, const uint32_t* words) {
   int64_t block = 0;
   row.with_word([&](auto banned) {
-    using Masker = LineMasker<decltype(banned)>;
-    const int64_t chunks = std::min(blocks, row.size / kBlock) / Masker::kChunkBlocks;
-    char* logits = row.contiguous(chunks * Masker::kChunkBlocks);
-    if (chunks == 0 || !logits) return;
-    Masker::run(logits, words, chunks, banned);
-    block = chunks * Masker::kChunkBlocks;
+    const int64_t whole = std::min(blocks, row.size / kBlock) / kChunkBlocks * kChunkBlocks;
+    char* logits = row.contiguous(whole);
+    for (; logits && block < whole; block += kChunkBlocks) {
+      keep_in_chunk(logits + block * kBlock * sizeof(banned), words + block * kBlockWords, banned);
+    }
   });
   for (; block < blocks; ++block) keep_in_block(row, block, words + block * kBlockWords);
 }

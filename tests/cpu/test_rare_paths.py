@@ -74,3 +74,17 @@ def test_every_16_bit_value_is_ordered_and_classified_by_the_vector_scan(instruc
         result = specops.verify_drafts(logits, torch.arange(2**16 + 1), zeros[:, None], zeros.float(), zeros, zeros)
         assert torch.equal(result.status, status)
         assert torch.equal(result.new_tokens[:, 0] == 1, status == 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_masks_with_lone_clustered_and_dense_bans(instruction_sets, dtype):
+    vocab, generator = 4500, torch.Generator().manual_seed(0)
+    shares = torch.tensor([[0.0005], [0.01], [0.04], [0.5], [0.0]])
+    banned = torch.rand(len(shares), vocab + 12, generator=generator) < shares
+    banned[-1, [0, 31, 2047, 2048, 4095, *range(100, 150)]] = True
+    bitmask = ((~banned).view(len(shares), -1, 32).long() << torch.arange(32)).sum(2).int()
+    logits = torch.randn(len(shares), vocab, generator=generator).to(dtype)
+    for _ in instruction_sets:
+        actual = logits.clone()
+        specops.apply_grammar_bitmask_(actual, torch.tensor([0, len(shares)]), bitmask, torch.tensor([0]))
+        assert torch.equal(actual, logits.masked_fill(banned[:, :vocab], -math.inf))
