@@ -6,22 +6,18 @@ from dataclasses import dataclass
 
 from torch_specops.decoding.drafts import DraftPolicy, Offer
 
-# In replays of prose and code, a match of this length is continued about half the time.
-_EVEN_MATCH = 4
-# The surprises that it takes to halve or double a request's odds.
-_PRIOR_WEIGHT = 4.0
-
 
 def _usual_odds(match_length: int) -> float:
-    return (match_length / _EVEN_MATCH) ** 2
+    """That a match goes on. Fitted to prose and code: 16% after one token, 53% after four, 97% after 32."""
+    return match_length / 6 + (match_length / 6) ** 2
 
 
 @dataclass
 class TrackRecord:
     """How one request's matches have fared, with each outcome weighted by how unexpected it was."""
 
-    hits: float = _PRIOR_WEIGHT
-    misses: float = _PRIOR_WEIGHT
+    hits: float = 1.0
+    misses: float = 1.0
 
     def add(self, offer: Offer, next_token: int) -> None:
         """Withheld drafts count too, so a request that starts to copy gets its drafts back."""
