@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -32,9 +34,13 @@ parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SEC
 chosen = parser.parse_args().sections or list(SECTIONS)
 if unknown := set(chosen) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(sorted(unknown))}")
-for name in chosen:
+if len(chosen) > 1:
+    # Each in a process of its own: what one leaves behind, such as other libraries' thread pools, skews the next.
+    for name in chosen:
+        subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
+else:
     torch.set_num_threads(1)
-    result = SECTIONS[name]()
-    record(name, result)
+    result = SECTIONS[chosen[0]]()
+    record(chosen[0], result)
     if result.headlines:
         draw_chart(result.headlines, DOCS / "speedup.svg")

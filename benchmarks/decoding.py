@@ -63,7 +63,7 @@ def end_to_end() -> Table:
         ways |= lookups if len(prompts) == 1 and task != "prose" else {}
         outputs: list[list[list[int]]] = []
         contenders = {name: Contender(lambda way=way, to=outputs: to.append(way())) for name, way in ways.items()}
-        times = time_interleaved(contenders, torch.device("cpu"), seconds=0, min_rounds=3, warm_up=False)
+        times = time_interleaved(contenders, torch.device("cpu"), seconds=0, min_rounds=5, warm_up=False)
         if any(output != outputs[0] for output in outputs):
             raise AssertionError(f"the ways of decoding disagree on {task}")
         rates = {name: sum(map(len, outputs[0])) / statistics.median(own) * 1e6 for name, own in times.items()}
