@@ -14,7 +14,8 @@ def draw_chart(speedups: dict[str, Ratio], path: Path) -> None:
     spread = [[r.median - r.low for r in ratios], [r.high - r.median for r in ratios]]
     axes.barh(list(speedups), [r.median - 1 for r in ratios], left=1, xerr=spread, color="#3b75af", height=0.6)
     for row, speedup in enumerate(ratios):
-        axes.text(max(speedup.high, 1) * 1.08, row, f"{speedup.median:.3g}x", va="center")
+        label = f"{speedup.median:,.{1 if speedup.median < 10 else 0}f}x"
+        axes.text(max(speedup.high, 1) * 1.08, row, label, va="center")
     axes.set(xscale="log", xlim=(min(1, *(r.low for r in ratios)), 2 * max(r.high for r in ratios)))
     axes.set_xlabel("times faster than the peer (one CPU thread, fp32; median and quartiles)")
     axes.xaxis.set_major_formatter("{x:g}")

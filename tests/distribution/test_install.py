@@ -69,7 +69,8 @@ def test_wheel_generates(dist, tmp_path):
 
 @pytest.mark.long
 def test_git_checkout_generates(tmp_path):
-    install_and_generate(f"git+{CHECKOUT.as_uri()}", tmp_path)
+    # The pip that comes with Python 3.11 refuses a named requirement whose URL has no host.
+    install_and_generate(CHECKOUT.as_uri().replace("file://", "git+file://localhost"), tmp_path)
 
 
 @pytest.mark.long
