@@ -154,9 +154,10 @@ def beam_step(
     order = pool[0].argsort(dim=1, descending=True, stable=True)[:, :width]
     finished = FinishedBeams(*[_take(field, order) for field in pool])
 
-    scores, worst = _live_half(best.scores), finished.scores[:, -1]
+    # Both are sorted, but taking a column would make inductor compile again when one request is left.
+    scores, worst = _live_half(best.scores), finished.scores.amin(dim=1)
     hoped_length = max_tokens.float() if early_stopping == "never" and length_penalty > 0 else generated
-    done = ~(scores[:, 0] / hoped_length**length_penalty > worst)
+    done = ~(scores.amax(dim=1) / hoped_length**length_penalty > worst)
     if early_stopping is True:
         done = done | (worst > -math.inf)
 
