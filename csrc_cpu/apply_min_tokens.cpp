@@ -1,7 +1,11 @@
-// Whether some token is neither -inf nor a stop id. Without a grammar the first token already says so.
+// A logit at or below this is masked: `finfo.min`, where an fp32 row may have been bf16 when it was masked.
+inline float highest_masked(DType dtype) { return dtype == DType::f16 ? -65504.f : -0x1.fep127f; }
+
+// Whether some token is neither masked nor a stop id. Without a grammar the first token already says so.
 template <class IsStop>
 bool has_other_token(const Row row, IsStop is_stop) {
-  if (row.get(0) != -kInf && !is_stop(0)) return true;
+  const float masked = highest_masked(row.dtype);
+  if (!(row.get(0) <= masked) && !is_stop(0)) return true;
   bool found = false;
   for (int64_t block = 0; block < row.blocks() && !found; ++block) {
     const bool all_banned = row.with_word([&](auto banned) {
@@ -16,7 +20,7 @@ bool has_other_token(const Row row, IsStop is_stop) {
     });
     if (all_banned) continue;
     row.for_each_selected(
-        block, [=](F32 logits) { return logits != -kInf; },
+        block, [=](F32 logits) { return ~(logits <= masked); },
         [&](int64_t token, float) { found = found || !is_stop(token); });
   }
   return found;

@@ -8,7 +8,15 @@ from torch_specops.csrc_npu.tiles import TILE, any_of, load_tile
 from torch_specops.triton_kernels.portable.batch import locate_row, slot_of
 from torch_specops.triton_kernels.portable.launch import Args, launch_over_rows, unspecialized
 from torch_specops.triton_kernels.portable.stop import tokens_until
-from torch_specops.triton_kernels.portable.values import INF, load_count, load_int, load_long, rounded_for, row_of
+from torch_specops.triton_kernels.portable.values import (
+    INF,
+    highest_masked,
+    load_count,
+    load_int,
+    load_long,
+    rounded_for,
+    row_of,
+)
 
 
 def apply_min_tokens_(args: Args, cores: int) -> None:
@@ -21,7 +29,7 @@ def _allows_another(row, vocab, ids, ids_step, count):
     base, found = 0, False
     while (base < vocab) & (found == 0):
         stops = tally(tl.zeros((TILE,), tl.float32), base, ids, ids_step, 0, count)
-        found = any_of(tl.where(load_tile(row, base, vocab) == -INF, 1.0, stops) == 0)
+        found = any_of(tl.where(load_tile(row, base, vocab) <= highest_masked(row), 1.0, stops) == 0)
         base += TILE
     return found
 

@@ -12,7 +12,14 @@ from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, spli
 from torch_specops.triton_kernels.portable.batch import locate_row, slot_of
 from torch_specops.triton_kernels.portable.launch import Args, unspecialized
 from torch_specops.triton_kernels.portable.stop import tokens_until
-from torch_specops.triton_kernels.portable.values import INF, INT_MAX, load_count, load_int, load_long, row_of
+from torch_specops.triton_kernels.portable.values import (
+    INT_MAX,
+    highest_masked,
+    load_count,
+    load_int,
+    load_long,
+    row_of,
+)
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     count_of,
@@ -59,7 +66,7 @@ def _has_witness(row, stride, vocab, ids, ids_step, count, split, splits, ALIGNE
     probe, token = split, tl.cast(INT_MAX, tl.int32)
     while (token == INT_MAX) & (probe < count_of(vocab, _PROBE_BLOCKS * BLOCK)):
         tokens = tokens_of(probe * _PROBE_BLOCKS + tl.arange(0, _PROBE_BLOCKS))
-        open_tokens = tl.where(load_tokens(row, stride, tokens, vocab, ALIGNED) == -INF, INT_MAX, tokens)
+        open_tokens = tl.where(load_tokens(row, stride, tokens, vocab, ALIGNED) <= highest_masked(row), INT_MAX, tokens)
         token = tl.min(open_tokens)
         while _is_listed(token, ids, ids_step, tl.where(token == INT_MAX, 0, count)):
             token = tl.min(tl.where(open_tokens > token, open_tokens, INT_MAX))

@@ -93,3 +93,16 @@ def test_logprobs_end_where_the_text_stops_and_skip_a_prefill_chunk(device):
     logprobs, ranks, _, _ = call("token_logprobs", device, **args, **tokens)
     assert ranks == [[-1] * 4, [1, 1, -1, -1]]
     assert logprobs == [[0] * 4, pytest.approx([-math.log(8)] * 2 + [0] * 2)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "masked_in"),
+    [(torch.float32, torch.bfloat16), *((each, each) for each in (torch.float32, torch.float16, torch.bfloat16))],
+    ids=str,
+)
+def test_the_stop_id_survives_in_a_row_masked_with_finfo_min(dtype, masked_in, device):
+    logits = torch.full((2, 300), torch.finfo(masked_in).min, dtype=masked_in)
+    # In the second row one other token lies just above the mask.
+    logits[:, 2], logits[1, 299] = 0.0, 0.99 * torch.finfo(masked_in).min
+    stops = {"num_generated": [0], "min_tokens": [5], "stop_ids": [[2]]}
+    assert banned(call("apply_min_tokens_", device, logits=logits.to(dtype), cu_rows=[0, 2], **stops)) == [[], [2]]

@@ -91,6 +91,16 @@ def to_float(value):
 
 
 @triton.jit
+def highest_masked(pointer):
+    """A logit at or below this is masked: `finfo.min`, where an fp32 row may have been bf16 when it was masked."""
+    if pointer.dtype.element_ty.is_fp16():
+        value = tl.cast(-65504.0, tl.float32)
+    else:
+        value = tl.cast(-3.3895313892515355e38, tl.float32)
+    return value
+
+
+@triton.jit
 def rounded_for(pointer, value):
     """An fp32 value in the pointer's dtype, rounded to nearest even."""
     if _BF16_BY_BITS & pointer.dtype.element_ty.is_bf16():

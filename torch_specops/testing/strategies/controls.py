@@ -10,6 +10,9 @@ from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import Scale
 from torch_specops.testing.strategies.request import Request
 
+# What transformers masks with.
+_LOWEST = [torch.finfo(dtype).min for dtype in (torch.float32, torch.bfloat16, torch.float16)]
+
 
 def _listed(request: Request, name: str, ids: list[int], counted: Args) -> Args:
     """A full row of ids and its count, or, if the call passes no count, a row that padding ends."""
@@ -26,7 +29,7 @@ def apply_min_tokens_(batch: Batch) -> Args:
         for row in rows:
             # A finished grammar leaves only stop ids, and a nearly finished one a single other token.
             if ids and request.chance(0.3):
-                row[:] = -math.inf
+                row[:] = request.choice((-math.inf, -math.inf, *_LOWEST))
                 row[request.choices(ids, k=2)] = 1.0
                 if request.chance(0.5):
                     row[request.position(vocab)] = math.nan if request.chance(0.2, "non_finite") else -6e4
