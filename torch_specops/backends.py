@@ -10,8 +10,9 @@ import torch
 
 from torch_specops import _C, reference
 
-# A kernel takes an op's checked arguments and its allocated outputs, by name, and fills the outputs.
-Kernel = Callable[[dict[str, Any], torch.device], None]
+# A kernel takes an op's checked arguments and its allocated outputs, by name, and fills the outputs. It may return
+# a quicker kernel for later calls that differ from this one only in their tensors' addresses.
+Kernel = Callable[[dict[str, Any], torch.device], "Kernel | None"]
 
 _CPU_BACKENDS = ("cpu", "reference", "triton", "npu-host")
 _ENTRY_MODULES = {
@@ -50,16 +51,32 @@ def kernel_for(op: str, device_type: str) -> Kernel:
     """The kernel of `op` for this device type; its backend is imported on first use."""
     backend = backend_for(device_type)
     if backend == "cpu":
-        return lambda args, device: _C.run(op, args, torch.get_num_threads(), False)
+        return functools.partial(_run_on_host, op, None)
     if backend == "reference":
         kernel = _reference_kernel(op)
     else:
         kernel = importlib.import_module(_ENTRY_MODULES[backend]).kernel(op)
 
-    def checked(args: dict[str, Any], device: torch.device) -> None:
-        if CHECK_VALUES or backend == "reference":
+    return _with_checks(op, kernel, always=backend == "reference")
+
+
+def require_kernels(op: str) -> None:
+    """The accelerators' kernels cannot be imported everywhere, so the test suite looks for those."""
+    if op not in _C.ops() or not hasattr(reference, op):
+        raise ImportError(f"{op} needs a reference and a host kernel of that name; is the extension out of date?")
+
+
+def _run_on_host(op: str, layouts: object, args: dict[str, Any], device: torch.device) -> Kernel | None:
+    read = _C.run(op, args, torch.get_num_threads(), False, layouts)
+    return None if read is None else functools.partial(_run_on_host, op, read)
+
+
+def _with_checks(op: str, kernel: Kernel, always: bool = False) -> Kernel:
+    def checked(args: dict[str, Any], device: torch.device) -> Kernel | None:
+        if CHECK_VALUES or always:
             _check_values(op, args)
-        kernel(args, device)
+        quicker = kernel(args, device)
+        return quicker and _with_checks(op, quicker)
 
     return checked
 
@@ -70,7 +87,7 @@ def _check_values(op: str, args: dict[str, Any]) -> None:
         name: value.to("cpu", copy=True) if isinstance(value, torch.Tensor) and name not in _SHAPE_ONLY else value
         for name, value in args.items()
     }
-    _C.run(op, copies, 1, True)
+    _C.run(op, copies, 1, True, None)
 
 
 def _reference_kernel(op: str) -> Kernel:

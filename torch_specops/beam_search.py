@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from torch_specops.ops._arguments import require_range
-from torch_specops.ops.beam_candidates import MAX_BEAMS, beam_candidates
+from torch_specops.exporting import exportable
+from torch_specops.limits import MAX_BEAMS
+from torch_specops.ops.beam_candidates import beam_candidates
 from torch_specops.packing import StopStrings, VocabTable
 
 EarlyStopping = bool | Literal["never"]
 
 
+@exportable
 class FinishedBeams(NamedTuple):
     """Each request's W best finished hypotheses, best first. Every field begins [B, W]."""
 
@@ -28,6 +30,7 @@ class FinishedBeams(NamedTuple):
     overshoot: Tensor
 
 
+@exportable
 class BeamState(NamedTuple):
     """B requests with W beams each. It is a pytree of tensors whose shapes never change."""
 
@@ -45,7 +48,8 @@ class BeamState(NamedTuple):
     @classmethod
     def start(cls, tokens: Tensor, lengths: Tensor, num_beams: int) -> "BeamState":
         """One live beam for each prompt in `tokens[B, L]`, where L leaves room for the output."""
-        require_range("BeamState.start: num_beams", num_beams, 1, MAX_BEAMS)
+        if not 1 <= num_beams <= MAX_BEAMS:
+            raise ValueError(f"BeamState.start: num_beams must be between 1 and {MAX_BEAMS}, got {num_beams}")
         if tokens.dim() != 2 or lengths.shape != tokens.shape[:1]:
             raise ValueError(
                 f"BeamState.start: tokens must be [B, L] and lengths [B], "
@@ -66,6 +70,7 @@ class BeamState(NamedTuple):
         return state
 
 
+@exportable
 class BeamStep(NamedTuple):
     state: BeamState
     parents: Tensor

@@ -7,21 +7,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.ops._arguments import MAX_INT32, MAX_STOP_BYTES
+from torch_specops.exporting import exportable
+from torch_specops.limits import MAX_INT32, MAX_STOP_BYTES
 
 Device = torch.device | str | None
 
 
+@exportable
 class StopStrings(NamedTuple):
     stop_bytes: Tensor
     stop_lengths: Tensor
 
 
+@exportable
 class VocabTable(NamedTuple):
     vocab_bytes: Tensor
     vocab_offsets: Tensor
 
 
+@exportable
 class BadWords(NamedTuple):
     word_tokens: Tensor
     word_offsets: Tensor

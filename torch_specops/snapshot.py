@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_specops.exporting import exportable
 from torch_specops.packing import cu_rows_from_counts
 
 
+@exportable
 class Snapshot(NamedTuple):
     logits: Tensor
     cu_rows: Tensor

@@ -123,12 +123,17 @@ struct Args {
   // Refuse wrong values and return, touching no logits: they may be on another device.
   bool check_only = false;
 
-  template <class T>
-  const T* find(std::string_view name) const {
+  const Value* declared(std::string_view name) const {
     for (const auto& [key, value] : values) {
-      if (key == name) return std::get_if<T>(&value);
+      if (key == name) return &value;
     }
     return nullptr;
+  }
+  // Null for an argument that is None. A name that the op does not have is a mistake in the kernel.
+  template <class T>
+  const T* find(const char* name) const {
+    if (const Value* value = declared(name)) return std::get_if<T>(value);
+    throw std::logic_error(std::string("the op has no argument named ") + name);
   }
   template <class T>
   const T& get(const char* name) const {
@@ -136,6 +141,8 @@ struct Args {
     throw std::logic_error(std::string("the host kernel was not given ") + name);
   }
   Ints ints(const char* name) const { return {name, find<Tensor>(name)}; }
+  // For code that serves several ops, of which only some have the argument.
+  Ints ints_if_declared(const char* name) const { return declared(name) ? ints(name) : Ints(name, nullptr); }
   Floats floats(const char* name) const { return {name, find<Tensor>(name)}; }
   View bytes(const char* name) const { return {name, find<Tensor>(name)}; }
   int64_t integer(const char* name) const { return get<int64_t>(name); }

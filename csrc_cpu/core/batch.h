@@ -83,7 +83,7 @@ class Requests : public Rows {
 
 struct History {
   explicit History(const Args& args)
-      : tokens(args.ints("tokens")), lengths(args.ints("lengths")), slot(args.ints("slots"), tokens) {}
+      : tokens(args.ints("tokens")), lengths(args.ints("lengths")), slot(args.ints_if_declared("slots"), tokens) {}
   int64_t length(int64_t s) const { return lengths.count(s, tokens.shape[1]); }
 
   Ints tokens, lengths;
@@ -93,7 +93,7 @@ struct History {
 class Drafts {
  public:
   explicit Drafts(const Args& args) : drafts_(args.ints("drafts")), flat_(args.flag("flat_drafts")) {
-    const int64_t* k = args.find<int64_t>("k");
+    const int64_t* k = args.declared("k") ? args.find<int64_t>("k") : nullptr;
     slots = !flat_ ? drafts_.shape[1] : k ? *k : kMaxDrafts;
   }
   void check(int64_t b, Span rows) const {

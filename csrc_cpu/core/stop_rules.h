@@ -17,7 +17,7 @@ struct StopTables {
         min_tokens(args.ints("min_tokens")),
         max_tokens(args.ints("max_tokens")),
         stop_ids(args.ints("stop_ids")),
-        num_stop_ids(args.ints("num_stop_ids")),
+        num_stop_ids(args.ints_if_declared("num_stop_ids")),
         stop_lengths(args.ints("stop_lengths")),
         vocab_offsets(args.ints("vocab_offsets")),
         stop_bytes(args.bytes("stop_bytes")),

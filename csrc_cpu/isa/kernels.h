@@ -28,22 +28,23 @@ namespace {
 
 }  // namespace
 
-void run(std::string_view op, const Args& args) {
-  if (op == "append_tokens_") return append_tokens_(args);
-  if (op == "apply_allowed_tokens_") return apply_allowed_tokens_(args);
-  if (op == "apply_bad_words_") return apply_bad_words_(args);
-  if (op == "apply_grammar_bitmask_") return apply_grammar_bitmask_(args);
-  if (op == "apply_logit_bias_") return apply_logit_bias_(args);
-  if (op == "apply_min_tokens_") return apply_min_tokens_(args);
-  if (op == "apply_penalties_") return apply_penalties_(args);
-  if (op == "apply_top_k_top_p_") return apply_top_k_top_p_(args);
-  if (op == "beam_candidates") return beam_candidates(args);
-  if (op == "check_stop") return check_stop(args);
-  if (op == "grammar_invalid_drafts") return grammar_invalid_drafts(args);
-  if (op == "grammar_reject_drafts") return grammar_reject_drafts(args);
-  if (op == "ngram_propose") return ngram_propose(args);
-  if (op == "spec_info_filter") return spec_info_filter(args);
-  if (op == "token_logprobs") return token_logprobs(args);
-  if (op == "verify_drafts") return verify_drafts(args);
-  throw std::logic_error("there is no host kernel for " + std::string(op));
+std::vector<Kernel> kernels() {
+  return {
+      SPECOPS_KERNEL(append_tokens_),
+      SPECOPS_KERNEL(apply_allowed_tokens_),
+      SPECOPS_KERNEL(apply_bad_words_),
+      SPECOPS_KERNEL(apply_grammar_bitmask_),
+      SPECOPS_KERNEL(apply_logit_bias_),
+      SPECOPS_KERNEL(apply_min_tokens_),
+      SPECOPS_KERNEL(apply_penalties_),
+      SPECOPS_KERNEL(apply_top_k_top_p_),
+      SPECOPS_KERNEL(beam_candidates),
+      SPECOPS_KERNEL(check_stop),
+      SPECOPS_KERNEL(grammar_invalid_drafts),
+      SPECOPS_KERNEL(grammar_reject_drafts),
+      SPECOPS_KERNEL(ngram_propose),
+      SPECOPS_KERNEL(spec_info_filter),
+      SPECOPS_KERNEL(token_logprobs),
+      SPECOPS_KERNEL(verify_drafts),
+  };
 }

@@ -15,9 +15,12 @@
 #endif
 
 #include "../core/batch.h"
+#include "../core/dispatch.h"
 #include "../core/leaders.h"
 #include "../core/parallel.h"
 #include "../core/stop_rules.h"
+
+#define SPECOPS_KERNEL(op) Kernel{#op, op}
 
 // Give a lambda on vectors a capture, such as [=]: GCC builds the others' function-pointer stubs for the baseline.
 #define SPECOPS_PRAGMA(text) _Pragma(#text)

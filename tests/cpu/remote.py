@@ -61,7 +61,7 @@ class Runner:
         self.process = subprocess.Popen(shlex.split(command), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         self.log, self.lock, self.calls = log, threading.Lock(), 0
 
-    def run(self, op, args, threads, check_only):
+    def run(self, op, args, threads, check_only, layouts):
         sent = []
 
         def encode_tensor(tensor):
@@ -72,6 +72,8 @@ class Runner:
             return integers(code, tensor.element_size(), tensor.dim(), *dims) + sized(memory.tobytes())
 
         def encode(value):
+            if value is None:
+                return integers(4)
             if isinstance(value, int):
                 return integers(0, value)
             if isinstance(value, float):
@@ -80,7 +82,7 @@ class Runner:
                 return integers(3, len(value)) + b"".join(map(encode_tensor, value))
             return integers(2) + encode_tensor(value)
 
-        values = [sized(name.encode()) + encode(value) for name, value in args.items() if value is not None]
+        values = [sized(name.encode()) + encode(value) for name, value in args.items()]
         with self.lock:
             self.calls += 1
             self.process.stdin.write(sized(op.encode()) + integers(threads, check_only, len(values)) + b"".join(values))

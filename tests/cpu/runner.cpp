@@ -10,7 +10,7 @@ using namespace specops;
 
 namespace {
 
-enum Kind : int64_t { kInteger, kFloat, kTensor, kTensorList };
+enum Kind : int64_t { kInteger, kFloat, kTensor, kTensorList, kNone };
 
 void receive(void* to, size_t size) {
   if (size && std::fread(to, 1, size, stdin) != size) std::exit(0);
@@ -60,13 +60,14 @@ void serve_call(const InstructionSet& set) {
       case kInteger: value = next(); break;
       case kFloat: value = next<double>(); break;
       case kTensor: value = next_tensor(buffers); break;
+      case kNone: break;
       default:
         for (Tensor& tensor : value.emplace<std::vector<Tensor>>(next())) tensor = next_tensor(buffers);
     }
   }
   std::string refusal;
   try {
-    set.run(op, args);
+    kernel_of(set, op)(args);
   } catch (const WrongValue& error) {
     refusal = error.what();
   }

@@ -111,18 +111,17 @@ def test_self_overlap_is_decided_exactly():
 
 def test_arguments_may_share_a_buffer_but_no_element():
     args, buffer = valid("append_tokens_"), torch.ones(2, 6, dtype=torch.int32)
+    # The same layouts in separate buffers, which pass, must not excuse the calls below.
+    torch.ops.specops.append_tokens_(**{**args, "tokens": buffer.clone()[:, :5], "lengths": buffer.clone()[:, 4]})
     assert_refused("append_tokens_", "shares memory with lengths", tokens=buffer[:, :5], lengths=buffer[:, 4])
     assert_refused("append_tokens_", "shares memory with num_new", lengths=buffer[:, 0], num_new=buffer[:, 0])
     torch.ops.specops.append_tokens_(**{**args, "tokens": buffer[:, :5], "lengths": buffer[:, 5]})
     assert buffer.tolist() == [[1, 2, 1, 1, 1, 2], [1, 3, 1, 1, 1, 3]]
 
 
-def test_nothing_is_differentiable():
-    logits = torch.zeros(5, 4, requires_grad=True)
-    assert_refused("apply_min_tokens_", "logits requires a gradient", logits=logits)
-    assert not torch_specops.token_logprobs(
-        **{**valid("token_logprobs"), "logits": logits}
-    ).token_logprobs.requires_grad
+def test_a_written_tensor_may_not_need_a_gradient():
+    torch.ops.specops.apply_min_tokens_(**valid("apply_min_tokens_"))
+    assert_refused("apply_min_tokens_", "logits requires a gradient", logits=torch.zeros(5, 4, requires_grad=True))
 
 
 def test_ops_run_in_inference_mode():

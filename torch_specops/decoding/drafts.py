@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torch_specops.decoding._checks import require_int, require_number
-from torch_specops.ops._arguments import MAX_DRAFTS
+from torch_specops.limits import MAX_DRAFTS
 from torch_specops.ops.ngram_propose import MAX_N, ngram_propose
 
 

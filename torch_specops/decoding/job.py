@@ -14,7 +14,7 @@ from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.step import Batch
 from torch_specops.enums import Status, StopReason
 from torch_specops.integrations.xgrammar import Grammars, JsonSchema
-from torch_specops.ops._arguments import MAX_INT32
+from torch_specops.limits import MAX_INT32
 from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab
 
 

@@ -1,5 +1,5 @@
-"""One file for each op: its schema, its checks, its outputs, and the typed function that documents it."""
+"""One file for each op: the typed function that declares and documents it, and the shapes of its outputs."""
 
-from torch_specops.ops._registry import OP_NAMES
+from torch_specops.ops._declare import OP_NAMES, OPS
 
-__all__ = ["OP_NAMES"]
+__all__ = ["OPS", "OP_NAMES"]

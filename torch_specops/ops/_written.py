@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from torch import Tensor
 
-from torch_specops.ops._arguments import Args, example
+from torch_specops.ops._checks import Args, example
 
 
 def check_writable(name: str, tensor: Tensor) -> None:

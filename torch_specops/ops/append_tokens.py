@@ -1,17 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import HISTORY, ints
-from torch_specops.ops._registry import define
-
-_op = define(
-    "append_tokens_(Tensor(a!) tokens, Tensor(b!) lengths, Tensor new_tokens, Tensor num_new, *,"
-    " Tensor? slots=None) -> ()",
-    **HISTORY,
-    new_tokens=ints("B n"),
-    num_new=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["tokens", "lengths"])
 def append_tokens_(
     tokens: Tensor, lengths: Tensor, new_tokens: Tensor, num_new: Tensor, *, slots: Tensor | None = None
 ) -> None:
@@ -32,4 +24,3 @@ def append_tokens_(
         >>> tokens.tolist(), lengths.tolist()
         ([[1, 2, 7, 0]], [3])
     """
-    _op(tokens, lengths, new_tokens, num_new, slots=slots)

@@ -1,18 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import ROWS, ints
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_allowed_tokens_(Tensor(a!) logits, Tensor cu_rows, Tensor token_ids, *, Tensor? num_ids=None,"
-    " Tensor? num_prompt_rows=None, Tensor? param_slots=None) -> ()",
-    **ROWS,
-    token_ids=ints("P n"),
-    num_ids=ints("P"),
-    param_slots=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_allowed_tokens_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -39,4 +30,3 @@ def apply_allowed_tokens_(
         >>> logits.tolist()
         [[0.0, -inf, 0.0], [0.0, 0.0, 0.0]]
     """
-    _op(logits, cu_rows, token_ids, num_ids=num_ids, num_prompt_rows=num_prompt_rows, param_slots=param_slots)

@@ -1,23 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import HISTORY, ROWS, ints
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_bad_words_(Tensor(a!) logits, Tensor cu_rows, Tensor tokens, Tensor lengths, Tensor prompt_lengths,"
-    " Tensor drafts, Tensor word_tokens, Tensor word_offsets, *, Tensor? num_words=None, Tensor? slots=None,"
-    " Tensor? num_prompt_rows=None, Tensor? param_slots=None, bool flat_drafts=False) -> ()",
-    **ROWS,
-    **HISTORY,
-    prompt_lengths=ints("S"),
-    drafts=ints("B K"),
-    word_tokens=ints("P T"),
-    word_offsets=ints("P N+1"),
-    num_words=ints("P"),
-    param_slots=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_bad_words_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -62,18 +48,3 @@ def apply_bad_words_(
         >>> logits.tolist()
         [[0.0, 0.0, 0.0], [0.0, 0.0, -inf]]
     """
-    _op(
-        logits,
-        cu_rows,
-        tokens,
-        lengths,
-        prompt_lengths,
-        drafts,
-        word_tokens,
-        word_offsets,
-        num_words=num_words,
-        slots=slots,
-        num_prompt_rows=num_prompt_rows,
-        param_slots=param_slots,
-        flat_drafts=flat_drafts,
-    )

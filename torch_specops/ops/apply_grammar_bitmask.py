@@ -1,17 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import ROWS, ints, mask_words
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_grammar_bitmask_(Tensor(a!) logits, Tensor cu_rows, Tensor bitmask, Tensor mask_starts, *,"
-    " Tensor? num_prompt_rows=None) -> ()",
-    **ROWS,
-    bitmask=mask_words("M words"),
-    mask_starts=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_grammar_bitmask_(
     logits: Tensor, cu_rows: Tensor, bitmask: Tensor, mask_starts: Tensor, *, num_prompt_rows: Tensor | None = None
 ) -> None:
@@ -33,4 +25,3 @@ def apply_grammar_bitmask_(
         >>> logits.tolist()
         [[0.0, 0.0, 0.0], [0.0, -inf, 0.0]]
     """
-    _op(logits, cu_rows, bitmask, mask_starts, num_prompt_rows=num_prompt_rows)

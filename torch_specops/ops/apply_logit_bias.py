@@ -1,19 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import ROWS, ints, parameters
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_logit_bias_(Tensor(a!) logits, Tensor cu_rows, Tensor token_ids, Tensor bias, *, Tensor? num_ids=None,"
-    " Tensor? num_prompt_rows=None, Tensor? param_slots=None) -> ()",
-    **ROWS,
-    token_ids=ints("P n"),
-    bias=parameters("P n"),
-    num_ids=ints("P"),
-    param_slots=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_logit_bias_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -41,4 +31,3 @@ def apply_logit_bias_(
         >>> logits.tolist()
         [[0.0, 0.0, 1.5], [0.0, 0.0, 1.5]]
     """
-    _op(logits, cu_rows, token_ids, bias, num_ids=num_ids, num_prompt_rows=num_prompt_rows, param_slots=param_slots)

@@ -1,20 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import ROWS, ints
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_min_tokens_(Tensor(a!) logits, Tensor cu_rows, Tensor num_generated, Tensor min_tokens, Tensor stop_ids,"
-    " *, Tensor? num_prompt_rows=None, Tensor? num_stop_ids=None, Tensor? param_slots=None) -> ()",
-    **ROWS,
-    num_generated=ints("P"),
-    min_tokens=ints("P"),
-    stop_ids=ints("P n"),
-    num_stop_ids=ints("P"),
-    param_slots=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_min_tokens_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -28,8 +17,9 @@ def apply_min_tokens_(
 ) -> None:
     """Ban the stop ids on every sampling row j for which `num_generated + j < min_tokens`.
 
-    A row in which every other token is already -inf is left alone, so that a finished grammar can still end.
-    Call this after the other bans and before `apply_top_k_top_p_`.
+    A row in which every other token is already masked is left alone, so that a finished grammar can still end. Masked
+    means -inf, or `finfo.min` as in transformers (in fp32, bf16's too). Call this after the other bans and before
+    `apply_top_k_top_p_`.
 
     Args:
         logits: [R, V], written in place.
@@ -47,13 +37,3 @@ def apply_min_tokens_(
         >>> logits[:, 0].tolist()
         [-inf, -inf, 0.0]
     """
-    _op(
-        logits,
-        cu_rows,
-        num_generated,
-        min_tokens,
-        stop_ids,
-        num_prompt_rows=num_prompt_rows,
-        num_stop_ids=num_stop_ids,
-        param_slots=param_slots,
-    )

@@ -1,23 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import HISTORY, ROWS, ints, parameters
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_penalties_(Tensor(a!) logits, Tensor cu_rows, Tensor tokens, Tensor lengths, Tensor prompt_lengths,"
-    " Tensor drafts, *, Tensor? repetition=None, Tensor? frequency=None, Tensor? presence=None, Tensor? slots=None,"
-    " Tensor? num_prompt_rows=None, Tensor? param_slots=None, bool flat_drafts=False) -> ()",
-    **ROWS,
-    **HISTORY,
-    prompt_lengths=ints("S"),
-    drafts=ints("B K"),
-    repetition=parameters("P"),
-    frequency=parameters("P"),
-    presence=parameters("P"),
-    param_slots=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_penalties_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -62,18 +48,3 @@ def apply_penalties_(
         >>> logits.tolist()
         [[0.0, -0.5, 0.0], [0.0, -1.0, 0.0]]
     """
-    _op(
-        logits,
-        cu_rows,
-        tokens,
-        lengths,
-        prompt_lengths,
-        drafts,
-        repetition=repetition,
-        frequency=frequency,
-        presence=presence,
-        slots=slots,
-        num_prompt_rows=num_prompt_rows,
-        param_slots=param_slots,
-        flat_drafts=flat_drafts,
-    )

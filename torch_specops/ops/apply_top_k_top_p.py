@@ -1,20 +1,9 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import ROWS, ints, parameters
-from torch_specops.ops._registry import define
-
-_op = define(
-    "apply_top_k_top_p_(Tensor(a!) logits, Tensor cu_rows, Tensor temperature, *, Tensor? top_k=None,"
-    " Tensor? top_p=None, Tensor? min_p=None, Tensor? num_prompt_rows=None, Tensor? param_slots=None) -> ()",
-    **ROWS,
-    temperature=parameters("P"),
-    top_k=ints("P"),
-    top_p=parameters("P"),
-    min_p=parameters("P"),
-    param_slots=ints("B"),
-)
+from torch_specops.ops._declare import op
 
 
+@op(writes=["logits"])
 def apply_top_k_top_p_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -47,13 +36,3 @@ def apply_top_k_top_p_(
         >>> logits.tolist()
         [[2.0, -inf, 1.0]]
     """
-    _op(
-        logits,
-        cu_rows,
-        temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        num_prompt_rows=num_prompt_rows,
-        param_slots=param_slots,
-    )

@@ -1,21 +1,13 @@
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from torch_specops.ops._arguments import (
-    STOP_RULES,
-    STOP_STRING_ARGUMENTS,
-    Args,
-    Sizes,
-    floats,
-    ints,
-    require_range,
-    require_size,
-    require_together,
-)
-from torch_specops.ops._registry import define, new_floats, new_ints, new_ints_each
-
-MAX_BEAMS = 128
+from torch_specops.limits import MAX_BEAMS
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, require_range, require_size, require_together
+from torch_specops.ops._declare import op
+from torch_specops.ops._specs import floats, ints
 
 
 class BeamCandidates(NamedTuple):
@@ -28,32 +20,23 @@ class BeamCandidates(NamedTuple):
     status: Tensor
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
-    require_together(args, STOP_STRING_ARGUMENTS)
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    require_together(args, *STOP_STRING_ARGUMENTS, "tokens", "lengths")
     require_range("the width of beam_scores", size["W"], 1, MAX_BEAMS)
-    logprobs, shape = args["logprobs"], (size["B"], 2 * size["W"])
-    require_size("logprobs", logprobs, size["B"] * size["W"], "one row for each of beam_scores")
-    return {
-        "scores": new_floats(logprobs, *shape),
-        **new_ints_each(logprobs, BeamCandidates._fields[1:-1], *shape),
-        "status": new_ints(logprobs, size["B"]),
-    }
+    require_size("logprobs", args["logprobs"], size["B"] * size["W"], "one row for each of beam_scores")
+    shape = size["B"], 2 * size["W"]
+    outputs = dict.fromkeys(BeamCandidates._fields, Output(shape))
+    return outputs | {"scores": Output(shape, torch.float32), "status": Output((size["B"],))}
 
 
-_op = define(
-    "beam_candidates(Tensor logprobs, Tensor beam_scores, Tensor num_generated, Tensor min_tokens, Tensor max_tokens,"
-    " Tensor stop_ids, *, Tensor? stop_bytes=None, Tensor? stop_lengths=None, Tensor? vocab_bytes=None,"
-    " Tensor? vocab_offsets=None, Tensor? tokens=None, Tensor? lengths=None) -> (Tensor scores, Tensor parents,"
-    " Tensor token_ids, Tensor reason, Tensor stop_index, Tensor overshoot, Tensor status)",
-    _allocate,
-    **STOP_RULES,
+@op(
+    _outputs,
+    differentiates=["logprobs", "beam_scores"],
     logprobs=floats("R V"),
     beam_scores=floats("B W"),
     tokens=ints("R L"),
     lengths=ints("R"),
 )
-
-
 def beam_candidates(
     logprobs: Tensor,
     beam_scores: Tensor,
@@ -105,19 +88,3 @@ def beam_candidates(
         >>> best.token_ids.tolist(), best.scores.tolist()
         ([[1, 2, 0, -1]], [[-2.0, -3.0, -1.0, -inf]])
     """
-    return BeamCandidates(
-        *_op(
-            logprobs,
-            beam_scores,
-            num_generated,
-            min_tokens,
-            max_tokens,
-            stop_ids,
-            stop_bytes=stop_bytes,
-            stop_lengths=stop_lengths,
-            vocab_bytes=vocab_bytes,
-            vocab_offsets=vocab_offsets,
-            tokens=tokens,
-            lengths=lengths,
-        )
-    )

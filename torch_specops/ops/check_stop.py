@@ -2,8 +2,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_specops.ops._arguments import HISTORY, STOP_RULES, STOP_STRING_ARGUMENTS, Args, Sizes, ints, require_together
-from torch_specops.ops._registry import define, new_ints_each
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, require_together
+from torch_specops.ops._declare import op
 
 
 class StopCheck(NamedTuple):
@@ -13,26 +14,12 @@ class StopCheck(NamedTuple):
     overshoot: Tensor
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
-    require_together(args, STOP_STRING_ARGUMENTS)
-    return new_ints_each(args["new_tokens"], StopCheck._fields, size["B"])
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    require_together(args, *STOP_STRING_ARGUMENTS, "tokens", "lengths")
+    return dict.fromkeys(StopCheck._fields, Output((size["B"],)))
 
 
-_op = define(
-    "check_stop(Tensor new_tokens, Tensor num_new, Tensor num_generated, Tensor min_tokens, Tensor max_tokens,"
-    " Tensor stop_ids, *, Tensor? stop_bytes=None, Tensor? stop_lengths=None, Tensor? vocab_bytes=None,"
-    " Tensor? vocab_offsets=None, Tensor? tokens=None, Tensor? lengths=None, Tensor? slots=None,"
-    " Tensor? num_stop_ids=None, Tensor? param_slots=None)"
-    " -> (Tensor num_kept, Tensor reason, Tensor stop_index, Tensor overshoot)",
-    _allocate,
-    **HISTORY,
-    **STOP_RULES,
-    new_tokens=ints("B n"),
-    num_new=ints("B"),
-    num_stop_ids=ints("P"),
-)
-
-
+@op(_outputs)
 def check_stop(
     new_tokens: Tensor,
     num_new: Tensor,
@@ -87,22 +74,3 @@ def check_stop(
         >>> stop.num_kept.tolist(), StopReason(stop.reason.item()).name
         ([2], 'STOP_ID')
     """
-    return StopCheck(
-        *_op(
-            new_tokens,
-            num_new,
-            num_generated,
-            min_tokens,
-            max_tokens,
-            stop_ids,
-            stop_bytes=stop_bytes,
-            stop_lengths=stop_lengths,
-            vocab_bytes=vocab_bytes,
-            vocab_offsets=vocab_offsets,
-            tokens=tokens,
-            lengths=lengths,
-            slots=slots,
-            num_stop_ids=num_stop_ids,
-            param_slots=param_slots,
-        )
-    )

@@ -1,25 +1,18 @@
 import torch
 from torch import Tensor
 
-from torch_specops.ops._arguments import MAX_INT32, Args, Sizes, ints, require_range
-from torch_specops.ops._registry import define
+from torch_specops.limits import MAX_INT32
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes, require_range
+from torch_specops.ops._declare import op
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_range("num_rows", args["num_rows"], 0, MAX_INT32)
-    return {"invalid": args["cu_rows"].new_empty((args["num_rows"],), dtype=torch.bool)}
+    return {"invalid": Output((args["num_rows"],), torch.bool)}
 
 
-_op = define(
-    "grammar_invalid_drafts(Tensor cu_rows, Tensor num_acceptable, SymInt num_rows, *,"
-    " Tensor? num_prompt_rows=None) -> Tensor",
-    _allocate,
-    cu_rows=ints("B+1"),
-    num_acceptable=ints("B"),
-    num_prompt_rows=ints("B"),
-)
-
-
+@op(_outputs, returns="Tensor")
 def grammar_invalid_drafts(
     cu_rows: Tensor, num_acceptable: Tensor, num_rows: int, *, num_prompt_rows: Tensor | None = None
 ) -> Tensor:
@@ -38,5 +31,3 @@ def grammar_invalid_drafts(
         >>> grammar_invalid_drafts(torch.tensor([0, 3, 5]), torch.tensor([1, 0]), 6).tolist()
         [False, False, True, False, True, False]
     """
-    invalid: Tensor = _op(cu_rows, num_acceptable, num_rows, num_prompt_rows=num_prompt_rows)
-    return invalid

@@ -1,24 +1,16 @@
 from torch import Tensor
 
-from torch_specops.ops._arguments import Args, Sizes, ints, mask_words
-from torch_specops.ops._registry import define, new_ints
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes
+from torch_specops.ops._declare import op
+from torch_specops.ops._specs import ints
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
-    return {"num_acceptable": new_ints(args["drafts"], size["B"])}
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    return {"num_acceptable": Output((size["B"],))}
 
 
-_op = define(
-    "grammar_reject_drafts(Tensor drafts, Tensor grammar_drafts, Tensor bitmask, Tensor mask_starts)"
-    " -> Tensor num_acceptable",
-    _allocate,
-    drafts=ints("B K"),
-    grammar_drafts=ints("B K"),
-    bitmask=mask_words("M words"),
-    mask_starts=ints("B"),
-)
-
-
+@op(_outputs, returns="Tensor num_acceptable", grammar_drafts=ints("B K"))
 def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tensor, mask_starts: Tensor) -> Tensor:
     """Count the leading drafts after which the grammar's masks are still real.
 
@@ -41,5 +33,3 @@ def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tenso
         >>> grammar_reject_drafts(drafts, drafts, bitmask, torch.tensor([0])).tolist()
         [1]
     """
-    num_acceptable: Tensor = _op(drafts, grammar_drafts, bitmask, mask_starts)
-    return num_acceptable

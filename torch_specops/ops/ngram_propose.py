@@ -2,10 +2,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_specops.ops._arguments import HISTORY, MAX_DRAFTS, MAX_INT64, Args, Sizes, example, ints, require_range
-from torch_specops.ops._registry import define, new_ints
-
-MAX_N = 1024
+from torch_specops.limits import MAX_DRAFTS, MAX_INT64, MAX_N
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes, example, require_range
+from torch_specops.ops._declare import op
+from torch_specops.ops._specs import ints
 
 
 class Proposal(NamedTuple):
@@ -13,26 +14,16 @@ class Proposal(NamedTuple):
     num_drafts: Tensor
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_range("min_n", args["min_n"], 1, MAX_N)
     require_range("max_n", args["max_n"], example(args["min_n"]) or 1, MAX_N)
     require_range("k", args["k"], 0, MAX_DRAFTS)
     require_range("max_len", args["max_len"], 0, MAX_INT64)
     require_range("drafts_per_match", args["drafts_per_match"], 0, MAX_DRAFTS)
-    tokens = args["tokens"]
-    return {"drafts": new_ints(tokens, size["B"], args["k"]), "num_drafts": new_ints(tokens, size["B"])}
+    return {"drafts": Output((size["B"], args["k"])), "num_drafts": Output((size["B"],))}
 
 
-_op = define(
-    "ngram_propose(Tensor tokens, Tensor lengths, SymInt min_n, SymInt max_n, SymInt k, *, Tensor? slots=None,"
-    " Tensor? max_drafts=None, SymInt? max_len=None, bool latest=False, float? drafts_per_match=None,"
-    " bool periodic=False) -> (Tensor drafts, Tensor num_drafts)",
-    _allocate,
-    **HISTORY,
-    max_drafts=ints("B"),
-)
-
-
+@op(_outputs, max_drafts=ints("B"))
 def ngram_propose(
     tokens: Tensor,
     lengths: Tensor,
@@ -75,18 +66,3 @@ def ngram_propose(
         >>> ngram_propose(tokens, lengths, 1, 4, 4, periodic=True).drafts.tolist()
         [[3, 1, 2, 3]]
     """
-    return Proposal(
-        *_op(
-            tokens,
-            lengths,
-            min_n,
-            max_n,
-            k,
-            slots=slots,
-            max_drafts=max_drafts,
-            max_len=max_len,
-            latest=latest,
-            drafts_per_match=drafts_per_match,
-            periodic=periodic,
-        )
-    )

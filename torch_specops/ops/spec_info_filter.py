@@ -3,8 +3,15 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torch_specops.ops._arguments import Args, Sizes, ints, require_size, wrong_device
-from torch_specops.ops._registry import define
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import (
+    Args,
+    Sizes,
+    require_device,
+    require_size,
+)
+from torch_specops.ops._declare import op
+from torch_specops.ops._specs import ints
 
 
 class Filtered(NamedTuple):
@@ -12,33 +19,21 @@ class Filtered(NamedTuple):
     ids: Tensor
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Any]:
+def _outputs(args: Args, size: Sizes) -> dict[str, Any]:
     fields, keep_ids = args["fields"], args["keep_ids"]
     if not fields and args["have_ids"] is None:
         raise ValueError("fields is empty and have_ids is None, so the ids are unknown")
-    device, kept_fields = keep_ids.device, []
+    source = "fields[0]" if args["have_ids"] is None else "have_ids"
     for index, field in enumerate(fields):
-        if field.device != device:
-            raise wrong_device(f"fields[{index}]", field, device, "keep_ids")
-        shape = list(field.shape)
-        if not shape:
+        require_device(f"fields[{index}]", field, "keep_ids", keep_ids.device)
+        if field.dim() == 0:
             raise ValueError(f"fields[{index}] must have one leading entry for each request, got a scalar")
-        if (shape[0] == size.setdefault("N", shape[0])) is not True:
-            source = "fields[0]" if args["have_ids"] is None else "have_ids"
-            require_size(f"fields[{index}]", field, size["N"], f"as {source} has")
-        shape[0] = size["B"]
-        kept_fields.append(field.new_empty(*shape))
-    return {"kept_fields": kept_fields, "ids": keep_ids.new_empty(size["B"])}
+        require_size(f"fields[{index}]", field, size.setdefault("N", field.shape[0]), f"as {source} has")
+    kept_fields = [Output((size["B"], *field.shape[1:]), field.dtype) for field in fields]
+    return {"kept_fields": kept_fields, "ids": Output((size["B"],), keep_ids.dtype)}
 
 
-_op = define(
-    "spec_info_filter(Tensor[] fields, Tensor? have_ids, Tensor keep_ids) -> (Tensor[] fields, Tensor ids)",
-    _allocate,
-    have_ids=ints("N"),
-    keep_ids=ints("B"),
-)
-
-
+@op(_outputs, differentiates=["fields"], have_ids=ints("N"), keep_ids=ints("B"))
 def spec_info_filter(fields: Sequence[Tensor], have_ids: Tensor | None, keep_ids: Tensor) -> Filtered:
     """Gather per-request state by request id, so that filtering twice equals filtering once.
 
@@ -56,4 +51,3 @@ def spec_info_filter(fields: Sequence[Tensor], have_ids: Tensor | None, keep_ids
         >>> kept.fields[0].tolist(), kept.ids.tolist()
         ([20, -1], [8, -1])
     """
-    return Filtered(*_op(list(fields), have_ids, keep_ids))

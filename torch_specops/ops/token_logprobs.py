@@ -1,11 +1,13 @@
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from torch_specops.ops._arguments import ROWS, Args, Sizes, ints, require_range
-from torch_specops.ops._registry import define, new_floats, new_ints
-
-MAX_TOP_N = 1024
+from torch_specops.limits import MAX_TOP_N
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes, require_range
+from torch_specops.ops._declare import op
+from torch_specops.ops._specs import ints
 
 
 class Logprobs(NamedTuple):
@@ -15,30 +17,23 @@ class Logprobs(NamedTuple):
     top_logprobs: Tensor
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
-    require_range("top_n", args["top_n"], 0, MAX_TOP_N)
-    if args["prompt"] and args["num_prompt_rows"] is None:
-        raise ValueError("prompt=True needs num_prompt_rows")
-    logits, shape = args["logits"], (size["B"], size["T"])
+def logprob_outputs(batch: int, width: int, top_n: int) -> dict[str, Output]:
+    require_range("top_n", top_n, 0, MAX_TOP_N)
     return {
-        "token_logprobs": new_floats(logits, *shape),
-        "ranks": new_ints(logits, *shape),
-        "top_ids": new_ints(logits, *shape, args["top_n"]),
-        "top_logprobs": new_floats(logits, *shape, args["top_n"]),
+        "token_logprobs": Output((batch, width), torch.float32),
+        "ranks": Output((batch, width)),
+        "top_ids": Output((batch, width, top_n)),
+        "top_logprobs": Output((batch, width, top_n), torch.float32),
     }
 
 
-_op = define(
-    "token_logprobs(Tensor logits, Tensor cu_rows, Tensor token_ids, SymInt top_n, *, Tensor? num_tokens=None,"
-    " Tensor? num_prompt_rows=None, bool prompt=False)"
-    " -> (Tensor token_logprobs, Tensor ranks, Tensor top_ids, Tensor top_logprobs)",
-    _allocate,
-    **ROWS,
-    token_ids=ints("B T"),
-    num_tokens=ints("B"),
-)
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    if args["prompt"] and args["num_prompt_rows"] is None:
+        raise ValueError("prompt=True needs num_prompt_rows")
+    return logprob_outputs(size["B"], size["T"], args["top_n"])
 
 
+@op(_outputs, differentiates=["logits"], token_ids=ints("B T"), num_tokens=ints("B"))
 def token_logprobs(
     logits: Tensor,
     cu_rows: Tensor,
@@ -76,6 +71,3 @@ def token_logprobs(
         >>> round(scored.token_logprobs.exp().item(), 4), scored.ranks.tolist(), scored.top_ids.tolist()
         (0.25, [[2]], [[[1, 0]]])
     """
-    return Logprobs(
-        *_op(logits, cu_rows, token_ids, top_n, num_tokens=num_tokens, num_prompt_rows=num_prompt_rows, prompt=prompt)
-    )

@@ -2,18 +2,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_specops.ops._arguments import (
-    MAX_DRAFTS,
-    ROWS,
-    Args,
-    Sizes,
-    floats,
-    ints,
-    parameters,
-    require_range,
-    require_size,
-)
-from torch_specops.ops._registry import define, new_ints, new_ints_each
+from torch_specops.limits import MAX_DRAFTS
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes, require_range, require_size
+from torch_specops.ops._declare import op
 
 
 class Verified(NamedTuple):
@@ -22,41 +14,26 @@ class Verified(NamedTuple):
     status: Tensor
 
 
-def _allocate(args: Args, size: Sizes) -> dict[str, Tensor]:
-    if args["draft_probs"] is not None and args["draft_logits"] is not None:
+def most_new_tokens(args: Args, size: Sizes) -> int:
+    """K + 1, once the arguments that describe the drafts are known to agree."""
+    distributions = [name for name in ("draft_probs", "draft_logits") if args.get(name) is not None]
+    if len(distributions) > 1:
         raise ValueError("draft_probs and draft_logits say the same thing; pass one of them")
     if args["flat_drafts"] != (args["k"] is not None):
         raise ValueError("k gives the number of draft slots with flat_drafts=True, and only then")
-    if args["flat_drafts"]:
-        require_range("k", args["k"], 0, MAX_DRAFTS)
-        for name in ("draft_probs", "draft_logits"):
-            if args[name] is not None:
-                require_size(name, args[name], args["k"], "k", dim=1)
-    logits, slots = args["logits"], args["k"] if args["flat_drafts"] else size["K"]
-    return {
-        "new_tokens": new_ints(logits, size["B"], slots + 1),
-        **new_ints_each(logits, ("num_new", "status"), size["B"]),
-    }
+    slots: int = args["k"] if args["flat_drafts"] else size["K"]
+    require_range("k", slots, 0, MAX_DRAFTS)
+    for name in distributions:
+        require_size(name, args[name], slots, "k", dim=1)
+    return slots + 1
 
 
-_op = define(
-    "verify_drafts(Tensor logits, Tensor cu_rows, Tensor drafts, Tensor temperature, Tensor seeds, Tensor seq_lens,"
-    " *, Tensor? num_acceptable=None, Tensor? draft_probs=None, Tensor? num_prompt_rows=None,"
-    " Tensor? draft_logits=None, Tensor? param_slots=None, bool flat_drafts=False, SymInt? k=None,"
-    " bool scaled_logits=False) -> (Tensor new_tokens, Tensor num_new, Tensor status)",
-    _allocate,
-    **ROWS,
-    drafts=ints("B K"),
-    temperature=parameters("P"),
-    seeds=ints("P"),
-    seq_lens=ints("B"),
-    num_acceptable=ints("B"),
-    draft_probs=floats("B K V"),
-    draft_logits=floats("P K V"),
-    param_slots=ints("B"),
-)
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    each = Output((size["B"],))
+    return {"new_tokens": Output((size["B"], most_new_tokens(args, size))), "num_new": each, "status": each}
 
 
+@op(_outputs)
 def verify_drafts(
     logits: Tensor,
     cu_rows: Tensor,
@@ -111,21 +88,3 @@ def verify_drafts(
         >>> verified.new_tokens.tolist(), verified.num_new.tolist()
         ([[1, 0, -1]], [2])
     """
-    return Verified(
-        *_op(
-            logits,
-            cu_rows,
-            drafts,
-            temperature,
-            seeds,
-            seq_lens,
-            num_acceptable=num_acceptable,
-            draft_probs=draft_probs,
-            num_prompt_rows=num_prompt_rows,
-            draft_logits=draft_logits,
-            param_slots=param_slots,
-            flat_drafts=flat_drafts,
-            k=k,
-            scaled_logits=scaled_logits,
-        )
-    )

@@ -1,0 +1,105 @@
+"""`@op` makes a `torch.ops.specops` op out of a typed function's signature, and gives the function its body."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from torch_specops.exporting import exportable
+from torch_specops.ops import _gradients, _views
+from torch_specops.ops._call import Op, Outputs
+from torch_specops.ops._specs import SPECS, Spec
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+OPS: dict[str, Op] = {}
+OP_NAMES: list[str] = []
+
+_library = torch.library.Library("specops", "DEF")
+# Integers are symbolic, since a plain `int` would recompile for each value.
+_SCHEMA_TYPES: dict[object, str] = {
+    Tensor: "Tensor",
+    Tensor | None: "Tensor?",
+    Sequence[Tensor]: "Tensor[]",
+    list[Tensor]: "Tensor[]",
+    int: "SymInt",
+    int | None: "SymInt?",
+    float | None: "float?",
+    bool: "bool",
+}
+
+
+def op(
+    outputs: Outputs | None = None,
+    /,
+    *,
+    writes: Sequence[str] = (),
+    returns: str = "()",
+    differentiates: Sequence[str] = (),
+    **specs: Spec,
+) -> Callable[[_Function], _Function]:
+    """Declare an op. A name that matches no argument, or a tensor that has no spec, fails at import.
+
+    Args:
+        outputs: checks what the specs cannot, and gives each output's shape and dtype.
+        writes: the arguments that are written in place.
+        returns: the schema's result, unless the function returns a NamedTuple.
+        differentiates: the arguments on which float results depend; see `_gradients.py`.
+        specs: for the tensors that `SPECS` lacks or has otherwise.
+    """
+
+    def declare(function: _Function) -> _Function:
+        name, signature = function.__name__, inspect.signature(function)
+        kinds = {argument: _SCHEMA_TYPES[each.annotation] for argument, each in signature.parameters.items()}
+        tensors = [argument for argument, kind in kinds.items() if kind in ("Tensor", "Tensor?")]
+        if strangers := {*writes, *specs}.difference(tensors) | {*differentiates}.difference(kinds):
+            raise TypeError(f"{name} has no tensor argument named {', '.join(sorted(strangers))}")
+        if unknown := set(tensors).difference(SPECS, specs):
+            raise TypeError(f"{name} has no spec for {', '.join(sorted(unknown))}")
+
+        kinds |= {argument: f"Tensor({letter}!)" for argument, letter in zip(writes, "ab", strict=False)}
+        arguments = _argument_list(signature, lambda each: f"{kinds[each.name]} {each.replace(annotation=each.empty)}")
+        named = signature.return_annotation if hasattr(signature.return_annotation, "_fields") else None
+        results = returns if named is None else _named_results(exportable(named))
+        _library.define(f"{name}({arguments}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
+
+        declared = Op(name, {argument: (SPECS | specs)[argument] for argument in tensors}, outputs)
+        for key in ("CPU", "CUDA", "PrivateUse1"):
+            _library.impl(name, declared.run, key)
+        _library.impl(name, declared.refuse, "CompositeExplicitAutograd")
+        torch.library.register_fake(declared.overload, declared.fake, lib=_library)
+        _gradients.register(declared, differentiates, _library)
+        if writes:
+            _views.register(declared, arguments, results)
+        OPS[name] = declared
+        OP_NAMES.append(name)
+        return cast(_Function, functools.update_wrapper(_caller(signature, declared, named), function))
+
+    return declare
+
+
+def _argument_list(signature: inspect.Signature, text_of: Callable[[inspect.Parameter], str]) -> str:
+    positional = [text_of(each) for each in signature.parameters.values() if each.kind is not each.KEYWORD_ONLY]
+    keywords = [text_of(each) for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
+    return ", ".join(positional + ["*"] * bool(keywords) + keywords)
+
+
+def _named_results(named: Any) -> str:
+    return f"({', '.join(f'{_SCHEMA_TYPES[kind]} {name}' for name, kind in named.__annotations__.items())})"
+
+
+def _caller(signature: inspect.Signature, declared: Op, named: Any) -> Callable[..., Any]:
+    """Written out as source, as dataclasses are, so that Python checks the call and Dynamo caches each op apart."""
+
+    def passed(each: inspect.Parameter) -> str:
+        value = f"list({each.name})" if each.annotation == Sequence[Tensor] else each.name
+        return f"{each.name}={value}" if each.kind is each.KEYWORD_ONLY else value
+
+    call = f"overload({', '.join(map(passed, signature.parameters.values()))})"
+    arguments = _argument_list(signature, lambda each: str(each.replace(annotation=each.empty)))
+    scope: dict[str, Any] = {"overload": declared.overload, "named": named}
+    exec(f"def {declared.name}({arguments}): return {f'named(*{call})' if named else call}", scope)
+    return cast(Callable[..., Any], scope[declared.name])
