@@ -16,4 +16,14 @@ EXTENSION := torch_specops/_C.abi3.so
 $(EXTENSION): setup.py $(wildcard csrc_cpu/*.* csrc_cpu/*/*.*) | .venv/.installed
 	$(VENV_PYTHON) setup.py -q build_ext --inplace
 
+# `$(call link_checkout,VENV,extra|extra)` is an editable install without pip's second build: the extension that `.venv`
+# built in place serves there too. It leaves the dependencies in VENV/requirements.txt.
+define link_checkout
+packages=$$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])') && \
+echo "$(CURDIR)" > "$$packages/torch_specops.pth" && \
+$(VENV_PYTHON) setup.py -q egg_info --egg-base "$$packages" && \
+sed -nE 's/^Requires-Dist: ([^;]*)(; extra == "($(2))")?$$/\1/p' \
+	"$$packages/torch_specops.egg-info/PKG-INFO" > $(1)/requirements.txt
+endef
+
 include $(wildcard make/*.mk)

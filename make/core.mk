@@ -1,6 +1,7 @@
 # Two jobs at once, longest first, each on one thread.
 JOBS ?= 2
 SIDE_BY_SIDE = OMP_NUM_THREADS=1 $(MAKE) --no-print-directory --jobs $(JOBS) $(if $(filter output-sync,$(.FEATURES)),--output-sync)
+HOST_TESTS ?= tests/ops tests/faults tests/cpu tests/package tests/integrations
 
 .PHONY: test test-host test-install test-long test-host-long lint
 
@@ -9,13 +10,14 @@ test: .venv
 	$(SIDE_BY_SIDE) test-npu test-gpu test-generate test-host test-install test-sanitized test-neon
 
 test-host: .venv
-	$(PYTEST) tests/ops tests/faults tests/cpu tests/package tests/integrations
+	$(PYTEST) $(HOST_TESTS)
 
 test-install: .venv
 	$(PYTEST) tests/distribution
 
 test-long: .venv
-	$(SIDE_BY_SIDE) SANITIZED_EXAMPLES=300 test-npu-long test-gpu-long test-host-long test-sanitized test-neon
+	$(SIDE_BY_SIDE) SANITIZED_EXAMPLES=300 test-npu-long test-gpu-long test-host-long \
+		test-torch-oldest test-torch-newest test-sanitized test-neon
 
 test-host-long: .venv
 	$(PYTEST) tests/ops --long --examples 2000

@@ -12,14 +12,9 @@ ifneq ($(filter $(NPU_PLATFORM),$(NPU_WHEELS)),)
 
 .venv-npu: .venv-npu/.installed $(EXTENSION)
 
-# An editable install without pip's second build: the extension that `.venv` built in place serves here too.
 .venv-npu/.installed: .venv/.installed
 	$(PYTHON) -m venv .venv-npu
-	packages=$$($(NPU_PYTHON) -c 'import site; print(site.getsitepackages()[0])') && \
-	echo "$(CURDIR)" > "$$packages/torch_specops.pth" && \
-	$(VENV_PYTHON) setup.py -q egg_info --egg-base "$$packages" && \
-	sed -nE 's/^Requires-Dist: ([^;]*)(; extra == "(npu-host|testing)")?$$/\1/p' \
-		"$$packages/torch_specops.egg-info/PKG-INFO" > .venv-npu/requirements.txt
+	$(call link_checkout,.venv-npu,npu-host|testing)
 	$(NPU_PYTHON) -m pip install -q --no-compile -c constraints.txt -r .venv-npu/requirements.txt pytest
 	touch $@
 
