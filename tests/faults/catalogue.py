@@ -14,6 +14,13 @@ class Fault(NamedTuple):
     op: str
     function: Callable
     caught_by: str
+    # The fault as one of our kernels would have it. That is `function`, unless it draws its own random numbers: those
+    # differ from the reference on any sampled call, fault or no fault.
+    in_kernel: Callable
+
+    @property
+    def name(self):
+        return self.function.__name__
 
     def counterexample(self, **options):
         """What the property finds from random examples alone, or None."""
@@ -50,16 +57,20 @@ class Call:
 FAULTS: list[Fault] = []
 
 
-def fault(op, caught_by="equals_reference"):
+def fault(op, caught_by="equals_reference", *, in_kernel=None):
     """Turn a function of one `Call` into one with the op's signature, and list it."""
 
-    def declare(body):
+    def with_signature(body):
         @functools.wraps(body)
         def function(*positional, **keywords):
             return body(Call(op, positional, keywords))
 
         function.__signature__ = inspect.signature(getattr(reference, op))
-        FAULTS.append(Fault(op, function, caught_by))
+        return function
+
+    def declare(body):
+        function = with_signature(body)
+        FAULTS.append(Fault(op, function, caught_by, with_signature(in_kernel or body)))
         return function
 
     return declare

@@ -1,5 +1,6 @@
 """Random numbers, and verifiers that change the distribution"""
 
+import inspect
 import math
 from unittest import mock
 
@@ -7,17 +8,56 @@ import torch
 
 from tests.faults.catalogue import fault
 from tests.faults.own_sampler import Sampler
+from torch_specops import reference
 from torch_specops.reference.noise import BLOCK, Noise
 
+_ACCEPTANCE_STREAM, _RESIDUAL_STREAM = 2, 3
 
-@fault("verify_drafts", "joint_distribution")
+
+def _run_with_uniforms(call, uniform, streams):
+    """The reference, with `uniform(noise, stream, index)` on these streams."""
+    right = Noise.uniform
+    with mock.patch.object(Noise, "uniform", lambda *at: (uniform if at[1] in streams else right)(*at)):
+        return call.run()
+
+
+def _uniform_of_first_row(call):
+    starts, right = call.seq_lens.tolist(), Noise.uniform
+    return lambda noise, *at: right(Noise(noise.seed, max(start for start in starts if start <= noise.position)), *at)
+
+
+def _run_with_residual(call, residual):
+    """The reference, recovering from the logits `residual(target's logits, right residual's logits)`."""
+    module = inspect.getmodule(reference.verify_drafts)
+    right_sample, right_draw = module.rejection_sample, Noise.draw
+
+    def sample(x, *others):
+        def draw(noise, logits, stream):
+            return right_draw(noise, residual(x, logits) if stream == _RESIDUAL_STREAM else logits, stream)
+
+        with mock.patch.object(Noise, "draw", draw):
+            return right_sample(x, *others)
+
+    with mock.patch.object(module, "rejection_sample", sample):
+        return call.run()
+
+
+def _zero_uniform(call):
+    return _run_with_uniforms(call, lambda *at: 0.0, [_ACCEPTANCE_STREAM])
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_zero_uniform)
 def uniform_fixed_at_zero(call):
     """The acceptance uniform is always 0."""
     with mock.patch.object(Sampler, "uniforms", lambda self, *shape: torch.zeros(shape)):
         return Sampler(call).verify()
 
 
-@fault("verify_drafts", "joint_distribution")
+def _one_uniform(call):
+    return _run_with_uniforms(call, _uniform_of_first_row(call), [_ACCEPTANCE_STREAM])
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_one_uniform)
 def one_uniform_for_all_drafts(call):
     """All drafts of a request are tested with one uniform. The first token's distribution stays right."""
     right = Sampler.uniforms
@@ -25,21 +65,34 @@ def one_uniform_for_all_drafts(call):
         return Sampler(call).verify()
 
 
-@fault("verify_drafts", "joint_distribution")
+def _target_as_residual(call):
+    return _run_with_residual(call, lambda target, right: target)
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_target_as_residual)
 def recovery_from_target(call):
     """After a rejection the token is drawn from p, not from the residual."""
     with mock.patch.object(Sampler, "residual", lambda self, p, q: p):
         return Sampler(call).verify()
 
 
-@fault("verify_drafts", "joint_distribution")
+def _masses_as_logits(call):
+    return _run_with_residual(call, lambda target, right: list(map(math.exp, right)))
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_masses_as_logits)
 def residual_through_softmax(call):
     """The residual is normalised by a softmax."""
     with mock.patch.object(Sampler, "residual", lambda self, p, q: (p - q).clamp(min=0).softmax(-1)):
         return Sampler(call).verify()
 
 
-@fault("verify_drafts", "joint_distribution")
+def _maximum_as_sum(call):
+    with mock.patch.object(inspect.getmodule(Noise), "logsumexp", max):
+        return call.run()
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_maximum_as_sum)
 def blocks_weighed_by_maximum(call):
     """A block of 256 tokens is chosen by its largest probability, not by its sum."""
     right = Sampler.draw
@@ -55,6 +108,8 @@ def blocks_weighed_by_maximum(call):
 @fault("verify_drafts", "joint_distribution")
 def banned_draft_replaced(call):
     """A draft that the grammar bans is replaced by -1 instead of being rejected."""
+    if call.num_acceptable is None or call.flat_drafts:
+        return call.run()
     banned = torch.arange(call.drafts.shape[1]) >= call.num_acceptable[:, None]
     return call.run_host_kernel(drafts=call.drafts.masked_fill(banned, -1))
 
@@ -94,12 +149,7 @@ def seeds_truncated_to_int32(call):
 @fault("verify_drafts", "row_equals_plain_step")
 def noise_shared_by_rows(call):
     """Every row of a step draws the noise of the step's first position."""
-    starts, right = call.seq_lens.tolist(), Noise.uniform
-
-    def uniform(self, stream, index):
-        return right(Noise(self.seed, max(start for start in starts if start <= self.position)), stream, index)
-
-    with mock.patch.object(Noise, "uniform", uniform):
+    with mock.patch.object(Noise, "uniform", _uniform_of_first_row(call)):
         return call.run()
 
 

@@ -1,0 +1,804 @@
+"""Every seeded fault: what it is, how it shows, and its op, property and smallest counterexample.
+
+`python -m tests.faults.keep` writes this file, and tests/ops/test_kept.py replays it on every backend.
+"""
+
+# ruff: noqa: C408, E501
+# fmt: off
+from math import inf, nan
+
+import torch
+
+from torch_specops import testing
+
+KEPT = {}
+
+# Stop strings never reach beam search.
+# -> scores[0, 0] is 0.0, but the reference gives -inf
+KEPT['beams_ignore_stop_strings'] = 'beam_candidates', 'equals_reference', dict(
+    logprobs=torch.tensor([[0.0], [0.0]]),
+    beam_scores=torch.tensor([[0.0, -2.5]]),
+    num_generated=torch.tensor([1]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([4294967296]),
+    stop_ids=torch.tensor([[-1]]),
+    stop_bytes=torch.tensor([[[98, 97, 0]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[2]]),
+    vocab_bytes=torch.tensor([98, 97, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 3]),
+    tokens=torch.tensor([[0], [0]]),
+    lengths=torch.tensor([1, 1]),
+)
+
+# Only the first stop id ends a beam.
+# -> scores[0, 0] is 0.0, but the reference gives -inf
+KEPT['beams_end_only_on_eos'] = 'beam_candidates', 'equals_reference', dict(
+    logprobs=torch.tensor([[0.0, 0.0], [0.0, 0.0], [0.0, 0.0]]),
+    beam_scores=torch.tensor([[-2.5, -10000.0, 0.0]]),
+    num_generated=torch.tensor([1]),
+    min_tokens=torch.tensor([1]),
+    max_tokens=torch.tensor([7]),
+    stop_ids=torch.tensor([[0, 1]]),
+)
+
+# A stop string ends a beam before `min_tokens`.
+# -> scores[0, 0] is -inf, but the reference gives 0.0
+KEPT['beams_ignore_min_tokens'] = 'beam_candidates', 'equals_reference', dict(
+    logprobs=torch.tensor([[0.0], [0.0], [0.0]]),
+    beam_scores=torch.tensor([[-inf, 0.0, 0.0]]),
+    num_generated=torch.tensor([33]),
+    min_tokens=torch.tensor([34]),
+    max_tokens=torch.tensor([39]),
+    stop_ids=testing.strided(torch.empty((1, 0), dtype=torch.int64), (0, 0), 0),
+    stop_bytes=torch.tensor([[[97, 98, 97]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3]]),
+    vocab_bytes=torch.tensor([97, 98, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 3]),
+    tokens=torch.tensor([[0] * 33, [0] * 33, [0] * 33]),
+    lengths=torch.tensor([0, 33, 33]),
+)
+
+# Only the best 2W candidates are looked at, however many of them stop.
+# -> scores[0, 1] is -inf, but the reference gives -0.30000001192092896
+KEPT['too_few_live_beams'] = 'beam_candidates', 'equals_reference', dict(
+    logprobs=torch.tensor([[1.0, 1.0, 1.0, 1.0], [1.0, 0.0, 0.0, 0.0]]),
+    beam_scores=torch.tensor([[-1.0, -0.3]]),
+    num_generated=torch.tensor([1]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([3]),
+    stop_ids=torch.tensor([[0]]),
+    stop_bytes=torch.tensor([[[97, 97, 97]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3]]),
+    vocab_bytes=torch.tensor([97, 97, 97, 97, 97, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 3, 3, 5, 6]),
+    tokens=torch.tensor([[0], [1]]),
+    lengths=torch.tensor([1, 1]),
+)
+
+# Stop strings are matched against the history of the request's best beam.
+# -> scores[0, 1] is 0.0, but the reference gives -0.30000001192092896
+KEPT['beams_share_one_history'] = 'beam_candidates', 'equals_reference', dict(
+    logprobs=torch.tensor([[1.0, 1.0, 1.0, 1.0], [1.0, 0.0, 0.0, 0.0]]),
+    beam_scores=torch.tensor([[-1.0, -0.3]]),
+    num_generated=torch.tensor([1]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([3]),
+    stop_ids=torch.tensor([[0]]),
+    stop_bytes=torch.tensor([[[97, 97, 97]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3]]),
+    vocab_bytes=torch.tensor([97, 97, 97, 97, 97, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 3, 3, 5, 6]),
+    tokens=torch.tensor([[0], [1]]),
+    lengths=torch.tensor([1, 1]),
+)
+
+# The bonus row is masked whenever the first row is.
+# -> logits[1, 0] is -inf, but a step with no drafts gives 0.0
+KEPT['min_tokens_on_bonus_row'] = 'apply_min_tokens_', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([1]),
+    stop_ids=torch.tensor([[-1, 3, 0]]),
+)
+
+# Stop ids are still banned when exactly `min_tokens` have been generated.
+# -> logits[0, 0] is -inf, but the reference gives 0.0
+KEPT['min_tokens_one_row_too_many'] = 'apply_min_tokens_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([0]),
+    stop_ids=torch.tensor([[0]]),
+)
+
+# Stop ids are banned even when nothing else is left.
+# -> logits[0, 0] is -inf, but the reference gives 0.0
+KEPT['finished_grammar_cannot_end'] = 'apply_min_tokens_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    num_generated=torch.tensor([4294967295]),
+    min_tokens=torch.tensor([4294967296]),
+    stop_ids=torch.tensor([[-1, 2, 0]]),
+)
+
+# Each row sees the drafts of the row before.
+# -> logits[1, 0] is 0.0, but a step with no drafts gives -inf
+KEPT['bad_words_one_draft_late'] = 'apply_bad_words_', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0], [0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([0]),
+    drafts=torch.tensor([[0, 0]]),
+    word_tokens=torch.tensor([[0, 0, 0, 0]]),
+    word_offsets=torch.tensor([[0, 2]]),
+)
+
+# A bad word may begin in the prompt.
+# -> logits[0, 0] is -inf, but the reference gives 0.0
+KEPT['bad_word_begins_in_prompt'] = 'apply_bad_words_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([1]),
+    drafts=torch.tensor([[0]]),
+    word_tokens=torch.tensor([[0, 0, 0, 0]]),
+    word_offsets=torch.tensor([[0, 2]]),
+)
+
+# Every row is penalised for the history alone.
+# -> logits[1, 0] is 0.0, but the reference gives -1.0
+KEPT['penalties_ignore_drafts'] = 'apply_penalties_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([1]),
+    drafts=torch.tensor([[0]]),
+    frequency=torch.tensor([1.0]),
+)
+
+# Frequency and presence count the prompt too.
+# -> logits[0, 0] is -0.25, but the reference gives 0.0
+KEPT['frequency_counts_prompt'] = 'apply_penalties_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([1]),
+    drafts=torch.tensor([[0]]),
+    presence=torch.tensor([0.25]),
+)
+
+# Every row of a request gets its first row's mask.
+# -> logits[1, 0] is 0.0, but a step with no drafts gives -inf
+KEPT['grammar_decided_once'] = 'apply_grammar_bitmask_', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    bitmask=torch.tensor([[32768], [1073741824], [-1], [0]], dtype=torch.int32),
+    mask_starts=torch.tensor([2]),
+)
+
+# Min-p is applied after top-p, not before.
+# -> logits[0, 3] is 3000.768798828125, but the reference gives -inf
+KEPT['min_p_after_top_p'] = 'apply_top_k_top_p_', 'equals_reference', dict(
+    logits=torch.tensor([[2995.4531, 3000.8445, 2999.3774, 3000.7688], [-0.9258235, -2.3247879, -5.173917, 2.5144649], [-inf, -inf, -inf, -inf]]),
+    cu_rows=torch.tensor([0, 3]),
+    temperature=torch.tensor([2.0]),
+    top_p=torch.tensor([0.40939]),
+    min_p=torch.tensor([0.48031643]),
+)
+
+# Only a request's last row gets its bias.
+# -> logits[0, 0] is 0.0, but the reference gives 1.0
+KEPT['bias_skips_draft_rows'] = 'apply_logit_bias_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    token_ids=torch.tensor([[0]]),
+    bias=torch.tensor([[1.0]]),
+)
+
+# The acceptance uniform is always 0.
+# -> request 0 gets {'new_tokens': [0, 0, 0], 'num_new': 3, 'status': 0}, but the reference gives {'new_tokens': [1, -1, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['uniform_fixed_at_zero'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[0, 0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    draft_logits=torch.tensor([[[0.0, -inf, -inf, -inf], [7.0, -3.0, -4.0, 7.0]]]),
+)
+
+# All drafts of a request are tested with one uniform. The first token's distribution stays right.
+# -> request 0 gets {'new_tokens': [1, 3, -1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [1, 0, 3], 'num_new': 3, 'status': 0}, beyond rounding
+KEPT['one_uniform_for_all_drafts'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[-1.0, 6.0, 5.0, -2.0], [1.0, 1.0, 1.0, 1.0], [-inf, -inf, -inf, 9.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[1, 0]]),
+    temperature=torch.tensor([0.05]),
+    seeds=torch.tensor([82]),
+    seq_lens=torch.tensor([0]),
+    draft_logits=torch.tensor([[[-inf, 0.0, -inf, -inf], [0.0, -inf, -inf, -inf]]]),
+)
+
+# After a rejection the token is drawn from p, not from the residual.
+# -> request 0 gets {'new_tokens': [0, 0, -1, -1, -1, -1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, 1, -1, -1, -1, -1], 'num_new': 2, 'status': 0}, beyond rounding
+KEPT['recovery_from_target'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[10.0, -inf, -inf, -inf, -inf, 1.0], [2.0, 2.0, 1.0, -1.0, 1.0, -1.0], [1.0, 1.0, -1.0, -2.0, -2.0, -1.0], [-2.0, 0.0, 2.0, 0.0, -2.0, -1.0], [9.0, -inf, 1.0, -inf, 0.0, 0.0], [-inf, 1.0, -inf, -inf, -inf, -12.0]]),
+    cu_rows=torch.tensor([0, 6]),
+    drafts=torch.tensor([[0, 0, 5, 0, 0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([-8852837605480240123]),
+    seq_lens=torch.tensor([0]),
+    draft_logits=torch.tensor([[[-1.0, -inf, -inf, -inf, -inf, -inf], [5.0, 3.0, 1.0, -1.0, 2.0, 0.0], [nan, 0.0, 0.0, 0.0, 0.0, 8.0], [-2.0, 0.0, 3.0, 0.0, -4.0, -2.0], [9.0, -inf, 1.0, -inf, 0.0, 0.0]]]),
+)
+
+# The residual is normalised by a softmax.
+# -> request 0 gets {'new_tokens': [1, -1, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [0, -1, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['residual_through_softmax'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, -2.0, -1.0], [3003.0, 3001.0, 2997.0], [0.0, 0.0, 1.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[2, 0]]),
+    temperature=torch.tensor([0.05]),
+    seeds=torch.tensor([-8303356596340538814]),
+    seq_lens=torch.tensor([94]),
+    draft_logits=torch.tensor([[[-inf, -inf, 0.0], [0.0, -inf, -inf]]]),
+)
+
+# A block of 256 tokens is chosen by its largest probability, not by its sum.
+# -> request 0 gets {'new_tokens': [127, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [624, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['blocks_weighed_by_maximum'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[-inf] * 127 + [2.0] + [-inf] * 496 + [1.0] + [-inf] * 34 + [0.0] + [-inf] * 364]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([40.0]),
+    seeds=torch.tensor([1951945440]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A draft that the grammar bans is replaced by -1 instead of being rejected.
+# -> request 0 gets {'new_tokens': [0, 5, -1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, 3, -1], 'num_new': 2, 'status': 0}, beyond rounding
+KEPT['banned_draft_replaced'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[0, 3]]),
+    temperature=torch.tensor([40.0]),
+    seeds=torch.tensor([410015950]),
+    seq_lens=torch.tensor([5]),
+    num_acceptable=torch.tensor([1]),
+    draft_logits=torch.tensor([[[9.0, -inf, 1.0, 0.0, -inf, 1.0], [-inf, -2999.0, -3001.0, -2998.0, -inf, -inf]]]),
+)
+
+# Every request is decoded greedily.
+# -> request 0 gets {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [1, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['sampling_falls_back_to_argmax'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[-1]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([89]),
+)
+
+# q is the softmax of the raw draft logits.
+# -> request 0 gets {'new_tokens': [0, 2, -1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, 0, -1], 'num_new': 2, 'status': 0}, beyond rounding
+KEPT['draft_temperature_forgotten'] = 'verify_drafts', 'draft_logits_equal_probs', dict(
+    logits=torch.tensor([[1.0, 0.0, 1.0, -inf], [2.0, -inf, 0.0, -inf], [-1.0, -1.0, -1.0, 0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[0, 1]]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([1641037572]),
+    draft_logits=torch.tensor([[[1.0, 0.0, 1.0, -inf], [3.0, 1.0, 1.0, -inf]]]),
+)
+
+# Logits that are already scaled are divided by the temperature again.
+# -> request 0 gets {'new_tokens': [2, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [0, -1], 'num_new': 1, 'status': 1}, beyond rounding
+KEPT['temperature_applied_twice'] = 'verify_drafts', 'scaled_equals_unscaled', dict(
+    logits=torch.tensor([[285.0, 1.0, 1.0], [-inf, -inf, -inf]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([40.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# One engine-wide counter stands in for the requests' seeds.
+# -> request 1's new_tokens[0] is 1, but the batch of requests [1, 0] gives 0
+KEPT['seeds_from_batch_position'] = 'verify_drafts', 'alone_or_in_any_order', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1, 2]),
+    drafts=torch.tensor([[0], [0]]),
+    temperature=torch.tensor([2.0, 2.0]),
+    seeds=torch.tensor([0, 0]),
+    seq_lens=torch.tensor([782275478, 782275478]),
+)
+
+# The high half of each seed is dropped.
+# -> request 0 gets {'new_tokens': [1, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [0, 1], 'num_new': 2, 'status': 0}, beyond rounding
+KEPT['seeds_truncated_to_int32'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([6322674327481805749]),
+    seq_lens=torch.tensor([0]),
+)
+
+# Every row of a step draws the noise of the step's first position.
+# -> token[1] is 0, but a step with no drafts gives 1
+KEPT['noise_shared_by_rows'] = 'verify_drafts', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# The Gumbel's inner logarithm has a fast logarithm's absolute error of 2e-7.
+# -> token[0] is 1, but Threefry's noise gives 0
+KEPT['logarithm_inexact_near_one'] = 'verify_drafts', 'known_noise', dict(
+    seed=0,
+    position=910,
+)
+
+# Drafts are truncated to 32 bits.
+# -> request 0 gets {'new_tokens': [0, 0], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['drafts_truncated_to_int32'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[4294967296]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# `top_k` is truncated to 32 bits.
+# -> logits[0, 1] is -inf, but the reference gives -3002.0
+KEPT['top_k_truncated_to_int32'] = 'apply_top_k_top_p_', 'equals_reference', dict(
+    logits=torch.tensor([[-2999.0, -3002.0, -3001.0, -3002.0, -3000.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    temperature=torch.tensor([1.0]),
+    top_k=torch.tensor([1099511627778]),
+)
+
+# Tokens after the last full tile of 1024 are never read.
+# -> request 0 gets {'new_tokens': [211, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [-1, -1], 'num_new': 0, 'status': 2}, beyond rounding
+KEPT['last_partial_tile_dropped'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[-3000.0, -3000.0, -3001.0, -2999.0, -2997.0, -3000.0, -2999.0, -2999.0, -2997.0, -3001.0, -2999.0, -2997.0, -3004.0, -2999.0, -2998.0, -2999.0, -2995.0, -3003.0, -2999.0, -2997.0, -2999.0, -2999.0, -2999.0, -3000.0, -2997.0, -3000.0, -2997.0, -3002.0, -3001.0, -3002.0, -2999.0, -3001.0, -2995.0, -3002.0, -3000.0, -2996.0, -2998.0, -2996.0, -2998.0, -2997.0, -2998.0, -3000.0, -2996.0, -3001.0, -2999.0, -3001.0, -2999.0, -2999.0, -3000.0, -2997.0, -2999.0, -3000.0, -2998.0, -3005.0, -3000.0, -3000.0, -2998.0, -3002.0, -3003.0, -3000.0, -3000.0, -2996.0, -2997.0, -3001.0, -2998.0, -3003.0, -3001.0, -2997.0, -2999.0, -3005.0, -3003.0, -3003.0, -3000.0, -3000.0, -3000.0, -3002.0, -3001.0, -2998.0, -2999.0, -2996.0, -3001.0, -2999.0, -2999.0, -3001.0, -2998.0, -2999.0, -2998.0, -3000.0, -2999.0, -3000.0, -2998.0, -3002.0, -3001.0, -3000.0, -2998.0, -2999.0, -2999.0, -3000.0, -2999.0, -2998.0, -3000.0, -2998.0, -2999.0, -3001.0, -3001.0, -2998.0, -2998.0, -3002.0, -2998.0, -2998.0, -3001.0, -2997.0, -3000.0, -3000.0, -3002.0, -2999.0, -3000.0, -3003.0, -3003.0, -2999.0, -2998.0, -3000.0, -2996.0, -2999.0, -3002.0, -3001.0, -2999.0, -3000.0, -3002.0, -3000.0, -3002.0, -3003.0, -3001.0, -3002.0, -3003.0, -3000.0, -3003.0, -3002.0, -3005.0, -2998.0, -3001.0, -2997.0, -2996.0, -3001.0, -3002.0, -2997.0, -3002.0, -3002.0, -3002.0, -3000.0, -2999.0, -2998.0, -3001.0, -3000.0, -2999.0, -3001.0, -3000.0, -2999.0, -2996.0, -3002.0, -2998.0, -3002.0, -3001.0, -2998.0, -2997.0, -3002.0, -3002.0, -3001.0, -2995.0, -2998.0, -3003.0, -3000.0, -2999.0, -2998.0, -2999.0, -2996.0, -3004.0, -3000.0, -3004.0, -2999.0, -2999.0, -3000.0, -2999.0, -3001.0, -2999.0, -2996.0, -3000.0, -2999.0, -3005.0, -3000.0, -3004.0, -2999.0, -2999.0, -3000.0, -2997.0, -3002.0, -3004.0, -3001.0, -2997.0, -2999.0, -3000.0, -3003.0, -2996.0, -3000.0, -2999.0, -2997.0, -3004.0, -2997.0, -3000.0, -2998.0, -2997.0, -2994.0, -2997.0, -3000.0, -2999.0, -3000.0, -3003.0, -2998.0, -3001.0, -2998.0, -3001.0, -3001.0, -3000.0, -3001.0, -2999.0, -2997.0, -3001.0, -3000.0, -3002.0, -2997.0, -2996.0, -3000.0, -2997.0, -3001.0, -3001.0, -3000.0, -3001.0, -2999.0, -3000.0, -2998.0, -3000.0, -3002.0, -3005.0, -2999.0, -3002.0, -3001.0, -3002.0, -3002.0, -3003.0, -2998.0, -3001.0, -3002.0, -3004.0, -2998.0, -2998.0, -3000.0, -3000.0, -2997.0, -2998.0, -2997.0, -2999.0, -3001.0, -3001.0, -3002.0, -3002.0, -3003.0, -3001.0, -2999.0, -3000.0, -3004.0, -3000.0, -3000.0, -3002.0, -2999.0, -3002.0, -3002.0, -3000.0, -3002.0, -3000.0, -3005.0, -3000.0, -2994.0, -3000.0, -2999.0, -3002.0, -2999.0, -3001.0, -2998.0, -3000.0, -3002.0, -3000.0, -2999.0, -3000.0, -2998.0, -2998.0, -3002.0, -2999.0, -3001.0, -3001.0, -2998.0, -2999.0, -2999.0, -2998.0, -3000.0, -3000.0, -3003.0, -3000.0, -2999.0, -3001.0, -3001.0, -3003.0, -3001.0, -2997.0, -3003.0, -3003.0, -3000.0, -2999.0, -2999.0, -2999.0, -2999.0, -3003.0, -2996.0, -3002.0, -2999.0, -3002.0, -2998.0, -2999.0, -3001.0, -3002.0, -2999.0, -2999.0, -3001.0, -2998.0, -3000.0, -3001.0, -2998.0, -3001.0, -2999.0, -3002.0, -2997.0, -3001.0, -3000.0, -3003.0, -3000.0, -2999.0, -2996.0, -3004.0, -3001.0, -2999.0, -3000.0, -3000.0, -2999.0, -3000.0, -3001.0, -2999.0, -2995.0, -2997.0, -3001.0, -2998.0, -3001.0, -3000.0, -3001.0, -2997.0, -3002.0, -2998.0, -3000.0, -3001.0, -3002.0, -3000.0, -2997.0, -3001.0, -3000.0, -2999.0, -3000.0, -3002.0, -3001.0, -3001.0, -3003.0, -2998.0, -2999.0, -3005.0, -3001.0, -2998.0, -3001.0, -3002.0, -3000.0, -2996.0, -2999.0, -2997.0, -3000.0, -3003.0, -3000.0, -3002.0, -2998.0, -3000.0, -2998.0, -3001.0, -2999.0, -2996.0, -2998.0, -3001.0, -2999.0, -3004.0, -2998.0, -2998.0, -3001.0, -3003.0, -2998.0, -3000.0, -3000.0, -3003.0, -2999.0, -2995.0, -2999.0, -2997.0, -3001.0, -2999.0, -3001.0, -2997.0, -2999.0, -3000.0, -3000.0, -3002.0, -2999.0, -3002.0, -2996.0, -3000.0, -2999.0, -2998.0, -3001.0, -3000.0, -3000.0, -3000.0, -2999.0, -3000.0, -3002.0, -3001.0, -2998.0, -3001.0, -2999.0, -3000.0, -3001.0, -2995.0, -3002.0, -3001.0, -3000.0, -3001.0, -2998.0, -2997.0, -3003.0, -3004.0, -3001.0, -3001.0, -3000.0, -2999.0, -3001.0, -3000.0, -3001.0, -3000.0, -3001.0, -2998.0, -3002.0, -3000.0, -3000.0, -2997.0, -2996.0, -3000.0, -3001.0, -2999.0, -3000.0, -3002.0, -3001.0, -3000.0, -2998.0, -3001.0, -2999.0, -3003.0, -2998.0, -2999.0, -2996.0, -2996.0, -2997.0, -2997.0, -3001.0, -2997.0, -3003.0, -3001.0, -3000.0, -3004.0, -3000.0, -3000.0, -2999.0, -3002.0, -2998.0, -3000.0, -3001.0, -3003.0, -2999.0, -3001.0, -3003.0, -2997.0, -3000.0, -2997.0, -3004.0, -2996.0, -3002.0, -2999.0, -2998.0, -3001.0, -3000.0, -2999.0, -3000.0, -3000.0, -3001.0, -3001.0, -2998.0, -3004.0, -3001.0, -3000.0, -3000.0, -3000.0, -2997.0, -3000.0, -3002.0, -3000.0, -3005.0, -3003.0, -3004.0, -3002.0, -2999.0, -2996.0, -3002.0, -2997.0, -3000.0, -3003.0, -3003.0, -2999.0, -3001.0, -2998.0, -3002.0, -2997.0, -3005.0, -2999.0, -2999.0, -3002.0, -3001.0, -2998.0, -2999.0, -2999.0, -2999.0, -3005.0, -3003.0, -2999.0, -2999.0, -2997.0, -3002.0, -2997.0, -3002.0, -3000.0, -3000.0, -3001.0, -3001.0, -3003.0, -3002.0, -3001.0, -3000.0, -3000.0, -2999.0, -3003.0, -3001.0, -2999.0, -2996.0, -3002.0, -2998.0, -3000.0, -2997.0, -3002.0, -2997.0, -3000.0, -3000.0, -3002.0, -3000.0, -2998.0, -3002.0, -2999.0, -3002.0, -3001.0, -2996.0, -3000.0, -2997.0, -2996.0, -2996.0, -2999.0, -3001.0, -3000.0, -2996.0, -3001.0, -3001.0, -3001.0, -3001.0, -2998.0, -3000.0, -2998.0, -3000.0, -3000.0, -3001.0, -3000.0, -2997.0, -3001.0, -2999.0, -3003.0, -3001.0, -2998.0, -2996.0, -3001.0, -2998.0, -3004.0, -3003.0, -3000.0, -3003.0, -3000.0, -3001.0, -3000.0, -3002.0, -3003.0, -2998.0, -3001.0, -3002.0, -2998.0, -3000.0, -3003.0, -3001.0, -3003.0, -3002.0, -2996.0, -2997.0, -2999.0, -2999.0, -3000.0, -3001.0, -3000.0, -2999.0, -3000.0, -3000.0, -3002.0, -2999.0, -2999.0, -3001.0, -3002.0, -2997.0, -3000.0, -3001.0, -3002.0, -2999.0, -3002.0, -3000.0, -2997.0, -3001.0, -2999.0, -3000.0, -2999.0, -2999.0, -3001.0, -2999.0, -2999.0, -3000.0, -2997.0, -3002.0, -2997.0, -3002.0, -3000.0, -3001.0, -2998.0, -3003.0, -3004.0, -2999.0, -2999.0, -2999.0, -3001.0, -2999.0, -3000.0, -3004.0, -3000.0, -2999.0, -2996.0, -2999.0, -2997.0, -3001.0, -3000.0, -3001.0, -3001.0, -3000.0, -3000.0, -2998.0, -3001.0, -2996.0, -2999.0, -2998.0, -3000.0, -2999.0, -2997.0, -2998.0, -3001.0, -3002.0, -3001.0, -3001.0, -2997.0, -2999.0, -3001.0, -2996.0, -2997.0, -3000.0, -3000.0, -3001.0, -2996.0, -3004.0, -3001.0, -3000.0, -2999.0, -3000.0, -2999.0, -3003.0, -3001.0, -3003.0, -2995.0, -2999.0, -3002.0, -3000.0, -3000.0, -3002.0, -3000.0, -3001.0, -3003.0, -3000.0, -3002.0, -3001.0, -3001.0, -3000.0, -3003.0, -2996.0, -2998.0, -3000.0, -2997.0, -3001.0, -3001.0, -3000.0, -3002.0, -2997.0, -3001.0, -3000.0, -2999.0, -2999.0, -2997.0, -3000.0, -3000.0, -2999.0, -2999.0, -2998.0, -2998.0, -3001.0, -2998.0, -3000.0, -2999.0, -2999.0, -2996.0, -2998.0, -3002.0, -3000.0, -3001.0, -2999.0, -3000.0, -3000.0, -3002.0, -2997.0, -3003.0, -2997.0, -3000.0, -3001.0, -2999.0, -3004.0, -2997.0, -3000.0, -3003.0, -3000.0, -3000.0, -3001.0, -2996.0, -3001.0, -2997.0, -2999.0, -3002.0, -2998.0, -3001.0, -3001.0, -2999.0, -3000.0, -3000.0, -2998.0, -2999.0, -3005.0, -3003.0, -3000.0, -3002.0, -3002.0, -2999.0, -3000.0, -2999.0, -2999.0, -3001.0, -2998.0, -3002.0, -3003.0, -2997.0, -3004.0, -3000.0, -2999.0, -3000.0, -2999.0, -3002.0, -3001.0, -3003.0, -2998.0, -3001.0, -3000.0, -2998.0, -3002.0, -3002.0, -2999.0, -3000.0, -2995.0, -2997.0, -3004.0, -2999.0, -3000.0, -3002.0, -2999.0, -3003.0, -2999.0, -2999.0, -3002.0, -3000.0, -2998.0, -2999.0, -3000.0, -3000.0, -3000.0, -3000.0, -3000.0, -3000.0, -2999.0, -2994.0, -3002.0, -3002.0, -3003.0, -2999.0, -2997.0, -3001.0, -3002.0, -3001.0, -2999.0, -2999.0, -3002.0, -2999.0, -2999.0, -2999.0, -3001.0, -3004.0, -3000.0, -3001.0, -3000.0, -2999.0, -3000.0, -3002.0, -3001.0, -3004.0, -2999.0, -3000.0, -2999.0, -3000.0, -2997.0, -3000.0, -2997.0, -2994.0, -2999.0, -2999.0, -3000.0, -3001.0, -2996.0, -3002.0, -3001.0, -3002.0, -2998.0, -2997.0, -2994.0, -2997.0, -2999.0, -2997.0, -3000.0, -3004.0, -3005.0, -2999.0, -2999.0, -3004.0, -3001.0, -3001.0, -3001.0, -2998.0, -2997.0, -2999.0, -3001.0, -3003.0, -3006.0, -2997.0, -3001.0, -3001.0, -3000.0, -2999.0, -2999.0, -3001.0, -3002.0, -3000.0, -2999.0, -2997.0, -2998.0, -2999.0, -3003.0, -3001.0, -2996.0, -3000.0, -3001.0, -3000.0, -2999.0, -3000.0, -3001.0, -3000.0, -3002.0, -2999.0, -2998.0, -3001.0, -3000.0, -2998.0, -2995.0, -3001.0, -3000.0, -3005.0, -2997.0, -3000.0, -2998.0, -2996.0, -2997.0, -3001.0, -2999.0, -2998.0, -3003.0, -3001.0, -3000.0, -2999.0, -2997.0, -3001.0, -2996.0, -3000.0, -3002.0, -3002.0, -3002.0, -2998.0, -3000.0, -2999.0, -3002.0, -2999.0, -2999.0, -2996.0, -2999.0, -3003.0, -3004.0, -2999.0, -3002.0, -3001.0, -3003.0, -3000.0, -3000.0, -2997.0, -2999.0, -3000.0, -3000.0, -3000.0, -3000.0, -2999.0, -3001.0, -2998.0, -3000.0, -3003.0, -2998.0, -2998.0, -3000.0, -2999.0, -3001.0, -3004.0, -3000.0, -3002.0, -2998.0, -3001.0, -3001.0, -2999.0, -3001.0, -3001.0, -3003.0, -3002.0, -2998.0, -3001.0, -3000.0, -2999.0, -2998.0, -3000.0, -3001.0, -2999.0, -3001.0, -2998.0, -2999.0, -2999.0, -2998.0, -3000.0, -3001.0, -3005.0, -2999.0, nan]]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A vector store runs one lane past the end of a row.
+# -> memory outside the view logits was written
+KEPT['store_past_row_end'] = 'apply_grammar_bitmask_', 'inputs_unchanged', dict(
+    logits=testing.strided(torch.tensor([[0.6943264]]), (2, 1), 3),
+    cu_rows=torch.tensor([0, 1]),
+    bitmask=testing.strided(torch.tensor([[-1], [-1928644579]], dtype=torch.int32), (2, 2), 0),
+    mask_starts=torch.tensor([1]),
+)
+
+# The first token of each later tile of 256 is not loaded.
+# -> drafts[0, 0] is 512, but the reference gives 257
+KEPT['first_token_of_tile_missed'] = 'ngram_propose', 'equals_reference', dict(
+    tokens=torch.tensor([[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60, 61, 62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72, 73, 74, 75, 76, 77, 78, 79, 80, 81, 82, 83, 84, 85, 86, 87, 88, 89, 90, 91, 92, 93, 94, 95, 96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112, 113, 114, 115, 116, 117, 118, 119, 120, 121, 122, 123, 124, 125, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135, 136, 137, 138, 139, 140, 141, 142, 143, 144, 145, 146, 147, 148, 149, 150, 151, 152, 153, 154, 155, 156, 157, 158, 159, 160, 161, 162, 163, 164, 165, 166, 167, 168, 169, 170, 171, 172, 173, 174, 175, 176, 177, 178, 179, 180, 181, 182, 183, 184, 185, 186, 187, 188, 189, 190, 191, 192, 193, 194, 195, 196, 197, 198, 199, 200, 201, 202, 203, 204, 205, 206, 207, 208, 209, 210, 211, 212, 213, 214, 215, 216, 217, 218, 219, 220, 221, 222, 223, 224, 225, 226, 227, 228, 229, 230, 231, 232, 233, 234, 235, 236, 237, 238, 239, 240, 241, 242, 243, 244, 245, 246, 247, 248, 249, 250, 251, 252, 253, 254, 255, 512, 257, 258, 259, 260, 261, 262, 263, 264, 265, 266, 267, 268, 269, 270, 271, 272, 273, 274, 275, 276, 277, 278, 279, 280, 281, 282, 283, 284, 285, 286, 287, 288, 289, 290, 291, 292, 293, 294, 295, 296, 297, 298, 299, 300, 301, 302, 303, 304, 305, 306, 307, 308, 309, 310, 311, 312, 313, 314, 315, 316, 317, 318, 319, 320, 321, 322, 323, 324, 325, 326, 327, 328, 329, 330, 331, 332, 333, 334, 335, 336, 337, 338, 339, 340, 341, 342, 343, 344, 345, 346, 347, 348, 349, 350, 351, 352, 353, 354, 355, 356, 357, 358, 359, 360, 361, 362, 363, 364, 365, 366, 367, 368, 369, 370, 371, 372, 373, 374, 375, 376, 377, 378, 379, 380, 381, 382, 383, 384, 385, 386, 387, 388, 389, 390, 391, 392, 393, 394, 395, 396, 397, 398, 399, 400, 401, 402, 403, 404, 405, 406, 407, 408, 409, 410, 411, 412, 413, 414, 415, 416, 417, 418, 419, 420, 421, 422, 423, 424, 425, 426, 427, 428, 429, 430, 431, 432, 433, 434, 435, 436, 437, 438, 439, 440, 441, 442, 443, 444, 445, 446, 447, 448, 449, 450, 451, 452, 453, 454, 455, 456, 457, 458, 459, 460, 461, 462, 463, 464, 465, 466, 467, 468, 469, 470, 471, 472, 473, 474, 475, 476, 477, 478, 479, 480, 481, 482, 483, 484, 485, 486, 487, 488, 489, 490, 491, 492, 493, 494, 495, 496, 497, 498, 499, 500, 501, 502, 503, 504, 505, 506, 507, 508, 509, 510, 512, 512]]),
+    lengths=torch.tensor([513]),
+    min_n=1,
+    max_n=1,
+    k=1,
+)
+
+# A long row is split evenly between threads, and the remainder goes to none.
+# -> logits[0, 16382] is -inf, but a run on 2 threads, not one, gives 0.0
+KEPT['remainder_of_threads_dropped'] = 'apply_allowed_tokens_', 'any_thread_count', dict(
+    logits=torch.tensor([[0.0] * 16383]),
+    cu_rows=torch.tensor([0, 1]),
+    token_ids=torch.tensor([[0]]),
+)
+
+# Only the low 16 bits of each token are kept.
+# -> drafts[0, 0] is 0, but the reference gives 2147352576
+KEPT['tokens_compared_in_16_bits'] = 'ngram_propose', 'equals_reference', dict(
+    tokens=torch.tensor([[2147352576, 2147352577, 2147352576, 2147352577]]),
+    lengths=torch.tensor([4]),
+    min_n=1,
+    max_n=1,
+    k=1,
+)
+
+# `top_p` is rounded to bf16.
+# -> logits[0, 0] is -inf, but the reference gives -0.5941011905670166
+KEPT['top_p_in_bfloat16'] = 'apply_top_k_top_p_', 'equals_reference', dict(
+    logits=torch.tensor([[-0.5941012, -0.95867944, 1.7544996], [1.0, -inf, -inf]]),
+    cu_rows=torch.tensor([0, 2]),
+    temperature=torch.tensor([0.7]),
+    top_k=torch.tensor([2]),
+    top_p=torch.tensor([0.9664661]),
+)
+
+# Half-precision logits are rounded after the repetition penalty and again at the end.
+# -> logits[0, 0] is -0.546875, but the reference gives -0.55078125
+KEPT['penalties_rounded_twice'] = 'apply_penalties_', 'equals_reference', dict(
+    logits=torch.tensor([[0.5859], [1.0], [-1.078], [0.0]], dtype=torch.bfloat16),
+    cu_rows=torch.tensor([0, 4]),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([0]),
+    drafts=torch.tensor([[0, -2, 0, 0, 0]]),
+    repetition=torch.tensor([1.3]),
+    frequency=torch.tensor([1.0]),
+)
+
+# The row's maximum is added to the normaliser before it is subtracted from the logit.
+# -> token_logprobs[0, 0] is -3.46240234375, but the reference gives -3.462387800216675
+KEPT['normaliser_loses_digits'] = 'token_logprobs', 'equals_reference', dict(
+    logits=torch.tensor([[-2998.8, -3002.2, -2995.6, -3001.2, -3000.6, -3002.6, -2997.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    token_ids=torch.tensor([[0]]),
+    top_n=1,
+)
+
+# Greedy ties go to the highest id.
+# -> request 0 gets {'new_tokens': [1, 1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['argmax_takes_last_tie'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[1]]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A -1 draft is clamped to token 0 and verified.
+# -> request 0 gets {'new_tokens': [0, 0], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['placeholder_becomes_token_zero'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[-1]]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# Stop id -1 bans the last token.
+# -> logits[0, 3] is -inf, but the reference gives 0.0
+KEPT['negative_stop_id_wraps'] = 'apply_min_tokens_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([1]),
+    stop_ids=torch.tensor([[-1, -1, -1, -1]]),
+)
+
+# Allowed ids past `num_ids` are read.
+# -> request 0's logits[0, 0] is -inf, but padding with zeros gives 0.0
+KEPT['ids_read_past_count'] = 'apply_allowed_tokens_', 'padding_ignored', dict(
+    logits=torch.tensor([[0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    token_ids=torch.tensor([[1]]),
+    num_ids=torch.tensor([0]),
+)
+
+# A padding request writes a token into the last slot.
+# -> tokens[0, 0] is 4, but the reference gives -1
+KEPT['padding_request_writes'] = 'append_tokens_', 'equals_reference', dict(
+    tokens=torch.tensor([[-1]]),
+    lengths=torch.tensor([0]),
+    new_tokens=torch.tensor([[4]]),
+    num_new=torch.tensor([1]),
+    slots=torch.tensor([-1]),
+)
+
+# A row with NaN yields an ordinary token and no flag.
+# -> request 0 gets {'new_tokens': [2, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [-1, -1], 'num_new': 0, 'status': 2}, beyond rounding
+KEPT['nan_row_emits_token'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[-3001.0, -3005.0, nan], [1.0, 0.0, -2.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A row that is all -inf yields an ordinary token and no flag.
+# -> request 0 gets {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [-1, -1], 'num_new': 0, 'status': 1}, beyond rounding
+KEPT['banned_row_emits_token'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[-inf]]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# Tokens at -inf are listed among the likeliest.
+# -> top_ids[0, 0, 1] is 0, but the reference gives -1
+KEPT['banned_tokens_listed'] = 'token_logprobs', 'equals_reference', dict(
+    logits=torch.tensor([[-inf, -inf, -inf, -0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    token_ids=torch.tensor([[0]]),
+    top_n=2,
+)
+
+# The row cursor does not skip prompt-logprob rows.
+# -> logits[0, 3] is -inf, but the reference gives 0.0
+KEPT['min_tokens_with_prompt_rows'] = 'apply_min_tokens_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    num_generated=torch.tensor([4294967296]),
+    min_tokens=torch.tensor([4294967298]),
+    stop_ids=torch.tensor([[3]]),
+    num_prompt_rows=torch.tensor([1]),
+)
+
+# Emitted tokens are scored on rows counted without the prompt rows.
+# -> token_logprobs[0, 0] is -0.6931471824645996, but the reference gives -0.6930638551712036
+KEPT['logprobs_with_prompt_rows'] = 'token_logprobs', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [1.0000585, 0.9998919]]),
+    cu_rows=torch.tensor([0, 2]),
+    token_ids=torch.tensor([[0]]),
+    top_n=1,
+    num_prompt_rows=torch.tensor([1]),
+)
+
+# Drafts that the grammar never saw count as acceptable.
+# -> num_acceptable[0] is 1, but the reference gives 0
+KEPT['drafts_past_last_real_mask'] = 'grammar_reject_drafts', 'equals_reference', dict(
+    drafts=torch.tensor([[0]]),
+    grammar_drafts=torch.tensor([[-1]]),
+    bitmask=torch.tensor([[32768], [1073741824], [1]], dtype=torch.int32),
+    mask_starts=torch.tensor([2]),
+)
+
+# The walk goes on past `num_acceptable`, into rows with no real mask.
+# -> request 0 gets {'new_tokens': [0, 0, 0], 'num_new': 3, 'status': 0}, but the reference gives {'new_tokens': [0, -1, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['grammar_limit_ignored'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0], [0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[0, 0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    num_acceptable=torch.tensor([0]),
+)
+
+# Rows are flagged as if every request had kept as many drafts as the longest.
+# -> invalid[2] is True, but the reference gives False
+KEPT['flags_follow_scheduled_rows'] = 'grammar_invalid_drafts', 'equals_reference', dict(
+    cu_rows=torch.tensor([0, 1, 4]),
+    num_acceptable=torch.tensor([1, 1]),
+    num_rows=4,
+    num_prompt_rows=torch.tensor([0, 2]),
+)
+
+# Results are stored by position among the active requests.
+# -> request 1's drafts[0] is -1, but the batch of requests [1, 0] gives 1
+KEPT['results_in_active_order'] = 'ngram_propose', 'alone_or_in_any_order', dict(
+    tokens=torch.tensor([[2147352576, 0, 0], [1, 1, 1]]),
+    lengths=torch.tensor([1, 3]),
+    min_n=1,
+    max_n=1,
+    k=1,
+    max_drafts=torch.tensor([-1, 1]),
+)
+
+# Mask rows are assumed to be laid out like the logits.
+# -> logits[0, 0] is -inf, but the reference gives 0.0
+KEPT['masks_follow_logits_rows'] = 'apply_grammar_bitmask_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    bitmask=torch.tensor([[536870912], [33554434], [-705466973]], dtype=torch.int32),
+    mask_starts=torch.tensor([2]),
+)
+
+# Mask rows are assumed to be packed.
+# -> logits[0, 0] is 0.0, but the call with contiguous int64 arguments gives -inf
+KEPT['mask_strides_ignored'] = 'apply_grammar_bitmask_', 'any_width_or_strides', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    bitmask=testing.strided(torch.tensor([[-1344159803], [1544424372]], dtype=torch.int32), (5, 2), 0),
+    mask_starts=torch.tensor([1]),
+)
+
+# Tables are read in order of slot, not through `param_slots`.
+# -> request 0's logits[0, 1] is -inf, but the plain form gives 0.0
+KEPT['parameters_in_batch_order'] = 'apply_allowed_tokens_', 'slots_equal_plain', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1, 2]),
+    token_ids=torch.tensor([[0], [0], [-1]]),
+    param_slots=torch.tensor([2, 1]),
+)
+
+# The search uses the length from before the last token was appended.
+# -> drafts[0, 0] is -1, but the reference gives 65537
+KEPT['stale_length'] = 'ngram_propose', 'equals_reference', dict(
+    tokens=torch.tensor([[1, 65537, 65537]]),
+    lengths=torch.tensor([3]),
+    min_n=1,
+    max_n=1,
+    k=1,
+)
+
+# The proposer writes the last token to the history a second time.
+# -> tokens is only read, but it changed
+KEPT['proposer_appends_again'] = 'ngram_propose', 'inputs_unchanged', dict(
+    tokens=torch.tensor([[1, 196609, 0]]),
+    lengths=torch.tensor([2]),
+    min_n=1,
+    max_n=1,
+    k=1,
+)
+
+# The copy runs past the length, into what the slot's last request left.
+# -> request 0's drafts[1] is 0, but padding with other garbage gives -1
+KEPT['reused_slot_leaks'] = 'ngram_propose', 'padding_ignored', dict(
+    tokens=torch.tensor([[1, 1, 0]]),
+    lengths=torch.tensor([2]),
+    min_n=1,
+    max_n=1,
+    k=2,
+)
+
+# When requests have only left the batch, the state is assumed to be filtered already.
+# -> fields[0][0] is 10, but the reference gives 17
+KEPT['assumed_already_filtered'] = 'spec_info_filter', 'equals_reference', dict(
+    fields=[torch.tensor([10, 17])],
+    have_ids=None,
+    keep_ids=torch.tensor([1]),
+)
+
+# Ids are used as positions, so a second filter picks other entries.
+# -> ids[0] is -1, but filtering twice gives 1
+KEPT['ids_taken_for_positions'] = 'spec_info_filter', 'twice_equals_once', dict(
+    fields=[torch.tensor([10])],
+    have_ids=None,
+    keep_ids=torch.tensor([1, 1]),
+)
+
+# The last of several fields is cut to size but not gathered.
+# -> fields[1][0] is 10, but the reference gives -1
+KEPT['field_left_out'] = 'spec_info_filter', 'equals_reference', dict(
+    fields=[torch.tensor([10]), torch.tensor([10])],
+    have_ids=None,
+    keep_ids=torch.tensor([1]),
+)
+
+# int32 lengths are converted to int64, and the copy is advanced.
+# -> lengths[0] is 0, but the call with contiguous int64 arguments gives 1
+KEPT['write_lost_in_dtype_copy'] = 'append_tokens_', 'any_width_or_strides', dict(
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([0], dtype=torch.int32),
+    new_tokens=torch.tensor([[4]]),
+    num_new=torch.tensor([1]),
+)
+
+# Temperatures that need converting are expanded into a temporary, so sampling reads zeros.
+# -> request 0 gets {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [2, -1], 'num_new': 1, 'status': 0}, beyond rounding
+KEPT['temperature_lost_in_dtype_copy'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0]]),
+    temperature=torch.tensor([1.0], dtype=torch.float64),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A stop string is looked for only at the step's last token.
+# -> reason[0] is 3, but a stream cut at [0, 1, 2] gives 2
+KEPT['stop_string_inside_drafts'] = 'check_stop', 'any_chunking', dict(
+    new_tokens=torch.tensor([[1, 0]]),
+    num_new=torch.tensor([2]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([1]),
+    stop_ids=torch.tensor([[4]]),
+    stop_bytes=torch.tensor([[[98, 97, 122], [97, 98, 97]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3, 3]]),
+    vocab_bytes=torch.tensor([98, 97, 97, 97, 98, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 3, 6]),
+    tokens=torch.tensor([[0, 0]]),
+    lengths=torch.tensor([0]),
+)
+
+# Only the step's last token is compared with the stop ids.
+# -> num_kept[0] is 2, but the reference gives 1
+KEPT['stop_id_inside_drafts'] = 'check_stop', 'equals_reference', dict(
+    new_tokens=torch.tensor([[0, 1]]),
+    num_new=torch.tensor([2]),
+    num_generated=torch.tensor([1]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([8]),
+    stop_ids=torch.tensor([[0]]),
+)
+
+# A step that crosses `max_tokens` ends by length, even if a stop comes first.
+# -> reason[0] is 3, but the reference gives 1
+KEPT['length_before_stops'] = 'check_stop', 'equals_reference', dict(
+    new_tokens=torch.tensor([[1]]),
+    num_new=torch.tensor([1]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([1]),
+    max_tokens=torch.tensor([1]),
+    stop_ids=torch.tensor([[1]]),
+)
+
+# The text is cut at a stop string, but the token ids are not.
+# -> num_kept[0] is 2, but the reference gives 1
+KEPT['ids_kept_past_stop_string'] = 'check_stop', 'equals_reference', dict(
+    new_tokens=torch.tensor([[0, 1]]),
+    num_new=torch.tensor([2]),
+    num_generated=torch.tensor([7]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([14]),
+    stop_ids=torch.tensor([[1]]),
+    stop_bytes=torch.tensor([[[98, 97, 97]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3]]),
+    vocab_bytes=torch.tensor([98, 97, 97, 97, 98, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 3, 6]),
+    tokens=torch.tensor([[1, 1, 0, 1, 1, 1, 1, 0]]),
+    lengths=torch.tensor([7]),
+)
+
+# A stop string that began in an earlier step is missed.
+# -> reason[0] is 2, but a stream cut at [0, 1, 2] gives 0
+KEPT['stop_string_split_by_step'] = 'check_stop', 'any_chunking', dict(
+    new_tokens=torch.tensor([[1, 1]]),
+    num_new=torch.tensor([2]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([7]),
+    stop_ids=testing.strided(torch.empty((1, 0), dtype=torch.int64), (0, 0), 0),
+    stop_bytes=torch.tensor([[[98, 98, 98]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3]]),
+    vocab_bytes=torch.tensor([97, 97, 98, 98], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 2, 4]),
+    tokens=torch.tensor([[1]]),
+    lengths=torch.tensor([1]),
+)
+
+# A stop string may begin in the prompt.
+# -> num_kept[0] is 1, but the reference gives 2
+KEPT['stop_string_in_prompt'] = 'check_stop', 'equals_reference', dict(
+    new_tokens=torch.tensor([[0, 4]]),
+    num_new=torch.tensor([2]),
+    num_generated=torch.tensor([1]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([8]),
+    stop_ids=torch.empty((1, 0), dtype=torch.int64),
+    stop_bytes=torch.tensor([[[98, 98, 98]]], dtype=torch.uint8),
+    stop_lengths=torch.tensor([[3]]),
+    vocab_bytes=torch.tensor([98, 98, 98, 97, 97, 97], dtype=torch.uint8),
+    vocab_offsets=torch.tensor([0, 2, 3, 3, 6, 6]),
+    tokens=torch.tensor([[4, 0, 0, 4]]),
+    lengths=torch.tensor([4]),
+)
+
+# Below `min_tokens` the length limit is not checked.
+# -> reason[0] is 0, but the reference gives 3
+KEPT['min_tokens_hides_length_limit'] = 'check_stop', 'equals_reference', dict(
+    new_tokens=torch.tensor([[0]]),
+    num_new=torch.tensor([0]),
+    num_generated=torch.tensor([0]),
+    min_tokens=torch.tensor([2147483647]),
+    max_tokens=torch.tensor([0]),
+    stop_ids=torch.tensor([[4]]),
+)
+
+# Drafts fill the model's length, leaving no room for the token that verification adds.
+# -> drafts[0, 0] is 1, but the reference gives -1
+KEPT['no_room_for_verified_token'] = 'ngram_propose', 'equals_reference', dict(
+    tokens=torch.tensor([[1, 1, 1]]),
+    lengths=torch.tensor([3]),
+    min_n=1,
+    max_n=1,
+    k=1,
+    max_len=4,
+)
