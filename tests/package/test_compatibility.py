@@ -1,59 +1,68 @@
 """Guards the promise that a program written against a release keeps working.
 
-After adding to the interface, record it with `python -m tests.package.test_compatibility`. A released line may gain
-keyword arguments with defaults at its end; it may not change otherwise, or go.
+The files in released/ were recorded from the release and are only ever read. If a test here fails, mend the code.
 """
 
-import enum
-import inspect
+import hashlib
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import torch_specops
-from torch_specops.ops import OP_NAMES
+from tests.package.interface import breaks, interface
+from tests.package.seeded import CALLS, generated
 
-SNAPSHOT = Path(__file__).with_name("interface.txt")
-
-
-def signature(function):
-    full = inspect.signature(function)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in full.parameters.values()]
-    return str(inspect.Signature(bare))
-
-
-def describe(name, value):
-    if inspect.ismodule(value):
-        yield f"{name}: {', '.join(sorted(value.__all__))}"
-    elif inspect.isclass(value) and issubclass(value, enum.Enum):
-        yield f"{name}: {', '.join(f'{member.name}={member.value}' for member in value)}"
-    elif inspect.isclass(value) and issubclass(value, Exception):
-        yield f"{name}: a {value.__base__.__name__}"
-    else:
-        yield name + signature(value)
-        for attribute, member in vars(value).items() if inspect.isclass(value) else ():
-            if not attribute.startswith("_") and inspect.isroutine(member):
-                yield f"{name}.{attribute}{signature(getattr(value, attribute))}"
+FOLDER = Path(__file__).with_name("released")
+SHA256 = {
+    "0.1.0-decomposed.pt2": "f182e85c87b3a9e86550a2d7754822cfc25357faf9b7f9ffe003e9d728b9c969",
+    "0.1.0-exported.pt2": "e8cfad7cccf08cae846cce82e7e90becb75d30b8768665ab180410d23775d7e8",
+    "0.1.0.json": "c8bb18617be5e2faccab556c47017184ee14ef92eca16ea314bfe39d35b4ba4b",
+}
+RELEASED = json.loads((FOLDER / "0.1.0.json").read_text())
 
 
-def interface():
-    schemas = [str(getattr(torch.ops.specops, op).default._schema) for op in sorted(OP_NAMES)]
-    names = [line for name in sorted(torch_specops.__all__) for line in describe(name, getattr(torch_specops, name))]
-    return [*schemas, *names]
+def test_the_records_are_untouched():
+    assert {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in FOLDER.iterdir()} == SHA256
 
 
-def test_schemas_and_public_names_match_the_snapshot():
-    assert interface() == SNAPSHOT.read_text().splitlines()
+def test_the_released_interface_still_holds():
+    assert breaks(RELEASED["interface"], interface()) == []
 
 
-def test_a_seed_keeps_its_tokens():
+@pytest.mark.parametrize("ops", [torch_specops, torch_specops.reference], ids=["kernels", "reference"])
+@pytest.mark.parametrize("call", RELEASED["tokens"])
+def test_a_seed_keeps_its_tokens(call, ops):
+    assert CALLS[call](ops) == RELEASED["tokens"][call]
+
+
+def test_a_seed_keeps_its_tokens_in_generate():
+    assert generated() == RELEASED["generate"]["tokens"]
+
+
+def test_a_seed_keeps_its_token_without_drafts():
     logits = (torch.arange(6 * 1000) * 37 % 101).view(6, 1000) / 25
     args = (logits, torch.arange(7), torch.zeros(6, 0, dtype=torch.int32), torch.full((6,), 0.8))
     seeds, positions = torch.tensor([0, 1, 42, -1, 2**40, 42]), torch.tensor([1, 1, 1, 1, 1, 2])
     for verify_drafts in (torch_specops.verify_drafts, torch_specops.reference.verify_drafts):
         assert verify_drafts(*args, seeds, positions)[0].flatten().tolist() == [464, 449, 557, 371, 553, 267]
+
+
+@pytest.mark.parametrize("form", ["exported", "decomposed"])
+def test_a_saved_program_loads_and_gives_the_same_results(form):
+    """It calls each of the release's ops once, and returns their outputs and what they wrote."""
+    program = torch.export.load(FOLDER / f"0.1.0-{form}.pt2")
+    args, kwargs = program.example_inputs
+    results = program.module()(*args, **kwargs)
+    expected = {
+        op: [torch.tensor(values, dtype=getattr(torch, dtype)) for dtype, values in tensors]
+        for op, tensors in RELEASED["program"].items()
+    }
+    # A logprob's last bit depends on the instruction set. Integers this small must be equal.
+    torch.testing.assert_close(results, expected, rtol=1e-6, atol=0)
 
 
 def test_importing_loads_no_optional_library():
@@ -62,7 +71,3 @@ def test_importing_loads_no_optional_library():
         f"import sys, torch; old = set(sys.modules); import torch_specops; print((set(sys.modules) - old) & {optional})"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
-
-
-if __name__ == "__main__":
-    SNAPSHOT.write_text("\n".join(interface()) + "\n")
