@@ -1,8 +1,6 @@
-void append_tokens_(const Args& args) {
-  const History history(args);
-  const Ints new_tokens = args.ints("new_tokens"), num_new = args.ints("num_new");
+// Refuses whatever would overrun or mix up the histories, and only then writes.
+void append(const History& history, const Ints& new_tokens, const Ints& num_new, const Args& args) {
   const int64_t batch = num_new.shape[0], width = history.tokens.shape[1];
-
   std::vector<bool> named(history.tokens.shape[0]);
   for (int64_t b = 0; b < batch; ++b) {
     const int64_t slot = history.slot(b);
@@ -11,7 +9,8 @@ void append_tokens_(const Args& args) {
     named[slot] = true;
     const int64_t length = history.length(slot), count = num_new.count(b, new_tokens.shape[1]);
     if (length + count > width) {
-      refuse("lengths[", slot, "] + num_new[", b, "] is ", length + count, " but tokens has ", width, " columns");
+      refuse("lengths[", slot, "] + ", num_new.name, "[", b, "] is ", length + count, " but tokens has ", width,
+             " columns");
     }
     for (int64_t j = 0; j < count; ++j) {
       const int64_t token = new_tokens(b, j);
@@ -28,3 +27,5 @@ void append_tokens_(const Args& args) {
     history.lengths.set(slot, 0, length + count);
   });
 }
+
+void append_tokens_(const Args& args) { append(History(args), args.ints("new_tokens"), args.ints("num_new"), args); }

@@ -1,32 +1,47 @@
-void apply_logit_bias_(const Args& args) {
-  const Floats logits = args.floats("logits"), bias = args.floats("bias");
-  const Ints token_ids = args.ints("token_ids"), num_ids = args.ints("num_ids");
-  const Requests requests(args, logits, token_ids);
-  // Calls visit(token, bias) for each of a request's ids that is in the vocabulary.
-  const auto for_each_bias = [&](int64_t p, auto visit) {
-    for (int64_t i = 0, count = num_ids.count_or_all(p, token_ids.shape[1]); i < count; ++i) {
-      if (const int64_t token = token_ids(p, i); token >= 0 && token < logits.shape[1]) visit(token, bias(p, i));
-    }
-  };
-  std::vector<bool> listed(logits.shape[1]);
-  int64_t bytes = 0;
-  requests.for_each([&](int64_t b, int64_t p) {
-    for_each_bias(p, [&](int64_t token, float value) {
-      if (listed[token]) refuse("token_ids[", p, "] lists token ", token, " twice");
-      if (!(value < kInf)) refuse("bias[", p, "] is ", value, " for token ", token, " but must be finite or -inf");
-      listed[token] = true;
-      bytes += 64 * requests.sampling(b).count;
+class Biases {
+ public:
+  Biases(const Ints& token_ids, const Floats& bias, const Ints& num_ids, const Requests& requests, int64_t vocab)
+      : token_ids_(token_ids), num_ids_(num_ids), bias_(bias), vocab_(vocab) {
+    if (!token_ids) return;
+    std::vector<bool> listed(vocab);
+    requests.for_each([&](int64_t b, int64_t p) {
+      for_each(p, [&](int64_t token, float value) {
+        if (listed[token]) refuse(token_ids.name, "[", p, "] lists token ", token, " twice");
+        if (!(value < kInf)) refuse("bias[", p, "] is ", value, " for token ", token, " but must be finite or -inf");
+        listed[token] = true;
+        bytes += 64 * requests.sampling(b).count;
+      });
+      for_each(p, [&](int64_t token, float) { listed[token] = false; });
     });
-    for_each_bias(p, [&](int64_t token, float) { listed[token] = false; });
-  });
+  }
+
+  // Calls visit(token, bias) for each of a request's ids that is in the vocabulary.
+  template <class Visit>
+  void for_each(int64_t p, Visit visit) const {
+    for (int64_t i = 0, count = num_ids_.count_or_all(p, token_ids_.shape[1]); i < count; ++i) {
+      if (const int64_t token = token_ids_(p, i); token >= 0 && token < vocab_) visit(token, bias_(p, i));
+    }
+  }
+  static void add(const Row& row, int64_t token, float bias) { row.set(token, row.get(token) + bias); }
+
+  int64_t bytes = 0;
+
+ private:
+  Ints token_ids_, num_ids_;
+  Floats bias_;
+  int64_t vocab_;
+};
+
+void apply_logit_bias_(const Args& args) {
+  const Floats logits = args.floats("logits");
+  const Requests requests(args, logits, args.ints("token_ids"));
+  const Biases biases(args.ints("token_ids"), args.floats("bias"), args.ints("num_ids"), requests, logits.shape[1]);
   if (args.check_only) return;
 
-  parallel_for(requests.batch(), bytes, args.threads, [&](int64_t b) {
-    const int64_t p = requests.param_slot(b);
-    const Span rows = requests.sampling(b);
-    for (int64_t j = 0; p >= 0 && j < rows.count; ++j) {
+  requests.for_each_in_parallel(biases.bytes, args.threads, [&](int64_t, int64_t p, Span rows) {
+    for (int64_t j = 0; j < rows.count; ++j) {
       const Row row(logits, rows.first + j);
-      for_each_bias(p, [&](int64_t token, float value) { row.set(token, row.get(token) + value); });
+      biases.for_each(p, [&](int64_t token, float bias) { Biases::add(row, token, bias); });
     }
   });
 }

@@ -8,7 +8,7 @@ bool has_other_token(const Row row, IsStop is_stop) {
   if (!(row.get(0) <= masked) && !is_stop(0)) return true;
   bool found = false;
   for (int64_t block = 0; block < row.blocks() && !found; ++block) {
-    const bool all_banned = row.with_word([&](auto banned) {
+    const bool all_banned = row.is_banned(block) || row.with_word([&](auto banned) {
       using V = Vec<decltype(banned)>;
       Block spare;
       const char* at = row.raw(block, spare);
@@ -26,44 +26,61 @@ bool has_other_token(const Row row, IsStop is_stop) {
   return found;
 }
 
-void apply_min_tokens_(const Args& args) {
-  const Floats logits = args.floats("logits");
-  const Ints num_generated = args.ints("num_generated"), min_tokens = args.ints("min_tokens");
-  const Ints stop_ids = args.ints("stop_ids"), num_stop_ids = args.ints("num_stop_ids");
-  const Requests requests(args, logits, stop_ids);
-  const auto rows_to_mask = [&](int64_t b, int64_t p) {
-    return std::min(requests.sampling(b).count, std::max(min_tokens(p), num_generated(p)) - num_generated(p));
-  };
-  int64_t bytes = 0;
-  requests.for_each([&](int64_t b, int64_t p) {
-    num_generated.count(p);
-    num_stop_ids.count_or_all(p, stop_ids.shape[1]);
-    if (args.check_only || rows_to_mask(b, p) == 0) return;
-    // Only rows that a grammar has masked are scanned, and only those are worth more threads.
-    const bool masked = Row(logits, requests.sampling(b).first).get(0) == -kInf;
-    bytes += masked ? bytes_in_rows(logits, rows_to_mask(b, p)) / 16 : 128 * rows_to_mask(b, p);
-  });
-  if (args.check_only) return;
+class MinTokens {
+ public:
+  MinTokens(const Args& args, const Requests& requests)
+      : min_tokens_(args.ints("min_tokens")), stop_ids_(args.ints("stop_ids")), num_ids_(args.ints("num_stop_ids")) {
+    requests.for_each([&](int64_t, int64_t p) { num_ids_.count_or_all(p, stop_ids_.shape[1]); });
+  }
+  int64_t missing(int64_t p, int64_t generated) const { return std::max(min_tokens_(p), generated) - generated; }
 
-  parallel_for(requests.batch(), bytes, args.threads, [&](int64_t b) {
-    const int64_t p = requests.param_slot(b);
-    if (p < 0) return;
-    const int64_t count = num_stop_ids.value_or(p, stop_ids.shape[1]);
+  // Calls ban(token) for each stop id that a row at this depth must lose.
+  template <class Ban>
+  void for_each_ban(const Row row, int64_t p, int64_t generated, int64_t depth, Ban ban) const {
+    if (depth < 0 || depth >= missing(p, generated)) return;
+    const int64_t count = num_ids_.value_or(p, stop_ids_.shape[1]);
     const auto is_stop = [&](int64_t token) {
       for (int64_t i = 0; i < count; ++i) {
-        if (stop_ids(p, i) == token) return true;
+        if (stop_ids_(p, i) == token) return true;
       }
       return false;
     };
-    for (int64_t j = 0, masked = rows_to_mask(b, p); j < masked; ++j) {
-      const Row row(logits, requests.sampling(b).first + j);
-      const auto still_open = [&](int64_t i) { return row.has(stop_ids(p, i)) && row.get(stop_ids(p, i)) != -kInf; };
-      int64_t i = 0;
-      while (i < count && !still_open(i)) ++i;
-      if (i == count || !has_other_token(row, is_stop)) continue;
-      for (; i < count; ++i) {
-        if (row.has(stop_ids(p, i))) row.ban(stop_ids(p, i));
-      }
+    const auto still_open = [&](int64_t token) { return row.has(token) && row.get(token) != -kInf; };
+    int64_t i = 0;
+    while (i < count && !still_open(stop_ids_(p, i))) ++i;
+    if (i == count || !has_other_token(row, is_stop)) return;
+    for (; i < count; ++i) {
+      if (row.has(stop_ids_(p, i))) ban(stop_ids_(p, i));
+    }
+  }
+
+ private:
+  Ints min_tokens_, stop_ids_, num_ids_;
+};
+
+void apply_min_tokens_(const Args& args) {
+  const Floats logits = args.floats("logits");
+  const Ints num_generated = args.ints("num_generated");
+  const Requests requests(args, logits, num_generated);
+  const Drafts drafts(args);
+  const MinTokens rule(args, requests);
+  int64_t bytes = 0;
+  requests.for_each([&](int64_t b, int64_t p) {
+    const Span rows = requests.sampling(b);
+    drafts.check(b, rows);
+    const int64_t below = std::min(rows.count, rule.missing(p, num_generated.count(p)));
+    if (args.check_only || below == 0) return;
+    // Only rows that a grammar has masked are scanned, and only those are worth more threads.
+    bytes += Row(logits, rows.first).get(0) == -kInf ? bytes_in_rows(logits, below) / 16 : 128 * below;
+  });
+  if (args.check_only) return;
+
+  requests.for_each_in_parallel(bytes, args.threads, [&](int64_t b, int64_t p, Span rows) {
+    if (rule.missing(p, num_generated(p)) == 0) return;
+    const Tree tree = drafts.tree(b, rows);
+    for (int64_t j = 0; j < rows.count; ++j) {
+      const Row row(logits, rows.first + j);
+      rule.for_each_ban(row, p, num_generated(p), tree[j].depth, [&](int64_t token) { row.ban(token); });
     }
   });
 }

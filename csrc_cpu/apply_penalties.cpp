@@ -1,78 +1,151 @@
-// The distinct tokens seen so far, each with how often it is in the output.
-class SeenTokens {
+// One request's penalties, over the distinct tokens of its history and its drafts, in order of id.
+class Penalties {
  public:
-  struct Entry {
-    int32_t token, count;
+  class Tables {
+   public:
+    Tables(const Args& args)
+        : repetition(args.floats("repetition")),
+          frequency(args.floats("frequency")),
+          presence(args.floats("presence")) {}
+    void check(int64_t p) const {
+      for (const Floats* penalty : {&repetition, &frequency, &presence}) {
+        if (!std::isfinite(penalty->value_or(p, 0))) refuse(penalty->name, "[", p, "] must be finite");
+      }
+      if (repetition.value_or(p, 1) <= 0) refuse("repetition[", p, "] is ", repetition(p), " but must be positive");
+    }
+
+    Floats repetition, frequency, presence;
   };
 
-  explicit SeenTokens(int64_t most) {
-    while ((int64_t{1} << bits_) < 2 * most) ++bits_;
-    positions_.resize(size_t{1} << bits_);
-    entries.reserve(most);
-  }
-  void add(int64_t token, bool in_output) {
-    size_t bucket = static_cast<uint32_t>(token) * 0x9E3779B1u >> (32 - bits_);
-    while (positions_[bucket] && entries[positions_[bucket] - 1].token != token) {
-      bucket = (bucket + 1) & (positions_.size() - 1);
+  Penalties(const Tables& tables, int64_t p, const Context& context, int64_t slot, const Tree& tree, int64_t vocab)
+      : factor_(tables.repetition.value_or(p, 1)),
+        each_(tables.frequency.value_or(p, 0)),
+        once_(tables.presence.value_or(p, 0)),
+        tree_(tree),
+        vocab_(vocab) {
+    if (factor_ == 1 && each_ == 0 && once_ == 0) return;
+    const int64_t length = context.lengths(slot), prompt = context.prompt_lengths(slot),
+                  first = factor_ == 1 ? prompt : 0;
+    const auto for_each_known = [&](int64_t begin, int64_t end, auto visit) {
+      context.tokens.for_each_in_row(slot, begin, end, [&](int64_t token) {
+        if (known(token)) visit(token);
+      });
+    };
+    present_.resize((vocab + kBlock - 1) / kBlock * kWordsInBlock + 1);
+    const auto mark = [bits = present_.data()](int64_t token) { bits[token >> 6] |= uint64_t{1} << (token & 63); };
+    for_each_known(first, length, mark);
+    // A token of the prompt is seen by every row, so only those that first come as drafts need to be told apart.
+    std::vector<int64_t> only_drafted;
+    for (const Node& node : tree) {
+      if (!known(node.token) || present_[node.token >> 6] >> (node.token & 63) & 1) continue;
+      only_drafted.push_back(node.token);
+      mark(node.token);
     }
-    if (!positions_[bucket]) {
-      entries.push_back({static_cast<int32_t>(token), 0});
-      positions_[bucket] = static_cast<uint32_t>(entries.size());
-    }
-    entries[positions_[bucket] - 1].count += in_output;
+    list_present();
+    for (const int64_t token : only_drafted) marks_[entry_of(token)] = 0;
+    for_each_known(prompt, length, [&](int64_t token) { marks_[entry_of(token)] += kUse; });
   }
 
-  std::vector<Entry> entries;
+  bool are_on() const { return !present_.empty(); }
+  bool touch(int64_t block) const { return are_on() && first_entry(block + 1) > first_entry(block); }
+
+  // From now on, count the drafts that lead to sampling row j.
+  void move_to(int64_t j) {
+    if (!are_on()) return;
+    const auto count = [&](int32_t change) {
+      return [this, change](int64_t node) {
+        if (known(tree_[node].token)) marks_[entry_of(tree_[node].token)] += change;
+      };
+    };
+    if (j > 0 && tree_[j].parent == node_) {
+      count(kUse)(j);
+    } else {
+      tree_.for_each_on_path(node_, count(-kUse));
+      tree_.for_each_on_path(j, count(kUse));
+    }
+    node_ = j;
+  }
+
+  // Penalises the tokens of these blocks. `row` begins with the first of them.
+  void apply(const Row& row, int64_t first_block, int64_t end_block) const {
+    const int64_t origin = first_block * kBlock;
+    for (int64_t first = first_entry(first_block), end = first_entry(end_block); first < end; first += kBlock) {
+      const int64_t count = std::min<int64_t>(kBlock, end - first);
+      const int32_t* tokens = &tokens_[first];
+      // Reading first keeps many cache misses in flight, and whole vectors need no branch on a logit's sign.
+      alignas(64) float values[kBlock + kLanes];
+      row.gather(tokens, count, origin, values);
+      store(values + count, F32{});
+      for (int64_t i = 0; i < count; i += kLanes)
+        store(values + i, penalised(load<F32>(values + i), load<U32>(&marks_[first + i])));
+      row.scatter(tokens, count, origin, values);
+    }
+  }
 
  private:
-  int bits_ = 4;
-  std::vector<uint32_t> positions_;  // One more than an entry's position; 0 is empty.
+  static constexpr int kWordsInBlock = kBlock / 64;
+  // A mark is 1 for a token of the history, plus kUse for each time that it is in the output.
+  static constexpr int32_t kUse = 2;
+
+  F32 penalised(F32 logits, U32 marks) const {
+    const F32 uses = __builtin_convertvector((I32)(marks / kUse), F32);
+    const F32 scaled = marks == 0 ? logits : logits > 0 ? logits / factor_ : logits * factor_;
+    return scaled - (uses > 0 ? each_ * uses : F32{}) - (uses > 0 ? splat(once_) : F32{});
+  }
+
+  void list_present() {
+    entries_before_.resize(present_.size());
+    int32_t count = 0;
+    for (size_t word = 0; word < present_.size(); ++word) {
+      entries_before_[word] = count;
+      count += __builtin_popcountll(present_[word]);
+    }
+    marks_.assign(count + kLanes, 1);
+    tokens_.resize(count);
+    int32_t* listed = tokens_.data();
+    for (size_t word = 0; word < present_.size(); ++word) {
+      for (uint64_t bits = present_[word]; bits; bits &= bits - 1)
+        *listed++ = int32_t(64 * word) + __builtin_ctzll(bits);
+    }
+  }
+  bool known(int64_t token) const { return static_cast<uint64_t>(token) < static_cast<uint64_t>(vocab_); }
+  int64_t first_entry(int64_t block) const { return entries_before_[block * kWordsInBlock]; }
+  int64_t entry_of(int64_t token) const {
+    return entries_before_[token >> 6] +
+           __builtin_popcountll(present_[token >> 6] & ((uint64_t{1} << (token & 63)) - 1));
+  }
+
+  float factor_, each_, once_;
+  const Tree& tree_;
+  int64_t vocab_, node_ = 0;
+  std::vector<uint64_t> present_;  // A bit for each token of the vocabulary.
+  std::vector<int32_t> entries_before_, tokens_;
+  std::vector<uint32_t> marks_;
 };
 
 void apply_penalties_(const Args& args) {
-  const Floats logits = args.floats("logits"), repetition = args.floats("repetition");
-  const Floats frequency = args.floats("frequency"), presence = args.floats("presence");
-  const Requests requests(args, logits, repetition ? repetition : frequency ? frequency : presence);
+  const Floats logits = args.floats("logits");
+  const Penalties::Tables tables(args);
+  const Requests requests(args, logits,
+                          tables.repetition  ? tables.repetition
+                          : tables.frequency ? tables.frequency
+                                             : tables.presence);
   const Context context(args, requests);
   int64_t bytes = 0;
   requests.for_each([&](int64_t b, int64_t p) {
-    if (context.slot(b) < 0) return;
-    for (const Floats* penalty : {&repetition, &frequency, &presence}) {
-      if (!std::isfinite(penalty->value_or(p, 0))) refuse(penalty->name, "[", p, "] must be finite");
-    }
-    if (repetition.value_or(p, 1) <= 0) refuse("repetition[", p, "] is ", repetition(p), " but must be positive");
+    tables.check(p);
     bytes += 64 * context.lengths(context.slot(b)) * requests.sampling(b).count;
   });
   if (args.check_only) return;
 
-  parallel_for(requests.batch(), bytes, args.threads, [&](int64_t b) {
-    const int64_t p = requests.param_slot(b), slot = context.slot(b);
-    if (p < 0 || slot < 0) return;
-    const float factor = repetition.value_or(p, 1), each = frequency.value_or(p, 0), once = presence.value_or(p, 0);
-    if (factor == 1 && each == 0 && once == 0) return;
-    const Span rows = requests.sampling(b);
-    const int64_t vocab = logits.shape[1], length = context.lengths(slot), prompt = context.prompt_lengths(slot);
-    const int64_t first = factor == 1 ? prompt : 0;
-    SeenTokens seen(std::min(length - first + rows.count, vocab));
-    const auto add = [&](int64_t token, bool in_output) {
-      if (token >= 0 && token < vocab) seen.add(token, in_output);
-    };
-    for (int64_t i = first; i < length; ++i) add(context.tokens(slot, i), i >= prompt);
-    std::vector<float> values(seen.entries.size() + rows.count + kLanes), often(values), present(values);
-    for (int64_t j = 0; j < rows.count; ++j) {
+  requests.for_each_in_parallel(bytes, args.threads, [&](int64_t b, int64_t p, Span rows) {
+    const Tree tree = context.drafts.tree(b, rows);
+    Penalties penalties(tables, p, context, context.slot(b), tree, logits.shape[1]);
+    for (int64_t j = 0; penalties.are_on() && j < rows.count; ++j) {
+      if (tree[j].depth < 0) continue;
       const Row row(logits, rows.first + j);
-      // Reading first keeps many cache misses in flight, and whole vectors need no branch on a logit's sign.
-      for (size_t i = 0; i < seen.entries.size(); ++i) {
-        values[i] = row.get(seen.entries[i].token);
-        often[i] = seen.entries[i].count > 0 ? each * static_cast<float>(seen.entries[i].count) : 0.f;
-        present[i] = seen.entries[i].count > 0 ? once : 0.f;
-      }
-      for (size_t i = 0; i < seen.entries.size(); i += kLanes) {
-        const F32 logit = load<F32>(&values[i]), scaled = logit > 0 ? logit / factor : logit * factor;
-        store(&values[i], scaled - load<F32>(&often[i]) - load<F32>(&present[i]));
-      }
-      for (size_t i = 0; i < seen.entries.size(); ++i) row.set(seen.entries[i].token, values[i]);
-      add(context.drafts.at(b, rows, j), true);
+      penalties.move_to(j);
+      penalties.apply(row, 0, row.blocks());
     }
   });
 }

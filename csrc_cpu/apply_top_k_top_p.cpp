@@ -5,60 +5,76 @@ inline float logit_of_weight(double weight, float top, float temperature) {
   return rounded < exact ? std::nextafter(rounded, kInf) : rounded;
 }
 
-inline float lowest_kept(const Profile& profile, float temperature, int64_t top_k, float top_p, float min_p,
-                         const Row& next) {
-  const bool by_rank = top_k > 0 && top_k < profile.row.size;
-  float floor = logit_of_weight(min_p, profile.top, temperature);
-  if (by_rank) floor = find_cut(profile, floor, static_cast<double>(top_k), [=](F32) { return splat(1.f); });
-  if (top_p == 1) return floor;
-  if (top_p == 0) return profile.top;
-  const Scale scale(profile.top, temperature);
-  const double mass = profile.mass(scale, by_rank || min_p > 0 ? floor : -kInf, &next);
-  // The logit of which `count` tokens would make up the mass that is cut.
-  const auto spread_over = [&](double count) {
-    return logit_of_weight((1.0 - top_p) * mass / count, profile.top, temperature);
-  };
-  // That mass lies in no more tokens than there are, and in a language model's row, in about a thousand.
-  return find_cut(
-      profile, std::max(floor, spread_over(1.01 * profile.row.size)), top_p * mass,
-      [=](F32 logits) { return scale.weight(logits); }, spread_over(1024));
-}
-
-inline void ban_below(const Profile& profile, const float lowest) {
-  const Row row = profile.row;
-  for (int64_t block = 0; block < row.blocks(); ++block) {
-    if (profile.block_max[block] == -kInf) continue;
-    uint32_t words[kBlockWords] = {};
-    if (profile.block_max[block] >= lowest) {
-      row.for_each_vector(block, [&](int i, F32 logits) { words[i / 32] |= lane_bits(logits >= lowest) << i % 32; });
-    }
-    keep_in_block(row, block, words);
+class Cuts {
+ public:
+  Cuts(const Args& args, const Requests& requests)
+      : temperature_(args.floats("temperature")),
+        top_p_(args.floats("top_p")),
+        min_p_(args.floats("min_p")),
+        top_k_(args.ints("top_k")) {
+    requests.for_each([&](int64_t, int64_t p) {
+      check_temperature(temperature_, p);
+      for (const Floats* fraction : {&top_p_, &min_p_}) {
+        const float value = fraction->value_or(p, 0);
+        if (!(value >= 0 && value <= 1)) refuse(fraction->name, "[", p, "] is ", value, " but must be between 0 and 1");
+      }
+    });
   }
+  bool apply_to(int64_t p, const Row& row) const {
+    return temperature_(p) >= kGreedyBelow &&
+           (by_rank(p, row) || top_p_.value_or(p, 1) < 1 || min_p_.value_or(p, 0) > 0);
+  }
+
+  // -inf if nothing is cut. `next` is the row to start loading meanwhile.
+  float lowest_kept(const Profile& profile, int64_t p, const Row& next) const {
+    if (!apply_to(p, profile.row)) return -kInf;
+    const float temperature = temperature_(p), top_p = top_p_.value_or(p, 1), min_p = min_p_.value_or(p, 0);
+    float floor = logit_of_weight(min_p, profile.top, temperature);
+    if (by_rank(p, profile.row))
+      floor = find_cut(profile, floor, static_cast<double>(top_k_(p)), [=](F32) { return splat(1.f); });
+    if (top_p == 1) return floor;
+    if (top_p == 0) return profile.top;
+    const Scale scale(profile.top, temperature);
+    const double mass = profile.mass(scale, by_rank(p, profile.row) || min_p > 0 ? floor : -kInf, &next);
+    // The logit of which `count` tokens would make up the mass that is cut.
+    const auto spread_over = [&](double count) {
+      return logit_of_weight((1.0 - top_p) * mass / count, profile.top, temperature);
+    };
+    // That mass lies in no more tokens than there are, and in a language model's row, in about a thousand.
+    return find_cut(
+        profile, std::max(floor, spread_over(1.01 * profile.row.size)), top_p * mass,
+        [=](F32 logits) { return scale.weight(logits); }, spread_over(1024));
+  }
+
+ private:
+  bool by_rank(int64_t p, const Row& row) const { return top_k_.value_or(p, 0) > 0 && top_k_(p) < row.size; }
+
+  Floats temperature_, top_p_, min_p_;
+  Ints top_k_;
+};
+
+inline void ban_below(const Row& row, int64_t block, const float lowest) {
+  uint32_t words[kBlockWords] = {};
+  row.for_each_vector(block, [&](int i, F32 logits) { words[i / 32] |= lane_bits(logits >= lowest) << i % 32; });
+  keep_in_block(row, block, words);
 }
 
 void apply_top_k_top_p_(const Args& args) {
-  const Floats logits = args.floats("logits"), temperature = args.floats("temperature");
-  const Floats top_p = args.floats("top_p"), min_p = args.floats("min_p");
-  const Ints top_k = args.ints("top_k");
-  const Requests requests(args, logits, temperature);
-  requests.for_each([&](int64_t, int64_t p) {
-    check_temperature(temperature, p);
-    for (const Floats* fraction : {&top_p, &min_p}) {
-      const float value = fraction->value_or(p, 0);
-      if (!(value >= 0 && value <= 1)) refuse(fraction->name, "[", p, "] is ", value, " but must be between 0 and 1");
-    }
-  });
+  const Floats logits = args.floats("logits");
+  const Requests requests(args, logits, args.floats("temperature"));
+  const Cuts cuts(args, requests);
   if (args.check_only) return;
 
   for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t j, const Row row) {
-    const int64_t p = requests.param_slot(b);
-    if (p < 0 || temperature(p) < kGreedyBelow) return;
-    const int64_t k = top_k.value_or(p, 0);
-    const float mass = top_p.value_or(p, 1), fraction = min_p.value_or(p, 0);
-    if ((k <= 0 || k >= row.size) && mass == 1 && fraction == 0) return;
+    if (!cuts.apply_to(requests.param_slot(b), row)) return;
     const Profile profile(row);
     if (profile.status != kOk) return;
     const Row next(logits, std::min(requests.sampling(b).first + j + 1, requests.used() - 1));
-    ban_below(profile, lowest_kept(profile, temperature(p), k, mass, fraction, next));
+    const float lowest = cuts.lowest_kept(profile, requests.param_slot(b), next);
+    constexpr uint32_t kNone[kBlockWords] = {};
+    for (int64_t block = 0; block < row.blocks(); ++block) {
+      if (profile.block_max[block] == -kInf) continue;
+      profile.block_max[block] < lowest ? keep_in_block(row, block, kNone) : ban_below(row, block, lowest);
+    }
   });
 }

@@ -3,8 +3,7 @@ void check_stop(const Args& args) {
   const Ints new_tokens = args.ints("new_tokens"), num_new = args.ints("num_new");
   const StopTables tables(args);
   const Slots param_slot(args.ints("param_slots"), tables.stop_ids);
-  int32_t *num_kept = args.output("num_kept"), *reason = args.output("reason");
-  int32_t *stop_index = args.output("stop_index"), *overshoot = args.output("overshoot");
+  const Stops stops(args);
 
   const int64_t batch = num_new.shape[0], bytes_per_token = tables.stop_bytes ? 512 : 64;
   parallel_for(batch, batch * new_tokens.shape[1] * bytes_per_token, args.threads, [&](int64_t b) {
@@ -16,9 +15,6 @@ void check_stop(const Args& args) {
       if (walk.room() == 0) stop.reason = kLength;
       while (stop.reason == kGoesOn && kept < count) stop = walk.advance(new_tokens(b, kept++));
     }
-    num_kept[b] = kept;
-    reason[b] = stop.reason;
-    stop_index[b] = stop.index;
-    overshoot[b] = stop.overshoot;
+    stops.set(b, kept, stop);
   });
 }

@@ -25,14 +25,43 @@ inline std::vector<Likely> likeliest(const Profile& profile, int64_t count) {
   return std::move(leaders.entries);
 }
 
+// The four outputs of logprobs, which start as padding.
+class Scores {
+ public:
+  explicit Scores(const Args& args)
+      : logprobs_(args.filled("token_logprobs", 0.f)),
+        top_logprobs_(args.filled("top_logprobs", -kInf)),
+        ranks_(args.filled("ranks", -1)),
+        top_ids_(args.filled("top_ids", -1)),
+        top_n_(args.get<Tensor>("top_ids").shape[2]) {}
+
+  // `next` is the row to start loading meanwhile.
+  void score(const Profile& profile, int64_t token, const Row& next, int64_t entry) const {
+    logprobs_[entry] = std::numeric_limits<float>::quiet_NaN();
+    if (profile.status != kOk) return;
+    const double log_mass = std::log(profile.mass(Scale(profile.top, 1), -kInf, &next));
+    const auto logprob = [&](double logit) { return static_cast<float>(logit - profile.top - log_mass); };
+    logprobs_[entry] = logprob(profile.row.get(token));
+    ranks_[entry] = rank_of(profile, profile.row.get(token));
+    int64_t place = entry * top_n_;
+    for (const Likely& likely : likeliest(profile, top_n_)) {
+      top_ids_[place] = likely.token;
+      top_logprobs_[place++] = logprob(likely.score);
+    }
+  }
+
+ private:
+  float *logprobs_, *top_logprobs_;
+  int32_t *ranks_, *top_ids_;
+  int64_t top_n_;
+};
+
 void token_logprobs(const Args& args) {
   const Floats logits = args.floats("logits");
-  const Ints token_ids = args.ints("token_ids"), num_tokens = args.ints("num_tokens");
-  const int64_t top_n = args.integer("top_n"), width = token_ids.shape[1];
+  const Ints token_ids = args.ints("token_ids"), num_tokens = args.ints("num_tokens"), path = args.ints("path");
+  const int64_t width = token_ids.shape[1], vocab = logits.shape[1];
   const bool prompt = args.flag("prompt");
   const Rows rows(args, logits.shape[0]);
-  float *logprobs = args.output<float>("token_logprobs"), *top_logprobs = args.output<float>("top_logprobs");
-  int32_t *ranks = args.output("ranks"), *top_ids = args.output("top_ids");
 
   struct Job {
     int64_t row, token, entry;
@@ -40,34 +69,19 @@ void token_logprobs(const Args& args) {
   std::vector<Job> jobs;
   for (int64_t b = 0; b < rows.batch(); ++b) {
     const Span own = prompt ? rows.prompt(b) : rows.sampling(b);
-    const int64_t count = own.count == 0 ? 0 : std::min(own.count, num_tokens.count_or_all(b, width));
-    for (int64_t j = 0; j < count; ++j) {
-      const int64_t token = token_ids(b, j), vocab = logits.shape[1];
+    for (int64_t j = 0, count = own.count == 0 ? 0 : num_tokens.count_or_all(b, width); j < count; ++j) {
+      const int64_t token = token_ids(b, j), place = path ? path(b, j) : j;
+      if (token < 0 || place < 0 || place >= own.count) continue;
       if (token >= vocab) refuse("token_ids[", b, ", ", j, "] is ", token, " but logits has ", vocab, " columns");
-      if (token >= 0) jobs.push_back({own.first + j, token, b * width + j});
+      jobs.push_back({own.first + place, token, b * width + j});
     }
   }
   if (args.check_only) return;
 
-  const int64_t entries = rows.batch() * width, num_jobs = jobs.size();
-  std::fill_n(logprobs, entries, 0.f);
-  std::fill_n(ranks, entries, -1);
-  std::fill_n(top_ids, entries * top_n, -1);
-  std::fill_n(top_logprobs, entries * top_n, -kInf);
+  const Scores scores(args);
+  const int64_t num_jobs = jobs.size();
   parallel_for(num_jobs, bytes_in_rows(logits, num_jobs), args.threads, [&](int64_t i) {
-    const Job job = jobs[i];
-    const Profile profile(Row(logits, job.row));
-    logprobs[job.entry] = std::numeric_limits<float>::quiet_NaN();
-    if (profile.status != kOk) return;
     const Row next(logits, jobs[std::min(i + 1, num_jobs - 1)].row);
-    const double log_mass = std::log(profile.mass(Scale(profile.top, 1), -kInf, &next));
-    const auto logprob = [&](double logit) { return static_cast<float>(logit - profile.top - log_mass); };
-    logprobs[job.entry] = logprob(profile.row.get(job.token));
-    ranks[job.entry] = rank_of(profile, profile.row.get(job.token));
-    int64_t place = job.entry * top_n;
-    for (const Likely& likely : likeliest(profile, top_n)) {
-      top_ids[place] = likely.token;
-      top_logprobs[place++] = logprob(likely.score);
-    }
+    scores.score(Profile(Row(logits, jobs[i].row)), jobs[i].token, next, jobs[i].entry);
   });
 }

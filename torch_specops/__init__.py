@@ -18,12 +18,15 @@ from torch_specops.ops.apply_penalties import apply_penalties_
 from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.ops.beam_candidates import BeamCandidates, beam_candidates
 from torch_specops.ops.check_stop import StopCheck, check_stop
+from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
 from torch_specops.ops.spec_info_filter import Filtered, spec_info_filter
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
+from torch_specops.ops.tree_layout import TreeLayout, tree_layout
 from torch_specops.ops.verify_drafts import Verified, verify_drafts
+from torch_specops.ops.verify_tree import VerifiedTree, verify_tree
 from torch_specops.packing import (
     BadWords,
     StopStrings,
@@ -36,6 +39,7 @@ from torch_specops.packing import (
 )
 from torch_specops.snapshot import Snapshot, snapshot_rows
 from torch_specops.spec_info import SpecInfo
+from torch_specops.step import Controls, History, Sampling, Stops, decode_step_
 from torch_specops.warmup import warmup
 
 __version__ = "0.1.0"
@@ -46,10 +50,14 @@ __all__ = [
     "BeamState",
     "BeamStep",
     "Completion",
+    "Controls",
+    "Decoded",
     "DraftPolicy",
     "Filtered",
+    "History",
     "Logprobs",
     "Proposal",
+    "Sampling",
     "Settings",
     "Snapshot",
     "SpecInfo",
@@ -57,7 +65,10 @@ __all__ = [
     "StopCheck",
     "StopReason",
     "StopStrings",
+    "Stops",
+    "TreeLayout",
     "Verified",
+    "VerifiedTree",
     "VocabTable",
     "append_tokens_",
     "apply_allowed_tokens_",
@@ -71,6 +82,7 @@ __all__ = [
     "beam_step",
     "check_stop",
     "cu_rows_from_counts",
+    "decode_step_",
     "generate",
     "grammar_invalid_drafts",
     "grammar_reject_drafts",
@@ -83,7 +95,9 @@ __all__ = [
     "snapshot_rows",
     "spec_info_filter",
     "token_logprobs",
+    "tree_layout",
     "verify_drafts",
+    "verify_tree",
     "vocab_table",
     "warmup",
 ]

@@ -83,8 +83,10 @@ def _with_checks(op: str, kernel: Kernel, always: bool = False) -> Kernel:
 
 def _check_values(op: str, args: dict[str, Any]) -> None:
     """Raise the host kernel's error for a wrong value. Waits for the device."""
+    # Whether a step overruns its history depends on the tokens that it keeps.
+    unread = () if op == "decode_step_" else _SHAPE_ONLY
     copies = {
-        name: value.to("cpu", copy=True) if isinstance(value, torch.Tensor) and name not in _SHAPE_ONLY else value
+        name: value.to("cpu", copy=True) if isinstance(value, torch.Tensor) and name not in unread else value
         for name, value in args.items()
     }
     _C.run(op, copies, 1, True, None)

@@ -1,6 +1,7 @@
 // An op's arguments by name, and typed views of them. Shapes and dtypes were checked in Python; values were not.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <optional>
@@ -104,6 +105,13 @@ struct Ints : View {
     return value;
   }
   int64_t count_or_all(int64_t i, int64_t limit) const { return *this ? count(i, limit) : limit; }
+  template <class Visit>
+  void for_each_in_row(int64_t i, int64_t begin, int64_t end, Visit visit) const {
+    const auto walk = [&, step = steps[1], row = address(i)](auto width) {
+      for (int64_t j = begin; j < end; ++j) visit(read<decltype(width)>(row + j * step));
+    };
+    dtype == DType::i32 ? walk(int32_t{}) : walk(int64_t{});
+  }
   void set(int64_t i, int64_t j, int64_t value) const {
     dtype == DType::i32 ? write(address(i, j), static_cast<int32_t>(value)) : write(address(i, j), value);
   }
@@ -143,6 +151,7 @@ struct Args {
   Ints ints(const char* name) const { return {name, find<Tensor>(name)}; }
   // For code that serves several ops, of which only some have the argument.
   Ints ints_if_declared(const char* name) const { return declared(name) ? ints(name) : Ints(name, nullptr); }
+  Floats floats_if_declared(const char* name) const { return declared(name) ? floats(name) : Floats(name, nullptr); }
   Floats floats(const char* name) const { return {name, find<Tensor>(name)}; }
   View bytes(const char* name) const { return {name, find<Tensor>(name)}; }
   int64_t integer(const char* name) const { return get<int64_t>(name); }
@@ -151,6 +160,13 @@ struct Args {
   template <class T = int32_t>
   T* output(const char* name) const {
     return reinterpret_cast<T*>(get<Tensor>(name).data);
+  }
+  template <class T>
+  T* filled(const char* name, T padding) const {
+    int64_t count = 1;
+    for (const int64_t size : get<Tensor>(name).shape) count *= size;
+    std::fill_n(output<T>(name), count, padding);
+    return output<T>(name);
   }
 };
 

@@ -1,9 +1,10 @@
-// Which rows, slots and drafts belong to which request. Constructors refuse wrong values, before any write.
+// Which rows and slots belong to which request. Constructors refuse wrong values, before any write.
 #pragma once
 
 #include <algorithm>
 
 #include "args.h"
+#include "parallel.h"
 
 namespace specops {
 
@@ -63,12 +64,18 @@ class Rows {
   Ints cu_rows_, num_prompt_rows_;
 };
 
-// Rows, and each request's row in the parameter tables. A request that samples nothing is padding.
+// Rows, and each request's row in the parameter tables. A request with a negative slot of either kind, or that samples
+// nothing, is padding.
 class Requests : public Rows {
  public:
   Requests(const Args& args, const View& logits, const View& table)
-      : Rows(args, logits.shape[0]), param_slots_(args.ints("param_slots"), table) {}
-  int64_t param_slot(int64_t b) const { return sampling(b).count > 0 ? param_slots_(b) : -1; }
+      : Rows(args, logits.shape[0]),
+        table_row(args.ints_if_declared("param_slots"), table),
+        slots_(args.ints_if_declared("slots")) {}
+  // Negative for padding.
+  int64_t param_slot(int64_t b) const {
+    return sampling(b).count > 0 && slots_.value_or(b, 0) >= 0 ? table_row(b) : -1;
+  }
   // Calls visit(request, param_slot) for each request that is not padding.
   template <class Visit>
   void for_each(Visit visit) const {
@@ -76,9 +83,18 @@ class Requests : public Rows {
       if (const int64_t p = param_slot(b); p >= 0) visit(b, p);
     }
   }
+  // The same with the request's sampling rows as well, for `bytes` of work in all.
+  template <class Visit>
+  void for_each_in_parallel(int64_t bytes, int threads, Visit visit) const {
+    parallel_for(batch(), bytes, threads, [&](int64_t b) {
+      if (const int64_t p = param_slot(b); p >= 0) visit(b, p, sampling(b));
+    });
+  }
+
+  const Slots table_row;
 
  private:
-  Slots param_slots_;
+  Ints slots_;
 };
 
 struct History {
@@ -88,45 +104,6 @@ struct History {
 
   Ints tokens, lengths;
   Slots slot;
-};
-
-class Drafts {
- public:
-  explicit Drafts(const Args& args) : drafts_(args.ints("drafts")), flat_(args.flag("flat_drafts")) {
-    const int64_t* k = args.declared("k") ? args.find<int64_t>("k") : nullptr;
-    slots = !flat_ ? drafts_.shape[1] : k ? *k : kMaxDrafts;
-  }
-  void check(int64_t b, Span rows) const {
-    if (rows.count > slots + 1) {
-      refuse("cu_rows gives request ", b, " ", rows.count, " sampling rows, but drafts has room for ", slots, " + 1");
-    }
-  }
-  // The draft that sampling row j tests, or -1 on the last row.
-  int64_t at(int64_t b, Span rows, int64_t j) const {
-    return j + 1 >= rows.count ? -1 : flat_ ? drafts_(rows.first + j + 1) : drafts_(b, j);
-  }
-
-  int64_t slots;
-
- private:
-  static constexpr int64_t kMaxDrafts = 1024;
-  Ints drafts_;
-  bool flat_;
-};
-
-// A history split into prompt and output, and the drafts that follow it.
-struct Context : History {
-  Context(const Args& args, const Requests& requests)
-      : History(args), prompt_lengths(args.ints("prompt_lengths")), drafts(args) {
-    requests.for_each([&](int64_t b, int64_t) {
-      if (slot(b) < 0) return;
-      prompt_lengths.count(slot(b), length(slot(b)));
-      drafts.check(b, requests.sampling(b));
-    });
-  }
-
-  Ints prompt_lengths;
-  Drafts drafts;
 };
 
 inline void check_temperature(const Floats& temperature, int64_t p) {

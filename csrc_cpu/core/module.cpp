@@ -40,7 +40,8 @@ PyObject* run(PyObject*, PyObject* arguments) {
   const char* op;
   PyObject *named, *layouts;
   int threads, check_only;
-  if (!PyArg_ParseTuple(arguments, "sO!ipO", &op, &PyDict_Type, &named, &threads, &check_only, &layouts)) return nullptr;
+  if (!PyArg_ParseTuple(arguments, "sO!ipO", &op, &PyDict_Type, &named, &threads, &check_only, &layouts))
+    return nullptr;
   return with_python_errors([&] {
     const Args* earlier = layouts == Py_None ? nullptr : layouts_in(layouts);
     if (PyErr_Occurred()) throw PythonError{};

@@ -41,7 +41,8 @@ inline KnownDType known_dtypes[] = {
     {"int32", DType::i32, 4},   {"int64", DType::i64, 8},   {"float32", DType::f32, 4}, {"bfloat16", DType::bf16, 2},
     {"float16", DType::f16, 2}, {"float64", DType::f64, 8}, {"int16", DType::i16, 2},   {"int8", DType::i8, 1},
 };
-inline PyObject *data_ptr_name, *device_name, *dtype_name, *itemsize_name, *requires_grad_name, *shape_name, *stride_name;
+inline PyObject *data_ptr_name, *device_name, *dtype_name, *itemsize_name, *requires_grad_name, *shape_name,
+    *stride_name;
 
 inline void look_up_torch() {
   const Owned torch(checked(PyImport_ImportModule("torch")));

@@ -1,4 +1,4 @@
-// The test of one token against a request's stop conditions, shared by check_stop and beam_candidates.
+// The test of one token against a request's stop conditions, shared by every op that stops.
 #pragma once
 
 #include "batch.h"
@@ -11,9 +11,28 @@ struct Stop {
   int32_t reason = kGoesOn, index = -1, overshoot = 0;
 };
 
+// The outputs that say where each request stopped.
+class Stops {
+ public:
+  explicit Stops(const Args& args)
+      : num_kept_(args.output("num_kept")),
+        reason_(args.output("reason")),
+        index_(args.output("stop_index")),
+        overshoot_(args.output("overshoot")) {}
+  void set(int64_t b, int32_t kept, Stop stop) const {
+    num_kept_[b] = kept;
+    reason_[b] = stop.reason;
+    index_[b] = stop.index;
+    overshoot_[b] = stop.overshoot;
+  }
+
+ private:
+  int32_t *num_kept_, *reason_, *index_, *overshoot_;
+};
+
 struct StopTables {
   explicit StopTables(const Args& args)
-      : num_generated(args.ints("num_generated")),
+      : num_generated(args.ints_if_declared("num_generated")),
         min_tokens(args.ints("min_tokens")),
         max_tokens(args.ints("max_tokens")),
         stop_ids(args.ints("stop_ids")),
@@ -32,9 +51,11 @@ struct StopTables {
 class StopWalk {
  public:
   StopWalk(const StopTables& tables, int64_t slot, int64_t p)
+      : StopWalk(tables, slot, p, tables.num_generated.count(p)) {}
+  StopWalk(const StopTables& tables, int64_t slot, int64_t p, int64_t generated)
       : tables_(tables),
         p_(p),
-        generated_(tables.num_generated.count(p)),
+        generated_(generated),
         num_ids_(tables.num_stop_ids.count_or_all(p, tables.stop_ids.shape[1])) {
     if (!tables.stop_bytes) return;
     for (int64_t i = 0; i < tables.stop_lengths.shape[1]; ++i) {
@@ -42,7 +63,8 @@ class StopWalk {
       if (size < 0 || size > limit) refuse("stop_lengths[", p, ", ", i, "] is ", size, " but must be 0 to ", limit);
       longest_ = std::max(longest_, size);
     }
-    const int64_t length = tables.history.length(slot), output = length - tables.num_generated.count(p, length);
+    const int64_t length = tables.history.length(slot), output = length - generated;
+    if (output < 0) tables.num_generated.count(p, length);
     // Only as much earlier output as a string could begin in.
     int64_t from = length;
     for (int64_t bytes = 0; from > output && bytes < longest_ - 1;) {

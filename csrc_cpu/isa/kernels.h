@@ -8,6 +8,7 @@ namespace {
 #include "../simd/profile.h"
 #include "../simd/noise.h"
 #include "../simd/threshold.h"
+#include "../simd/judge.h"
 
 #include "../append_tokens.cpp"
 #include "../apply_allowed_tokens.cpp"
@@ -24,7 +25,10 @@ namespace {
 #include "../ngram_propose.cpp"
 #include "../spec_info_filter.cpp"
 #include "../token_logprobs.cpp"
+#include "../tree_layout.cpp"
 #include "../verify_drafts.cpp"
+// It is made of the others' rules.
+#include "../decode_step.cpp"
 
 }  // namespace
 
@@ -40,11 +44,14 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(apply_top_k_top_p_),
       SPECOPS_KERNEL(beam_candidates),
       SPECOPS_KERNEL(check_stop),
+      SPECOPS_KERNEL(decode_step_),
       SPECOPS_KERNEL(grammar_invalid_drafts),
       SPECOPS_KERNEL(grammar_reject_drafts),
       SPECOPS_KERNEL(ngram_propose),
       SPECOPS_KERNEL(spec_info_filter),
       SPECOPS_KERNEL(token_logprobs),
+      SPECOPS_KERNEL(tree_layout),
       SPECOPS_KERNEL(verify_drafts),
+      SPECOPS_KERNEL(verify_tree),
   };
 }

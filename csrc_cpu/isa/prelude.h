@@ -19,6 +19,7 @@
 #include "../core/leaders.h"
 #include "../core/parallel.h"
 #include "../core/stop_rules.h"
+#include "../core/tree.h"
 
 #define SPECOPS_KERNEL(op) Kernel{#op, op}
 

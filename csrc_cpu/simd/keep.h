@@ -23,6 +23,19 @@ constexpr int kBlockWords = kBlock / 32;
   row.commit(block, spare);
 }
 
+// Copies a block's raw logits into the row `copy`, of one block. Without `words` it bans none.
+[[gnu::always_inline]] inline void keep_in_copy(const char* raw, const Row& copy, const uint32_t* words) {
+  char* to = copy.contiguous(1);
+  copy.with_word([&](auto banned) {
+    using Word = decltype(banned);
+#pragma GCC unroll 32
+    for (int t = 0; t < kBlock; t += kLanesOf<Word>) {
+      const auto logits = load<Vec<Word>>(raw + t * sizeof(Word));
+      store(to + t * sizeof(Word), words ? kept_lanes(logits, words[t / 32] >> t % 32, banned) : logits);
+    }
+  });
+}
+
 constexpr int kChunkWords = 64, kChunkBlocks = kChunkWords / kBlockWords;
 
 // Bit w: the chunk's word w holds a ban.

@@ -6,6 +6,12 @@ class Profile {
     row.with_word([&](auto banned) { scan(banned); });
   }
 
+  // Of `cut`, which is the other's row without the logits below `lowest`.
+  Profile(const Profile& other, const Row& cut, const float lowest)
+      : row(cut), block_max(other.block_max), top(other.top) {
+    for (float& highest : block_max) highest = highest < lowest ? -kInf : highest;
+  }
+
   // The lowest token with the largest logit.
   int64_t argmax() const {
     const int64_t block = std::find(block_max.begin(), block_max.end(), top) - block_max.begin();
@@ -54,6 +60,7 @@ class Profile {
     for (int64_t block = 0; block < kAhead; ++block) local.prefetch(block);
     for (int64_t block = 0; block < local.blocks(); ++block) {
       local.prefetch(block + kAhead);
+      if (local.is_banned(block)) continue;
       Block spare;
       const char* at = local.raw(block, spare);
       V high = splat(std::numeric_limits<Word>::min()), low = splat(std::numeric_limits<Word>::max());

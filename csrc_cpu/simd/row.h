@@ -9,17 +9,52 @@ struct alignas(64) Block {
   float values[kBlock];
 };
 
+// Changes what is read from a row, and leaves its memory alone.
+class Editor {
+ public:
+  // If so, the block need not be read.
+  virtual bool bans_all(int64_t block) const = 0;
+  // The block's logits after the changes: in `spare`, where `raw` may be too, or `raw` itself.
+  virtual char* edit(char* raw, DType dtype, int64_t block, Block& spare) const = 0;
+
+ protected:
+  ~Editor() = default;
+};
+
 class Row {
  public:
   Row(const View& matrix, int64_t i) : Row(matrix.address(i), matrix, 1) {}
   Row(const View& cube, int64_t i, int64_t j) : Row(cube.address(i, j), cube, 2) {}
+  Row(Block& block, DType dtype)
+      : size(kBlock), dtype(dtype), data_(reinterpret_cast<char*>(&block)), step_(bytes_in(dtype)), direct_blocks_(1) {}
+
+  // The same row, only to be read, as the editor shows it.
+  Row through(const Editor* editor) const {
+    Row edited = *this;
+    edited.editor_ = editor;
+    return edited;
+  }
+  bool is_edited() const { return editor_; }
+  bool is_banned(int64_t block) const { return editor_ && editor_->bans_all(block); }
 
   int64_t blocks() const { return (size + kBlock - 1) / kBlock; }
   bool has(int64_t token) const { return token >= 0 && token < size; }
-  float get(int64_t token) const { return read_float(data_ + token * step_, dtype); }
+  float get(int64_t token) const { return editor_ ? get_edited(token) : read_float(data_ + token * step_, dtype); }
   void set(int64_t token, float value) const { write_float(data_ + token * step_, dtype, value); }
   void ban(int64_t token) const {
     with_word([&](auto banned) { write(data_ + token * step_, banned); });
+  }
+
+  // For the tokens `tokens[i] - origin`.
+  void gather(const int32_t* tokens, int64_t count, int64_t origin, float* values) const {
+    with_dtype([&](DType known) {
+      for (int64_t i = 0; i < count; ++i) values[i] = read_float(data_ + (tokens[i] - origin) * step_, known);
+    });
+  }
+  void scatter(const int32_t* tokens, int64_t count, int64_t origin, const float* values) const {
+    with_dtype([&, data = data_, step = step_](DType known) {
+      for (int64_t i = 0; i < count; ++i) write_float(data + (tokens[i] - origin) * step, known, values[i]);
+    });
   }
 
   // Calls visit(the bits of -inf), as the signed integer type that is as wide as a logit.
@@ -31,13 +66,14 @@ class Row {
 
   // A block's raw logits, contiguous and padded with -inf: in place where they already are so, else in `spare`.
   char* raw(int64_t block, Block& spare) const {
-    return block < direct_blocks_ ? data_ + block * kBlock * step_ : gather(block, spare);
+    char* stored = block < direct_blocks_ ? data_ + block * kBlock * step_ : copy_out(block, spare);
+    return editor_ ? editor_->edit(stored, dtype, block, spare) : stored;
   }
 
   // Starts loading a block. Hardware prefetchers stop at each page, and lose their way when blocks are skipped.
   template <int Locality = kIntoL1>
   [[gnu::always_inline]] void prefetch(int64_t block) const {
-    if (block >= direct_blocks_) return;
+    if (block >= direct_blocks_ || is_banned(block)) return;
     const char* at = data_ + block * kBlock * step_;
     for (const char* end = at + kBlock * step_; at < end; at += 512) {
       for (int line = 0; line < 512; line += 64) __builtin_prefetch(at + line, 0, Locality);
@@ -46,7 +82,7 @@ class Row {
 
   // Writes back a block that `raw` had to copy.
   void commit(int64_t block, const Block& spare) const {
-    if (block >= direct_blocks_) scatter(block, spare);
+    if (block >= direct_blocks_) copy_back(block, spare);
   }
 
   // Calls visit(offset in the block, the next Count vectors of logits as fp32) until the block ends.
@@ -108,7 +144,18 @@ class Row {
     direct_blocks_ = step_ == bytes_in(dtype) ? size / kBlock : 0;
   }
 
-  [[gnu::noinline]] char* gather(int64_t block, Block& spare) const {
+  // Compiles the loop in `visit` once for each dtype.
+  template <class Visit>
+  [[gnu::always_inline]] void with_dtype(Visit visit) const {
+    dtype == DType::f32 ? visit(DType::f32) : dtype == DType::bf16 ? visit(DType::bf16) : visit(DType::f16);
+  }
+
+  [[gnu::noinline]] float get_edited(int64_t token) const {
+    Block spare;
+    return read_float(raw(token / kBlock, spare) + token % kBlock * bytes_in(dtype), dtype);
+  }
+
+  [[gnu::noinline]] char* copy_out(int64_t block, Block& spare) const {
     char* to = reinterpret_cast<char*>(&spare);
     with_word([&](auto banned) {
       using Word = decltype(banned);
@@ -119,7 +166,7 @@ class Row {
     return to;
   }
 
-  [[gnu::noinline]] void scatter(int64_t block, const Block& spare) const {
+  [[gnu::noinline]] void copy_back(int64_t block, const Block& spare) const {
     const char* from = reinterpret_cast<const char*>(&spare);
     with_word([&](auto banned) {
       using Word = decltype(banned);
@@ -131,17 +178,18 @@ class Row {
 
   char* data_;
   int64_t step_, direct_blocks_;
+  const Editor* editor_ = nullptr;
 };
 
 inline int64_t bytes_in_rows(const View& logits, int64_t rows) {
   return rows * logits.shape[1] * bytes_in(logits.dtype);
 }
 
-// Calls visit(request, j, row) for sampling row j of each request, in parallel.
+// Calls visit(request, j, row) for sampling row j of each request that is not padding, in parallel.
 template <class Visit>
-void for_each_sampling_row(const Rows& rows, const View& logits, int threads, Visit visit) {
-  parallel_for(rows.used(), bytes_in_rows(logits, rows.used()), threads, [&](int64_t r) {
-    const int64_t b = rows.owner(r), j = r - rows.sampling(b).first;
-    if (j >= 0) visit(b, j, Row(logits, r));
+void for_each_sampling_row(const Requests& requests, const View& logits, int threads, Visit visit) {
+  parallel_for(requests.used(), bytes_in_rows(logits, requests.used()), threads, [&](int64_t r) {
+    const int64_t b = requests.owner(r), j = r - requests.sampling(b).first;
+    if (j >= 0 && requests.param_slot(b) >= 0) visit(b, j, Row(logits, r));
   });
 }

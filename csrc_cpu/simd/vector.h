@@ -133,18 +133,23 @@ inline int store_selected(float* out, F32 values, uint32_t bits) {
   return __builtin_popcount(bits);
 }
 
-// Overwrites with `filler` the lanes at `address` whose bits are clear. Word is int16_t or int32_t.
+// `filler` in the lanes whose bits are clear. Word is int16_t or int32_t.
 template <class Word>
-inline void keep_lanes(char* address, uint32_t bits, Word filler) {
+inline Vec<Word> kept_lanes(Vec<Word> lanes, uint32_t bits, Word filler) {
 #if SPECOPS_VECTOR_BYTES == 64
-  const __m512i old = load<__m512i>(address), fill = (__m512i)splat(filler);
-  store(address, sizeof(Word) == 2 ? _mm512_mask_mov_epi16(fill, bits, old)
-                                   : _mm512_mask_mov_epi32(fill, static_cast<__mmask16>(bits), old));
+  const __m512i old = (__m512i)lanes, fill = (__m512i)splat(filler);
+  return (Vec<Word>)(sizeof(Word) == 2 ? _mm512_mask_mov_epi16(fill, bits, old)
+                                       : _mm512_mask_mov_epi32(fill, static_cast<__mmask16>(bits), old));
 #else
   using Bits = std::make_unsigned_t<Word>;
   const Vec<Bits> own = splat(static_cast<Bits>(bits)) & splat(Bits{1}) << lane_numbers<Bits>();
-  store(address, own == 0 ? splat(filler) : load<Vec<Word>>(address));
+  return own == 0 ? splat(filler) : lanes;
 #endif
+}
+
+template <class Word>
+inline void keep_lanes(char* address, uint32_t bits, Word filler) {
+  store(address, kept_lanes(load<Vec<Word>>(address), bits, filler));
 }
 
 inline U32 load_widened(const char* address) {

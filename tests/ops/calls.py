@@ -64,11 +64,22 @@ def strings(stops, vocab):
 _ROWS = {"logits": [[0.0, 1.0, 2.0, 3.0]] * 5, "cu_rows": [0, 2, 5], "num_prompt_rows": [0, 1]}
 _HISTORY = {"tokens": [[1, 2, 1, 0, 0], [3, 3, 3, 0, 0]], "lengths": [3, 3], "slots": [1, 0]}
 _CONTEXT = {**_ROWS, **_HISTORY, "prompt_lengths": [1, 1], "drafts": [[1], [3]], "param_slots": [1, 0]}
+_CONTEXT["parents"] = [[-1], [-1]]
 _MASKS = {"bitmask": [[0b1010]] * 4, "mask_starts": [0, 2]}
 _STOPS = {"num_generated": [1, 1], "min_tokens": [3, 3], "stop_ids": [[0, -1], [0, 2]]}
 _STOP_RULES = {**_STOPS, "max_tokens": [9, 9], **strings([["bc"], ["dd"]], [b"a", b"b", b"c", b"d"])}
 _NEW = {"new_tokens": [[3, 1], [2, 1]], "num_new": [2, 1]}
 _IDS = {**_ROWS, "token_ids": [[1, 2], [3, 0]], "num_ids": [2, 2], "param_slots": [1, 0]}
+_WALK = {
+    "drafts": [[3], [3]],
+    "temperature": [0.0, 1.0],
+    "seeds": [1, 2],
+    "num_acceptable": [1, 1],
+    "param_slots": [1, 0],
+}
+_CUTS = {"top_k": [3, 3], "top_p": [0.8, 0.8], "min_p": [0.01, 0.01]}
+_PENALTIES = {"repetition": [2.0, 2.0], "frequency": [1.0, 1.0], "presence": [1.0, 1.0]}
+_WORDS = {"word_tokens": [[0, 1, 2]] * 2, "word_offsets": [[0, 1, 3]] * 2, "num_words": [2, 2]}
 
 # Two requests, both of which every op has work to do for.
 VALID = {
@@ -83,33 +94,31 @@ VALID = {
         "num_prompt_rows": [0, 1],
     },
     "apply_min_tokens_": {**_ROWS, **_STOPS, "num_stop_ids": [1, 2], "param_slots": [1, 0]},
-    "apply_top_k_top_p_": {
-        **_ROWS,
-        "temperature": [1.0, 1.0],
-        "top_k": [3, 3],
-        "top_p": [0.8, 0.8],
-        "min_p": [0.01, 0.01],
-        "param_slots": [1, 0],
-    },
-    "verify_drafts": {
-        **_ROWS,
-        "drafts": [[3], [3]],
-        "temperature": [0.0, 1.0],
-        "seeds": [1, 2],
-        "seq_lens": [3, 3],
-        "num_acceptable": [1, 1],
-        "draft_probs": [[[0.25] * 4]] * 2,
-        "param_slots": [1, 0],
+    "apply_top_k_top_p_": {**_ROWS, **_CUTS, "temperature": [1.0, 1.0], "param_slots": [1, 0]},
+    "verify_drafts": {**_ROWS, **_WALK, "seq_lens": [3, 3], "draft_probs": [[[0.25] * 4]] * 2},
+    "tree_layout": {"drafts": [[1, 2, 3], [3, -1, 0]], "parents": [[-1, -1, 0], [-1, 0, -1]]},
+    "verify_tree": {**_ROWS, **_WALK, "parents": [[-1], [-1]], "seq_lens": [3, 3]},
+    "decode_step_": {
+        **_CONTEXT,
+        **_WALK,
+        **_MASKS,
+        **_WORDS,
+        **_PENALTIES,
+        **_CUTS,
+        **{name: value for name, value in _STOP_RULES.items() if name != "num_generated"},
+        "num_stop_ids": [1, 2],
+        "bias_ids": [[1, 2], [3, 0]],
+        "bias": [[1.0, 2.0], [3.0, 4.0]],
+        "num_bias_ids": [2, 2],
+        "word_starts": [0, 0],
+        "allowed_ids": [[1, 2, 3], [3, 1, 0]],
+        "num_allowed_ids": [3, 3],
+        "top_n": 2,
     },
     "check_stop": {**_NEW, **_STOP_RULES, **_HISTORY, "num_stop_ids": [1, 2], "param_slots": [1, 0]},
     "spec_info_filter": {"fields": [[10, 20], [[0.5], [1.5]]], "have_ids": [7, 8], "keep_ids": [8, 9, 7]},
-    "apply_penalties_": {**_CONTEXT, "repetition": [2.0, 2.0], "frequency": [1.0, 1.0], "presence": [1.0, 1.0]},
-    "apply_bad_words_": {
-        **_CONTEXT,
-        "word_tokens": [[0, 1, 2]] * 2,
-        "word_offsets": [[0, 1, 3]] * 2,
-        "num_words": [2, 2],
-    },
+    "apply_penalties_": {**_CONTEXT, **_PENALTIES},
+    "apply_bad_words_": {**_CONTEXT, **_WORDS},
     "apply_logit_bias_": {**_IDS, "bias": [[1.0, 2.0], [3.0, 4.0]]},
     "apply_allowed_tokens_": _IDS,
     "token_logprobs": {**_ROWS, "token_ids": [[1, 2], [3, 0]], "top_n": 2, "num_tokens": [2, 2]},

@@ -43,6 +43,11 @@ def require_together(args: Args, *names: str) -> None:
         raise ValueError(f"{', '.join(names)} come together or not at all; missing: {', '.join(missing)}")
 
 
+def require_beside(args: Args, needed: str, *names: str) -> None:
+    if args[needed] is None and (given := [name for name in names if args[name] is not None]):
+        raise ValueError(f"{given[0]} means nothing without {needed}")
+
+
 def require_device(name: str, tensor: Tensor, first: str, device: torch.device) -> None:
     if tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device} but {first} is on {device}")

@@ -56,8 +56,9 @@ def register(op: Op, differentiates: Sequence[str], library: torch.library.Libra
             results = op.overload.redispatch(below, *positional, **keywords)
 
         def attach(result: Tensor) -> Any:
-            is_float = result.is_floating_point() or result.is_complex()
-            return _NoGradient.apply(message, result, *sources) if is_float else result
+            if not (result.is_floating_point() or result.is_complex()) or result.numel() == 0:
+                return result
+            return _NoGradient.apply(message, result, *sources)  # type: ignore[no-untyped-call]
 
         return tree_map_only(Tensor, attach, results) if needs_gradient else results
 

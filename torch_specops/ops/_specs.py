@@ -33,7 +33,7 @@ SPECS = {
     "logits": floats("R V"),
     "cu_rows": ints("B+1"),
     **dict.fromkeys(("num_prompt_rows", "slots", "param_slots", "mask_starts", "num_acceptable"), ints("B")),
-    "drafts": ints("B K"),
+    **dict.fromkeys(("drafts", "parents"), ints("B K")),
     "bitmask": mask_words("M words"),
     "tokens": ints("S L"),
     **dict.fromkeys(("lengths", "prompt_lengths"), ints("S")),

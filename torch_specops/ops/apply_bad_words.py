@@ -19,6 +19,7 @@ def apply_bad_words_(
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
     flat_drafts: bool = False,
+    parents: Tensor | None = None,
 ) -> None:
     """Ban a word's last token on sampling row j when its other tokens end the output plus drafts 0..j-1.
 
@@ -39,6 +40,8 @@ def apply_bad_words_(
         num_prompt_rows: [B] leading rows to leave alone.
         param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
         flat_drafts: `drafts` is [R], each row's input token, so that draft j sits on sampling row j+1.
+        parents: [B, K] makes the drafts a tree, as in `verify_tree`: a row then sees only its ancestors, and a
+            padding draft's row is left alone. With `flat_drafts` it is flat too.
 
     Example:
         >>> logits, drafts = torch.zeros(2, 3), torch.tensor([[1]])

@@ -1,9 +1,16 @@
 from torch import Tensor
 
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes, require_beside
 from torch_specops.ops._declare import op
 
 
-@op(writes=["logits"])
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    require_beside(args, "parents", "drafts")
+    return {}
+
+
+@op(_outputs, writes=["logits"])
 def apply_min_tokens_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -14,6 +21,9 @@ def apply_min_tokens_(
     num_prompt_rows: Tensor | None = None,
     num_stop_ids: Tensor | None = None,
     param_slots: Tensor | None = None,
+    parents: Tensor | None = None,
+    drafts: Tensor | None = None,
+    flat_drafts: bool = False,
 ) -> None:
     """Ban the stop ids on every sampling row j for which `num_generated + j < min_tokens`.
 
@@ -30,6 +40,9 @@ def apply_min_tokens_(
         num_prompt_rows: [B] leading rows to leave alone.
         num_stop_ids: [P] how many columns of `stop_ids` count. Default: all.
         param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
+        parents: [B, K] makes the rows a tree, as in `verify_tree`: a row's depth then counts in place of j.
+        drafts: [B, K] with `parents`, if a draft that has a row may be padding. Such rows are left alone.
+        flat_drafts: `parents` and `drafts` are [R], with draft j on sampling row j+1.
 
     Example:
         >>> logits = torch.zeros(3, 2)

@@ -33,7 +33,7 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     return logprob_outputs(size["B"], size["T"], args["top_n"])
 
 
-@op(_outputs, differentiates=["logits"], token_ids=ints("B T"), num_tokens=ints("B"))
+@op(_outputs, differentiates=["logits"], token_ids=ints("B T"), num_tokens=ints("B"), path=ints("B T"))
 def token_logprobs(
     logits: Tensor,
     cu_rows: Tensor,
@@ -43,6 +43,7 @@ def token_logprobs(
     num_tokens: Tensor | None = None,
     num_prompt_rows: Tensor | None = None,
     prompt: bool = False,
+    path: Tensor | None = None,
 ) -> Logprobs:
     """Score `token_ids[b, j]` on sampling row j of request b, without materialising a log-softmax.
 
@@ -57,6 +58,7 @@ def token_logprobs(
         num_tokens: [B], such as `check_stop`'s `num_kept`. Default: T.
         num_prompt_rows: [B] leading rows that are not sampled.
         prompt: score on prompt row j instead.
+        path: [B, T] from `verify_tree`: token j is scored on row `path[b, j]`, and is padding without such a row.
 
     Returns:
         token_logprobs: [B, T] fp32; 0 for padding, NaN for a row that has no softmax (NaN, +inf or all -inf).

@@ -19,6 +19,8 @@ def most_new_tokens(args: Args, size: Sizes) -> int:
     distributions = [name for name in ("draft_probs", "draft_logits") if args.get(name) is not None]
     if len(distributions) > 1:
         raise ValueError("draft_probs and draft_logits say the same thing; pass one of them")
+    if distributions and args.get("parents") is not None:
+        raise ValueError(f"{distributions[0]} is for chains; a tree, given by parents, needs no distribution")
     if args["flat_drafts"] != (args["k"] is not None):
         raise ValueError("k gives the number of draft slots with flat_drafts=True, and only then")
     slots: int = args["k"] if args["flat_drafts"] else size["K"]

@@ -10,12 +10,15 @@ from torch_specops.reference.apply_penalties import apply_penalties_
 from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.reference.beam_candidates import beam_candidates
 from torch_specops.reference.check_stop import check_stop
+from torch_specops.reference.decode_step import decode_step_
 from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.reference.ngram_propose import ngram_propose
 from torch_specops.reference.spec_info_filter import spec_info_filter
 from torch_specops.reference.token_logprobs import token_logprobs
+from torch_specops.reference.tree_layout import tree_layout
 from torch_specops.reference.verify_drafts import verify_drafts
+from torch_specops.reference.verify_tree import verify_tree
 
 __all__ = [
     "append_tokens_",
@@ -28,10 +31,13 @@ __all__ = [
     "apply_top_k_top_p_",
     "beam_candidates",
     "check_stop",
+    "decode_step_",
     "grammar_invalid_drafts",
     "grammar_reject_drafts",
     "ngram_propose",
     "spec_info_filter",
     "token_logprobs",
+    "tree_layout",
     "verify_drafts",
+    "verify_tree",
 ]

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import slot_of
+from torch_specops.reference.batch import slot_of
 
 
 def append_tokens_(

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import ban, listed, sampling_rows, slot_of
+from torch_specops.reference.batch import ban, listed, sampling_rows, slot_of
 
 
 def apply_allowed_tokens_(

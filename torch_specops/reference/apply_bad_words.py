@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import ban, drafts_of, sampling_rows, slot_of
+from torch_specops.reference.batch import ban, drafts_seen, sampling_rows, slot_of
 
 
 def apply_bad_words_(
@@ -18,15 +18,15 @@ def apply_bad_words_(
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
     flat_drafts: bool = False,
+    parents: Tensor | None = None,
 ) -> None:
     for request in range(len(cu_rows) - 1):
         slot, p = slot_of(slots, request), slot_of(param_slots, request)
         if slot < 0 or p < 0:
             continue
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
-        for j, row in enumerate(rows):
-            output = tokens[slot, int(prompt_lengths[slot]) : int(lengths[slot])].tolist()
-            output += drafts_of(drafts, flat_drafts, request, rows)[:j]
+        for row, ancestors in drafts_seen(drafts, parents, flat_drafts, request, rows).items():
+            output = tokens[slot, int(prompt_lengths[slot]) : int(lengths[slot])].tolist() + ancestors
             for i in range(word_offsets.shape[1] - 1 if num_words is None else int(num_words[p])):
                 word = word_tokens[p, int(word_offsets[p, i]) : int(word_offsets[p, i + 1])].tolist()
                 if word and min(word) >= 0 and [*output, word[-1]][-len(word) :] == word:

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import allows, ban, sampling_rows
+from torch_specops.reference.batch import allows, ban, sampling_rows
 
 
 def apply_grammar_bitmask_(

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import fp32, listed, sampling_rows, slot_of, store
+from torch_specops.reference.batch import fp32, listed, sampling_rows, slot_of, store
 
 
 def apply_logit_bias_(

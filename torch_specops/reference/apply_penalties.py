@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import drafts_of, fp32, parameter, sampling_rows, slot_of, store
+from torch_specops.reference.batch import drafts_seen, fp32, parameter, sampling_rows, slot_of, store
 
 
 def apply_penalties_(
@@ -18,14 +18,15 @@ def apply_penalties_(
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
     flat_drafts: bool = False,
+    parents: Tensor | None = None,
 ) -> None:
     for request in range(len(cu_rows) - 1):
         slot, p = slot_of(slots, request), slot_of(param_slots, request)
         if slot < 0 or p < 0:
             continue
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
-        for j, row in enumerate(rows):
-            seen = tokens[slot, : int(lengths[slot])].tolist() + drafts_of(drafts, flat_drafts, request, rows)[:j]
+        for row, ancestors in drafts_seen(drafts, parents, flat_drafts, request, rows).items():
+            seen = tokens[slot, : int(lengths[slot])].tolist() + ancestors
             output = seen[int(prompt_lengths[slot]) :]
             for token in {token for token in seen if 0 <= token < logits.shape[1]}:
                 value, factor = float(logits[row, token]), parameter(repetition, p, 1.0)

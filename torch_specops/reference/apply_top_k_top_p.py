@@ -3,7 +3,7 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference._batch import GREEDY_BELOW, ban, parameter, row_status, sampling_rows, slot_of
+from torch_specops.reference.batch import GREEDY_BELOW, ban, parameter, row_status, sampling_rows, slot_of
 
 
 def apply_top_k_top_p_(

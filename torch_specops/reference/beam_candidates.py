@@ -2,7 +2,7 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference._batch import filled, fp32, row_status
+from torch_specops.reference.batch import filled, fp32, row_status
 from torch_specops.reference.check_stop import check_stop
 
 

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import filled, listed, slot_of
+from torch_specops.reference.batch import filled, listed, slot_of
 
 
 def check_stop(

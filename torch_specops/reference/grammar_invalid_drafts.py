@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from torch_specops.reference._batch import sampling_rows
+from torch_specops.reference.batch import sampling_rows
 
 
 def grammar_invalid_drafts(

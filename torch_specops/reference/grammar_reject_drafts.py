@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference._batch import allows, filled
+from torch_specops.reference.batch import allows, filled
 
 
 def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tensor, mask_starts: Tensor) -> Tensor:

@@ -2,7 +2,7 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference._batch import filled, fp32, slot_of
+from torch_specops.reference.batch import filled, fp32, slot_of
 
 
 def ngram_propose(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch_specops.reference._batch import logsumexp
+from torch_specops.reference.batch import logsumexp
 
 BLOCK = 256
 _WORD = 2**32 - 1

@@ -2,7 +2,7 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference._batch import (
+from torch_specops.reference.batch import (
     GREEDY_BELOW,
     drafts_of,
     filled,
@@ -41,33 +41,40 @@ def verify_drafts(
             continue
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
         own_drafts = [*drafts_of(drafts, flat_drafts, request, rows), -1]
-        heat = parameter(temperature, p)
+        own_temperature = parameter(temperature, p)
         for j, row in enumerate(rows):
             values, draft = logits[row].tolist(), own_drafts[j]
             status[request] = row_status(values)
             if status[request] != 0:
                 break
-            top, noise = max(values), Noise(int(seeds[p]), int(seq_lens[request]) + j)
-            if heat < GREEDY_BELOW:
-                token = values.index(top)
+            noise = Noise(int(seeds[p]), int(seq_lens[request]) + j)
+            if own_temperature < GREEDY_BELOW or (draft_probs is None and draft_logits is None):
+                token = plain_token(values, own_temperature, scaled_logits, noise)
                 accepted = token == draft
             else:
-                x = [(value - top) / (1.0 if scaled_logits else heat) for value in values]
-                if draft_probs is None and draft_logits is None:
-                    token = noise.draw(x, 0)
-                    accepted = token == draft
-                else:
-                    q = None
-                    if draft >= 0 and draft_probs is not None:
-                        q = draft_probs[request, j].tolist()
-                    elif draft >= 0 and draft_logits is not None and row_status(draft_logits[p, j].tolist()) == 0:
-                        q = softmax(draft_logits[p, j].tolist(), heat)
-                    token, accepted = rejection_sample(x, q, draft, noise)
+                q = None
+                if draft >= 0 and draft_probs is not None:
+                    q = draft_probs[request, j].tolist()
+                elif draft >= 0 and draft_logits is not None and row_status(draft_logits[p, j].tolist()) == 0:
+                    q = softmax(draft_logits[p, j].tolist(), own_temperature)
+                token, accepted = rejection_sample(_scaled(values, own_temperature, scaled_logits), q, draft, noise)
             new_tokens[request, j] = token
             num_new[request] = j + 1
             if not accepted or (num_acceptable is not None and j >= int(num_acceptable[request])):
                 break
     return new_tokens, num_new, status
+
+
+def plain_token(values: list[float], temperature: float, scaled_logits: bool, noise: Noise) -> int:
+    """The token that a row gives whatever the drafts are."""
+    if temperature < GREEDY_BELOW:
+        return values.index(max(values))
+    return noise.draw(_scaled(values, temperature, scaled_logits), 0)
+
+
+def _scaled(values: list[float], temperature: float, scaled_logits: bool) -> list[float]:
+    top = max(values)
+    return [(value - top) / (1.0 if scaled_logits else temperature) for value in values]
 
 
 def rejection_sample(x: list[float], q: list[float] | None, draft: int, noise: Noise) -> tuple[int, bool]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_specops.reference._batch import GREEDY_BELOW
+from torch_specops.reference.batch import GREEDY_BELOW
 from torch_specops.testing.calls import SLOT_MAPS, Args, Axis, axis_of, batch_size, live_requests, slots_of, used_rows
 
 # Every request needs these to say that it is padding.

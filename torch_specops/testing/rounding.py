@@ -9,8 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from torch_specops.reference._batch import GREEDY_BELOW, parameter, row_status
 from torch_specops.reference.apply_top_k_top_p import lowest_kept
+from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
 from torch_specops.testing.calls import Args, live_requests, slots_of, used_rows
 from torch_specops.testing.rounding_draws import ROUNDING, require_possible_walk, sum_error
 from torch_specops.testing.subject import Results, differs, expected_of, require_alike, require_equal, require_none

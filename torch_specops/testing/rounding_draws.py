@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.reference._batch import GREEDY_BELOW, parameter, row_status
+from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
 from torch_specops.reference.noise import BLOCK, Noise
 from torch_specops.testing.calls import Args, drafts_of, slots_of, used_rows
 

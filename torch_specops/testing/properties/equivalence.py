@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from torch_specops.reference._batch import GREEDY_BELOW
+from torch_specops.reference.batch import GREEDY_BELOW
 from torch_specops.testing.calls import Args, axis_of, batch_size, gather, plain_form, used_rows, without
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.subject import Results, Subject, differs, require_equal

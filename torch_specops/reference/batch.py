@@ -43,6 +43,27 @@ def drafts_of(drafts: Tensor, flat: bool, request: int, rows: range) -> list[int
     return own.tolist()
 
 
+def paths_of(
+    drafts: Tensor | None, parents: Tensor | None, flat: bool, request: int, rows: range
+) -> dict[int, list[int]]:
+    """For each sampling row j that is not padding, the indices of the drafts that lead to it."""
+    if parents is None:
+        return {j: list(range(j)) for j in range(len(rows))}
+    follows = drafts_of(parents, flat, request, rows)
+    tokens = [0] * len(follows) if drafts is None else drafts_of(drafts, flat, request, rows)
+    paths: dict[int, list[int]] = {0: []} if rows else {}
+    for draft, (token, parent) in enumerate(zip(tokens, follows, strict=True)):
+        if token >= 0 and parent + 1 in paths:
+            paths[draft + 1] = [*paths[parent + 1], draft]
+    return paths
+
+
+def drafts_seen(drafts: Tensor, parents: Tensor | None, flat: bool, request: int, rows: range) -> dict[int, list[int]]:
+    """For each of a request's rows that is not padding, the tokens that it sees after the history."""
+    tokens, paths = drafts_of(drafts, flat, request, rows), paths_of(drafts, parents, flat, request, rows)
+    return {rows[j]: [tokens[draft] for draft in path] for j, path in paths.items()}
+
+
 def allows(bitmask: Tensor, mask_row: int) -> set[int]:
     words = bitmask[mask_row].tolist()
     return {32 * index + bit for index, word in enumerate(words) for bit in range(32) if word >> bit & 1}

@@ -1,0 +1,123 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_specops.reference.append_tokens import append_tokens_
+from torch_specops.reference.apply_allowed_tokens import apply_allowed_tokens_
+from torch_specops.reference.apply_bad_words import apply_bad_words_
+from torch_specops.reference.apply_grammar_bitmask import apply_grammar_bitmask_
+from torch_specops.reference.apply_logit_bias import apply_logit_bias_
+from torch_specops.reference.apply_min_tokens import apply_min_tokens_
+from torch_specops.reference.apply_penalties import apply_penalties_
+from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
+from torch_specops.reference.batch import slot_of
+from torch_specops.reference.check_stop import check_stop
+from torch_specops.reference.token_logprobs import token_logprobs
+from torch_specops.reference.verify_drafts import verify_drafts
+from torch_specops.reference.verify_tree import verify_tree
+
+
+def decode_step_(
+    logits: Tensor,
+    cu_rows: Tensor,
+    drafts: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    temperature: Tensor,
+    seeds: Tensor,
+    min_tokens: Tensor,
+    max_tokens: Tensor,
+    stop_ids: Tensor,
+    *,
+    parents: Tensor | None = None,
+    slots: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    num_prompt_rows: Tensor | None = None,
+    flat_drafts: bool = False,
+    k: int | None = None,
+    bias_ids: Tensor | None = None,
+    bias: Tensor | None = None,
+    num_bias_ids: Tensor | None = None,
+    repetition: Tensor | None = None,
+    frequency: Tensor | None = None,
+    presence: Tensor | None = None,
+    word_tokens: Tensor | None = None,
+    word_offsets: Tensor | None = None,
+    num_words: Tensor | None = None,
+    word_starts: Tensor | None = None,
+    allowed_ids: Tensor | None = None,
+    num_allowed_ids: Tensor | None = None,
+    bitmask: Tensor | None = None,
+    mask_starts: Tensor | None = None,
+    top_k: Tensor | None = None,
+    top_p: Tensor | None = None,
+    min_p: Tensor | None = None,
+    num_acceptable: Tensor | None = None,
+    draft_probs: Tensor | None = None,
+    draft_logits: Tensor | None = None,
+    num_stop_ids: Tensor | None = None,
+    stop_bytes: Tensor | None = None,
+    stop_lengths: Tensor | None = None,
+    vocab_bytes: Tensor | None = None,
+    vocab_offsets: Tensor | None = None,
+    top_n: int | None = None,
+) -> tuple[Tensor, ...]:
+    raw, logits, batch = logits, logits.detach().clone(), len(cu_rows) - 1
+    # Requests may share a row of the parameter tables, so each gets a row of its own for what it has generated.
+    rows, seq_lens, generated, minimum, maximum = (torch.full((batch,), -1) for _ in range(5))
+    for request in range(batch):
+        slot, p = slot_of(slots, request), slot_of(param_slots, request)
+        if slot >= 0 and p >= 0:
+            length = int(lengths[slot])
+            rows[request], seq_lens[request] = p, length
+            generated[request] = length - min(max(int(prompt_lengths[slot]), 0), length)
+            minimum[request], maximum[request] = min_tokens[p], max_tokens[p]
+
+    def own(table: Tensor | None) -> Any:
+        return table if table is None or len(table) == 0 else table[rows.clamp(min=0)]
+
+    live: dict[str, Any] = {"num_prompt_rows": num_prompt_rows, "param_slots": rows}
+    by_request: dict[str, Any] = {"param_slots": torch.where(rows < 0, -1, torch.arange(batch))}
+    tree: dict[str, Any] = {"parents": parents, "flat_drafts": flat_drafts}
+    context = logits, cu_rows, tokens, lengths
+
+    if bias_ids is not None and bias is not None:
+        apply_logit_bias_(logits, cu_rows, bias_ids, bias, num_ids=num_bias_ids, **live)
+    penalties: dict[str, Any] = {"repetition": repetition, "frequency": frequency, "presence": presence}
+    apply_penalties_(*context, prompt_lengths, drafts, **penalties, slots=slots, **live, **tree)
+    if word_tokens is not None and word_offsets is not None:
+        starts = prompt_lengths if word_starts is None else word_starts
+        words = word_tokens, word_offsets
+        apply_bad_words_(*context, starts, drafts, *words, num_words=num_words, slots=slots, **live, **tree)
+    if allowed_ids is not None:
+        apply_allowed_tokens_(logits, cu_rows, allowed_ids, num_ids=num_allowed_ids, **live)
+    if bitmask is not None and mask_starts is not None:
+        starts = mask_starts.masked_fill(rows < 0, -1)
+        apply_grammar_bitmask_(logits, cu_rows, bitmask, starts, num_prompt_rows=num_prompt_rows)
+    stops: dict[str, Any] = {"stop_ids": own(stop_ids), "num_stop_ids": own(num_stop_ids), **by_request}
+    apply_min_tokens_(
+        logits, cu_rows, generated, minimum, **stops, num_prompt_rows=num_prompt_rows, drafts=drafts, **tree
+    )
+    apply_top_k_top_p_(logits, cu_rows, temperature, top_k=top_k, top_p=top_p, min_p=min_p, **live)
+
+    walk: dict[str, Any] = {"num_acceptable": num_acceptable, "flat_drafts": flat_drafts, "k": k, **live}
+    sampling = temperature, seeds, seq_lens
+    if parents is None:
+        new_tokens, num_new, status = verify_drafts(
+            logits, cu_rows, drafts, *sampling, draft_probs=draft_probs, draft_logits=draft_logits, **walk
+        )
+        path = torch.arange(new_tokens.shape[1], dtype=torch.int32).expand_as(new_tokens)
+    else:
+        new_tokens, num_new, status, path = verify_tree(logits, cu_rows, drafts, parents, *sampling, **walk)
+
+    strings: dict[str, Any] = {"stop_bytes": own(stop_bytes), "stop_lengths": own(stop_lengths), "slots": slots}
+    strings |= {"vocab_bytes": vocab_bytes, "vocab_offsets": vocab_offsets, "tokens": tokens, "lengths": lengths}
+    num_kept, *stop = check_stop(new_tokens, num_new, generated, minimum, maximum, **stops, **strings)
+    dropped = torch.arange(new_tokens.shape[1]) >= num_kept[:, None]
+    new_tokens, path = new_tokens.masked_fill(dropped, -1), path.masked_fill(dropped, -1)
+    scored = new_tokens[:, :0] if top_n is None else new_tokens
+    logprobs = token_logprobs(raw, cu_rows, scored, top_n or 0, num_prompt_rows=num_prompt_rows, path=path)
+    append_tokens_(tokens, lengths, new_tokens, num_kept, slots=slots)
+    return new_tokens, num_kept, *stop, status, path, *logprobs
