@@ -10,8 +10,8 @@ import xgrammar
 from torch import Tensor
 from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from benchmarks.engines.vllm_v1 import min_tokens_processor, numba_proposer
 from benchmarks.real_data import RealData
-from tests.peers.vllm_v1.builders import min_tokens_processor, numba_proposer
 from torch_specops.bench import BUILDERS, Contender, Workload
 
 

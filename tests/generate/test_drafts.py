@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from torch_specops.decoding import DraftPolicy, generate
-from torch_specops.decoding.draft_budget import TrackRecord, best_width
-from torch_specops.decoding.drafts import Offer, find_drafts
+from torch_specops import reference
+from torch_specops.decoding import DraftPolicy, drafts, generate
+from torch_specops.decoding.draft_budget import Offer, TrackRecord, best_width
+from torch_specops.decoding.drafts import find_drafts
 
 FREE = DraftPolicy(draft_cost=0, token_cost=0)
 NOTHING = Offer([], 0)
@@ -35,6 +36,28 @@ def test_the_default_continues_a_period_up_to_64_drafts():
 def test_k_limits_the_drafts_but_not_the_reported_match():
     assert found(DraftPolicy(k=1), [1, 2, 3, 4, 5, 1, 2, 3, 4]) == ([5], 4)
     assert found(DraftPolicy(k=0), [1] * 9).drafts == []
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+@pytest.mark.parametrize("rate", [None, 0.5, 1, 2.5, 4.0, 200.0])
+@pytest.mark.parametrize("k", [0, 3, 64])
+def test_every_policy_offers_the_references_drafts_and_match(periodic, rate, k):
+    tokens, lengths = torch.randint(3, (40, 40)), torch.arange(1, 41)
+    options = {"latest": True, "drafts_per_match": rate, "periodic": periodic}
+    expected, counts = reference.ngram_propose(tokens, lengths, 2, 6, k, **options)
+    _, matches = reference.ngram_propose(tokens, lengths, 2, 6, 6, drafts_per_match=1.0, periodic=True)
+    torch.testing.assert_close(
+        find_drafts(DraftPolicy(2, 6, k, **options), tokens, lengths), (expected, counts, matches)
+    )
+
+
+def test_the_default_searches_each_history_once(monkeypatch):
+    searches, search = [], drafts.ngram_propose
+    monkeypatch.setattr(
+        drafts, "ngram_propose", lambda *args, **options: searches.append(1) or search(*args, **options)
+    )
+    assert found(DraftPolicy(), [1, 2, 1]) == ([2, 1, 2, 1], 1)
+    assert len(searches) == 1
 
 
 def test_a_weak_match_is_withheld_and_a_strong_one_is_sent_whole():

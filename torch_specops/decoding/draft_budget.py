@@ -3,8 +3,24 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from torch_specops.decoding.drafts import DraftPolicy, Offer
+
+class Offer(NamedTuple):
+    """One request's drafts, and the length of the match that they continue."""
+
+    drafts: list[int]
+    match_length: int
+
+
+class Costs(Protocol):
+    """A forward pass costs `1 + token_cost * tokens`, and `draft_cost` more if it has any drafts."""
+
+    @property
+    def draft_cost(self) -> float: ...
+
+    @property
+    def token_cost(self) -> float: ...
 
 
 def _usual_odds(match_length: int) -> float:
@@ -38,7 +54,7 @@ class TrackRecord:
             yield chance
 
 
-def best_width(policy: DraftPolicy, offers: Sequence[Offer], records: Sequence[TrackRecord]) -> int:
+def best_width(costs: Costs, offers: Sequence[Offer], records: Sequence[TrackRecord]) -> int:
     """The limit on each request's drafts at which the batch expects the most tokens for its pass's cost."""
     chances = (record.chances(offer) for record, offer in zip(records, offers, strict=True))
     gains = map(sum, itertools.zip_longest(*chances, fillvalue=0.0))
@@ -46,7 +62,7 @@ def best_width(policy: DraftPolicy, offers: Sequence[Offer], records: Sequence[T
 
     def speed(width: int) -> float:
         # Every request is padded to the longest drafts.
-        cost = 1 + policy.token_cost * len(offers) * (width + 1) + (policy.draft_cost if width else 0)
+        cost = 1 + costs.token_cost * len(offers) * (width + 1) + (costs.draft_cost if width else 0)
         return expected_tokens[width] / cost
 
     return max(reversed(range(len(expected_tokens))), key=speed)

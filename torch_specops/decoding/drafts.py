@@ -1,13 +1,17 @@
-"""Which n-gram drafts to look for."""
+"""The n-gram drafter: which drafts to look for, and the search for them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
 
 from torch_specops.decoding._checks import require_int, require_number
-from torch_specops.limits import MAX_DRAFTS
-from torch_specops.ops.ngram_propose import MAX_N, ngram_propose
+from torch_specops.decoding.draft_budget import Offer, TrackRecord, best_width
+from torch_specops.decoding.drafter import Drafter
+from torch_specops.decoding.step import Batch
+from torch_specops.limits import MAX_DRAFTS, MAX_N
+from torch_specops.ops.ngram_propose import Proposal, ngram_propose
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,27 @@ class DraftPolicy:
             if self.k and self.drafts_per_match * self.max_n < 1:
                 raise ValueError("no draft could be sent: drafts_per_match * max_n is below 1")
 
+    def start(self, count: int) -> Drafter:
+        return NgramDrafter(self, count)
 
-class Offer(NamedTuple):
-    """One request's drafts, and the length of the match that they continue."""
 
-    drafts: list[int]
-    match_length: int
+class NgramDrafter:
+    """Sends as many of each history's n-gram drafts as are likely to pay."""
+
+    def __init__(self, policy: DraftPolicy, count: int) -> None:
+        self._policy, self._records = policy, [TrackRecord() for _ in range(count)]
+        self._offers: list[Offer] = []
+
+    def propose(self, batch: Batch, limits: Sequence[int]) -> list[list[int]]:
+        found = find_drafts(self._policy, batch.tokens, batch.lengths).unpack()
+        self._offers = [own._replace(drafts=own.drafts[:limit]) for own, limit in zip(found, limits, strict=True)]
+        width = best_width(self._policy, self._offers, self._records)
+        return [offer.drafts[:width] for offer in self._offers]
+
+    def advance(self, staying: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:
+        for row, tokens in zip(staying, new_tokens, strict=True):
+            self._records[row].add(self._offers[row], tokens[0])
+        self._records = [self._records[row] for row in staying]
 
 
 class Offers(NamedTuple):
@@ -60,10 +79,14 @@ class Offers(NamedTuple):
 
 
 def find_drafts(policy: DraftPolicy, tokens: Tensor, lengths: Tensor) -> Offers:
-    search = tokens, lengths, policy.min_n, policy.max_n
-    drafts, num_drafts = ngram_propose(
-        *search, policy.k, latest=policy.latest, drafts_per_match=policy.drafts_per_match, periodic=policy.periodic
-    )
-    # At one draft for each matched token, never cut short, the count is the match's length.
+    search, rate = (tokens, lengths, policy.min_n, policy.max_n), policy.drafts_per_match
+
+    def propose(k: int) -> Proposal:
+        return ngram_propose(*search, k, latest=policy.latest, drafts_per_match=rate, periodic=policy.periodic)
+
+    # At a whole number of drafts for each matched token, never cut short, the count tells the match's length.
+    if policy.periodic and rate and rate == int(rate) and rate * policy.max_n <= MAX_DRAFTS:
+        drafts, counts = propose(max(int(rate) * policy.max_n, policy.k))
+        return Offers(drafts[:, : policy.k], counts.clamp(max=policy.k), counts // int(rate))
     match_lengths = ngram_propose(*search, policy.max_n, drafts_per_match=1.0, periodic=True).num_drafts
-    return Offers(drafts, num_drafts, match_lengths)
+    return Offers(*propose(policy.k), match_lengths)

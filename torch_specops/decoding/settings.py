@@ -9,7 +9,9 @@ import torch
 
 from torch_specops.beam_search import EarlyStopping, check_early_stopping
 from torch_specops.decoding._checks import require_int, require_number
+from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.drafts import DraftPolicy
+from torch_specops.ops._arguments import MAX_DRAFTS
 from torch_specops.ops.beam_candidates import MAX_BEAMS
 from torch_specops.ops.token_logprobs import MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
@@ -59,10 +61,14 @@ class Settings:
     early_stopping: EarlyStopping = False
     n_best: int = 1
 
-    drafts: DraftPolicy | None = None
+    drafts: DraftSource | None = None
     """Default: `DraftPolicy()`, or no drafts in a beam search."""
     compile: bool = False
     """Run the ops of each step as one `torch.compile` graph."""
+
+    @property
+    def draft_source(self) -> DraftSource:
+        return DraftPolicy() if self.drafts is None else self.drafts
 
     def __post_init__(self) -> None:
         self._check_values()
@@ -87,8 +93,11 @@ class Settings:
         for name in ("logprobs", "prompt_logprobs"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False; top_logprobs sets how many tokens are listed")
-        if not isinstance(self.drafts, DraftPolicy | None):
-            raise TypeError(f"drafts must be a DraftPolicy, such as DraftPolicy(k=0), got {self.drafts!r}")
+        if isinstance(self.drafts, type) or not isinstance(self.draft_source, DraftSource):
+            raise TypeError(
+                f"drafts must be a DraftPolicy, such as DraftPolicy(k=0), or a DraftSource, got {self.drafts!r}"
+            )
+        require_int("k, the number of drafts,", self.draft_source.k, 0, MAX_DRAFTS)
 
     def _check_lists(self) -> None:
         for name in ("stop", "bad_words"):

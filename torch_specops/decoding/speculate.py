@@ -6,8 +6,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_specops.decoding.completion import Completion, unpack_logprobs
-from torch_specops.decoding.draft_budget import TrackRecord, best_width
-from torch_specops.decoding.drafts import DraftPolicy, Offer, find_drafts
 from torch_specops.decoding.job import Job, dead_end
 from torch_specops.decoding.model import CachedModel
 from torch_specops.decoding.step import Rows, Step, compiled, speculative_step
@@ -17,18 +15,17 @@ from torch_specops.packing import cu_rows_from_counts, pack_token_ids
 
 def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
     """Decode these requests into `job.completions`, yielding after each forward pass."""
-    settings, policy = job.settings, job.settings.drafts or DraftPolicy()
+    settings, source = job.settings, job.settings.draft_source
     run_step = compiled(speculative_step) if settings.compile else speculative_step
     top_n = settings.top_logprobs if settings.logprobs else None
     model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(len(ids))
-    offers = find_drafts(policy, batch.tokens, batch.lengths).unpack()
-    records = {index: TrackRecord() for index in ids}
+    drafter = source.start(len(ids))
 
     while ids:
         running = [job.completions[index] for index in ids]
-        offers = _fit_room(job, ids, offers)
-        width = best_width(policy, offers, [records[index] for index in ids])
-        drafts = [offer.drafts[:width] for offer in offers]
+        limits = [min(room, source.k) for room in _room(job, ids)]
+        drafts = drafter.propose(batch, limits)
+        _check_drafts(drafts, limits, job.vocab_size)
         bitmask = mask_starts = None
         if grammars is not None:
             drafts, bitmask, mask_starts = grammars.fill_masks(drafts, job.device)
@@ -41,12 +38,12 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
         packed = pack_token_ids(drafts, device=job.device)
         rows = Rows(
             cu_rows_from_counts(num_rows, device=job.device),
-            pad(packed, (0, policy.k - packed.shape[1]), value=-1),
+            pad(packed, (0, source.k - packed.shape[1]), value=-1),
             job.ints(prompt_rows) if settings.prompt_logprobs else None,
             bitmask,
             mask_starts,
         )
-        step = run_step(logits, rows, batch, job.vocab, policy, top_n)
+        step = run_step(logits, rows, batch, job.vocab, top_n)
         if settings.prompt_logprobs and running[0].steps == 0:
             _score_prompts(job, running, logits, rows)
         del logits
@@ -55,15 +52,13 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
 
         # The newest token has no cache entry yet: it is the next pass's first input.
         model.keep_first([_length(request) - 1 for request in running])
-        for index, offer, tokens in zip(ids, offers, emitted, strict=True):
-            if tokens:
-                records[index].add(offer, tokens[0])
-        offers = step.offers.unpack()
         staying = [row for row, request in enumerate(running) if request.finish_reason is None]
+        new_tokens = [emitted[row] for row in staying]
+        drafter.advance(staying, new_tokens)
         if grammars is not None:
-            grammars.advance(staying, [emitted[row] for row in staying])
+            grammars.advance(staying, new_tokens)
         if len(staying) < len(ids):
-            ids, offers = [ids[row] for row in staying], [offers[row] for row in staying]
+            ids = [ids[row] for row in staying]
             if ids:
                 batch = batch.filter(job.ints(ids))
                 model.select(staying)
@@ -73,11 +68,17 @@ def _length(request: Completion) -> int:
     return len(request.prompt_token_ids) + len(request.token_ids)
 
 
-def _fit_room(job: Job, ids: Sequence[int], offers: Sequence[Offer]) -> list[Offer]:
+def _room(job: Job, ids: Sequence[int]) -> list[int]:
     # The longest request is padded to the longest drafts, and must still fit the context.
     shared_room = job.context - max(_length(job.completions[index]) for index in ids)
-    room = [min(job.max_tokens[index] - len(job.completions[index].token_ids) - 1, shared_room) for index in ids]
-    return [offer._replace(drafts=offer.drafts[:limit]) for offer, limit in zip(offers, room, strict=True)]
+    return [min(job.max_tokens[index] - len(job.completions[index].token_ids) - 1, shared_room) for index in ids]
+
+
+def _check_drafts(drafts: Sequence[Sequence[int]], limits: Sequence[int], vocab_size: int) -> None:
+    if len(drafts) != len(limits) or any(len(own) > limit for own, limit in zip(drafts, limits, strict=True)):
+        raise ValueError(f"the drafter proposed {list(map(len, drafts))} tokens, where the limits are {limits}")
+    if unknown := [token for own in drafts for token in own if not 0 <= token < vocab_size]:
+        raise ValueError(f"the drafter proposed token {unknown[0]}, and the model has {vocab_size} tokens")
 
 
 def _score_prompts(job: Job, running: Sequence[Completion], logits: Tensor, rows: Rows) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_specops.decoding.api import run
 from torch_specops.decoding.completion import Completion, OnStep
-from torch_specops.decoding.drafts import DraftPolicy
+from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.job import Job
 from torch_specops.decoding.model import CACHE_KEYWORDS
 from torch_specops.decoding.settings import Settings
@@ -70,7 +70,7 @@ def custom_generate(
     stopping_criteria: Any,
     generation_config: Any,
     *,
-    drafts: DraftPolicy | None = None,
+    drafts: DraftSource | None = None,
     seed: int | list[int] | None = None,
     stop: list[str] | None = None,
     stop_tokenizer: Any = None,
@@ -80,7 +80,7 @@ def custom_generate(
     """Pass this as `model.generate(..., custom_generate=custom_generate)`, with any of its keywords.
 
     Args:
-        drafts: the draft policy.
+        drafts: as in `Settings`.
         seed: as in `Settings`. By default `torch.manual_seed` decides the samples.
         stop: stop strings. transformers' own `stop_strings` cannot be used: it drops `tokenizer` for a custom loop.
         stop_tokenizer: the tokenizer, if there are stop strings.

@@ -6,9 +6,9 @@ import torch
 from vllm.v1.spec_decode.custom_class_proposer import create_custom_proposer
 
 import torch_specops as specops
+from benchmarks.engines.vllm_v1 import numba_proposer
 from tests.peers.draws import history, seeded, seeds, table, unpadded
 from tests.peers.vllm_config import engine_config
-from tests.peers.vllm_v1.builders import numba_proposer
 
 MAX_LEN = 64
 

@@ -9,8 +9,8 @@ from vllm.v1.sample.rejection_sampler import rejection_sample
 from vllm.v1.worker.gpu.structured_outputs import grammar_invalid_drafts
 
 import torch_specops as specops
+from benchmarks.engines.vllm_v1 import min_tokens_processor
 from tests.peers.draws import seeded, seeds
-from tests.peers.vllm_v1.builders import min_tokens_processor
 
 BATCH, K, VOCAB = 24, 4, 37
 
