@@ -146,7 +146,7 @@ def test_a_bad_schema_gets_one_line(cli, tmp_path, content, message):
         (["--prompt=" + "a" * 3000], "prompt 2 is too long: it has 3000 tokens"),
         (["--json-schema=missing.json"], "cannot read the schema missing.json"),
         (["--model=/no/such/model"], "cannot load the model '/no/such/model'"),
-        (["--device=toaster"], "cannot use the device 'toaster'"),
+        (["--device=toaster"], "cannot use --device toaster"),
         (["--device=meta"], "no kernels for 'meta'"),
         (["--temperature=-1"], "temperature must be at least 0"),
         (["--num-drafts=-1"], "number of drafts"),

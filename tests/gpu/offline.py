@@ -1,108 +1,157 @@
-"""Everything that needs a GPU, in one command that needs no network and ends within eight minutes.
+"""Everything that needs a GPU, in one command that needs no network. Our own timings come first.
 
-    python -m tests.gpu.offline [--out FOLDER]
-
-It needs torch, Triton, pytest, pytest-xdist, hypothesis, setuptools and a C++ compiler. With --tiny it runs a sample
-of each stage under Triton's own interpreter, to show that the command works.
+It needs torch, Triton, pytest and hypothesis; and setuptools and a C++ compiler, unless a built extension was brought
+along. With --tiny it runs a sample of each stage on CPU tensors, to show that the command works.
 """
 
 import argparse
+import ctypes
 import os
-import signal
-import subprocess
+import resource
+import shutil
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-# Seconds from the start by which each phase must end. The benchmark has the machine to itself.
-BUILT_BY, TESTED_BY, TIMED_BY = 90, 310, 465
-PRECOMPILERS = 6
+from tests.gpu.runner import ROOT, Job, Runner
+
+# Each stage's share of the time, in the order in which they run. What one leaves over goes to the rest.
+SHARES = {"build": 0, "compile": 3, "bench": 5, "verify": 5, "tests": 6, "sanitizer": 3, "inductor": 4, "baselines": 3}
+PYTHON = [sys.executable, "-m"]
+# The interpreter's NumPy warns of every logarithm of 0.
+INTERPRETED = {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1", "PYTHONWARNINGS": "ignore::RuntimeWarning"}
 
 
-class Runner:
-    def __init__(self, folder, environment, on_gpu):
-        self.folder, self.environment, self.on_gpu = folder, environment, on_gpu
-        self.began, self.verdicts = time.monotonic(), {}
+class Stages:
+    """Each method returns the jobs of one stage, which run side by side; or a reason to skip it."""
 
-    def phase(self, deadline, stages):
-        """Run each stage's (Python arguments, extra environment), side by side on a GPU machine."""
-        running = {}
-        for name, (arguments, environment) in stages.items():
-            with (self.folder / f"{name}.log").open("w") as log:
-                running[name] = subprocess.Popen(
-                    [sys.executable, *arguments],
-                    cwd=ROOT,
-                    env=os.environ | self.environment | environment,
-                    stdout=log,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-            if not self.on_gpu:
-                running[name].wait()
-        for name, process in running.items():
-            try:
-                passed = process.wait(max(self.began + deadline - time.monotonic(), 0)) == 0
-                self.verdicts[name] = "passed" if passed else "FAILED"
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                self.verdicts[name] = "OUT OF TIME"
+    def __init__(self, tiny, scratch):
+        self.tiny, self.scratch = tiny, scratch
+        self.device = "cpu" if tiny else "cuda"
+        self.environment = {"OMP_NUM_THREADS": "1"} | (INTERPRETED if tiny else {})
 
-    def report(self):
-        for name, verdict in self.verdicts.items():
-            lines = (self.folder / f"{name}.log").read_text().splitlines()
-            shown = 15 if verdict != "passed" else 1
-            if name == "benchmark" and self.on_gpu:
-                shown = 80
-            print(f"== {name}: {verdict}", *(line[:160] for line in lines[-shown:]), sep="\n")
-        print(f"{time.monotonic() - self.began:.0f} s; the logs are in {self.folder}")
-        return all(verdict == "passed" for verdict in self.verdicts.values())
+    def build(self):
+        if any(map(_loads, (ROOT / "torch_specops").glob("_C*.so"))):
+            return "the extension is already built"
+        # Only pyproject.toml needs a recent setuptools, so the build happens where there is none.
+        for name in ("setup.py", "csrc_cpu", "csrc_npu", "triton_kernels", "torch_specops"):
+            (self.scratch / name).symlink_to(ROOT / name)
+        return {"build": Job([sys.executable, "setup.py", "-q", "build_ext", "--inplace"], folder=self.scratch)}
+
+    def compile(self):
+        """Fills Triton's cache on every core, so that `bench` does not wait for one kernel after another."""
+        code = "import sys, torch, torch_specops; torch_specops.warmup(sys.argv[1], torch.bfloat16, ops=sys.argv[2:])"
+        return {op: Job([sys.executable, "-c", code, self.device, op], self.environment) for op in self._ops()}
+
+    def bench(self):
+        sample = ["--op=grammar_invalid_drafts", "--batch=2", "--vocab=264", "--history=24", "--seconds=0"]
+        return {"bench": self._command("bench", *(sample if self.tiny else ["--seconds=0.1"]))}
+
+    def verify(self):
+        effort = ["--examples=1"] if self.tiny else ["--examples=12", "--signatures=3"]
+        return {op: self._command("verify", f"--op={op}", *effort) for op in self._ops()}
+
+    def tests(self):
+        """The shared suite, but for the properties that `verify` has checked, and the device's own tests."""
+        paths, device = "tests/gpu/test_paths.py", "tests/gpu/test_device.py"
+        checked = "tests/ops/test_wrong_values.py"
+        if self.tiny:
+            sample = (
+                "empty_residual or (equals_reference and (verify or filter)) or elements or (replayed_op and verify)"
+            )
+            jobs = {"sample": self._pytest(paths, device, "tests/ops", "--examples=1", "-k", sample)}
+            return jobs | {"checked": self._pytest(checked, "-k", "test_wrong_value and ngram", SPECOPS_CHECK="1")}
+        options = ["--examples=12", "--signatures=3", "--deselect=tests/ops/test_properties.py::test_property["]
+        files = [ROOT / paths, ROOT / device, *sorted(ROOT.glob("tests/ops/test_*.py"))]
+        jobs = {file.stem: self._pytest(file, *options) for file in files}
+        return jobs | {"checked": self._pytest(checked, SPECOPS_CHECK="1")}
+
+    def sanitizer(self):
+        folders = [*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
+        tool = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+        if tool is None or self.tiny:
+            return "it needs compute-sanitizer and an NVIDIA GPU"
+        # Inside one of the caching allocator's blocks, a stray access would look legal.
+        files = ("tests/ops/test_wrong_values.py", "tests/gpu/test_paths.py")
+        jobs = {Path(file).stem: self._pytest(file, PYTORCH_NO_CUDA_MEMORY_CACHING="1") for file in files}
+        memcheck = [tool, "--tool", "memcheck", "--error-exitcode", "1", "--print-limit", "20"]
+        return {name: job._replace(command=memcheck + job.command) for name, job in jobs.items()}
+
+    def inductor(self):
+        """Fills Inductor's cache on every core, for `baselines`."""
+        if self.tiny:
+            return "the tiny baselines are not compiled"
+        shares, serial = 14, {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        return {str(i): self._baselines("--precompile", str(i), str(shares), **serial) for i in range(shares)}
+
+    def baselines(self):
+        return {"baselines": self._baselines()}
+
+    def _ops(self):
+        if self.tiny:
+            return ["grammar_invalid_drafts"]
+        # Only now: the extension may just have been built.
+        from torch_specops.ops import OP_NAMES
+
+        return sorted(OP_NAMES)
+
+    def _command(self, name, *flags):
+        return Job([*PYTHON, "torch_specops", name, f"--device={self.device}", *flags], self.environment)
+
+    def _pytest(self, *arguments, **environment):
+        quiet = ["-q", "-p", "no:cacheprovider", "-p", "tests.gpu.at_once", "--tb=short", "--no-summary"]
+        command = [*PYTHON, "pytest", *quiet, "--shrink-steps=0", f"--device={self.device}", *arguments]
+        return Job(command, self.environment | environment)
+
+    def _baselines(self, *flags, **environment):
+        command = [*PYTHON, "benchmarks.compiled", *flags, *(["--tiny"] if self.tiny else [])]
+        return Job(command, self.environment | environment)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def _loads(library):
+    try:
+        ctypes.CDLL(str(library))
+    except OSError:
+        return False
+    return True
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(prog="python -m tests.gpu.offline", description=__doc__)
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"{', '.join(SHARES)}; default: all")
     parser.add_argument("--tiny", action="store_true", help="tiny sizes on CPU tensors")
-    parser.add_argument("--out", type=Path, help="where the logs go; default: a new temporary folder")
-    options = parser.parse_args()
+    parser.add_argument("--out", type=Path, help="the folder for gpu.log; default: a new temporary one")
+    parser.add_argument("--seconds", type=float, default=480, help="for all the chosen stages (default: 480)")
+    options = parser.parse_args(argv)
+    if unknown := set(options.stages) - set(SHARES):
+        parser.error(f"no such stage: {', '.join(sorted(unknown))}")
+    chosen = {name: share for name, share in SHARES.items() if name in ("build", *(options.stages or SHARES))}
     folder = options.out or Path(tempfile.mkdtemp(prefix="specops-gpu-"))
     folder.mkdir(parents=True, exist_ok=True)
+    # A job that runs out of time is aborted, and must not spend more on a core file.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    tests = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--shrink-steps=0"]
-    suite, on_device = ["tests/gpu/test_paths.py", "tests/ops"], ["tests/gpu/test_device.py"]
-    benchmark = ["-m", "tests.gpu.benchmark"]
-    checked, one_thread = ["tests/ops/test_wrong_values.py"], {"OMP_NUM_THREADS": "1"}
-    if options.tiny:
-        # The interpreter's NumPy warns of every logarithm of 0.
-        interpreted = {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1", "PYTHONWARNINGS": "ignore::RuntimeWarning"}
-        runner = Runner(folder, interpreted, on_gpu=False)
-        suite += ["--examples=1", "-k", "empty_residual or (equals_reference and (verify or filter))"]
-        on_device += ["-k", "elements or (replayed_op and verify)"]
-        checked += ["-k", "test_wrong_value and ngram"]
-        benchmark += ["--tiny"]
-        precompilers = [(0, 18)]
-    else:
-        runner = Runner(folder, {}, on_gpu=True)
-        tests += ["--device=cuda"]
-        suite += ["--examples=12", "--signatures=3", "-n", "9"]
-        precompilers = [(share, PRECOMPILERS) for share in range(PRECOMPILERS)]
-
-    if not list((ROOT / "torch_specops").glob("_C*.so")):
-        runner.phase(BUILT_BY, {"build": (["setup.py", "-q", "build_ext", "--inplace"], {})})
-    # Compiling the baselines takes minutes, so it fills Inductor's cache while the tests run.
-    compiling = one_thread | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    runner.phase(
-        TESTED_BY,
-        {
-            "suite": ([*tests, *suite], one_thread),
-            # In one process, because its tensors take many gigabytes.
-            "graphs-streams-offsets": ([*tests, *on_device], one_thread),
-            "checked-values": ([*tests, *checked], one_thread | {"SPECOPS_CHECK": "1"}),
-            **{f"precompile-{i}": ([*benchmark, "--precompile", str(i), str(n)], compiling) for i, n in precompilers},
-        },
-    )
-    runner.phase(TIMED_BY, {"benchmark": (benchmark, {})})
-    return 0 if runner.report() else 1
+    began = time.monotonic()
+    summary, passed = [], True
+    with (folder / "gpu.log").open("a") as log, tempfile.TemporaryDirectory() as scratch:
+        runner, stages = Runner(log, side_by_side=not options.tiny), Stages(options.tiny, Path(scratch))
+        for name, share in chosen.items():
+            now, shares_left = time.monotonic(), sum(list(chosen.values())[len(summary) :])
+            # Nothing can run without the extension, so its build may take all the time.
+            deadline = now + (began + options.seconds - now) * (1 if name == "build" else share / shares_left)
+            runner.say(f"== {name}, from {now - began:.0f} s")
+            jobs = getattr(stages, name)()
+            if isinstance(jobs, str):
+                summary.append(f"{name}: skipped, {jobs}")
+                continue
+            failures = runner.run(jobs, deadline)
+            summary.append(f"{name}: {', '.join(map(' '.join, failures.items())) or 'passed'}")
+            passed &= not failures
+            if name == "build" and failures:
+                break
+        runner.say("\n".join(["== summary", *summary, f"{time.monotonic() - began:.0f} s; the log is {log.name}"]))
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

@@ -1,65 +1,6 @@
-"""A whole decoding step on fixed buffers, as a server would capture it."""
+"""The whole step that `bench` times, under the names that the device tests use."""
 
-import torch
+from torch_specops.bench.step import step, step_state
+from torch_specops.bench.timing import captured
 
-from torch_specops.bench import BUILDERS
-
-
-def captured(function, device):
-    """`function` as a replayed graph, which returns the same tensors each time. The CPU has no graphs.
-
-    Capturing runs the function once, so restore what it writes before the first replay.
-    """
-    if device.type != "cuda":
-        return function
-    function()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = function()
-
-    def replay():
-        graph.replay()
-        return results
-
-    return replay
-
-
-def step_state(data, batch, device, dtype=torch.bfloat16):
-    """Sampling requests under a grammar, below `min_tokens`, with stop strings, and with every draft accepted."""
-    masks, stops = (BUILDERS[op](data, batch, device, dtype).args for op in ("apply_grammar_bitmask_", "check_stop"))
-    ids = torch.arange(batch, device=device)
-    state = masks | stops
-    state |= {
-        "lengths": stops["lengths"] - (data.num_drafts + 1),
-        "min_tokens": stops["num_generated"] + 2,
-        "drafts": torch.zeros(batch, data.num_drafts, dtype=torch.int32, device=device),
-        "temperature": torch.full((batch,), 0.8, device=device),
-        "seeds": ids + 1,
-        "ids": ids,
-    }
-    for j in range(data.num_drafts):
-        new_tokens = step(torch.ops.specops, {name: value.clone() for name, value in state.items()})[0]
-        state["drafts"][:, j] = new_tokens[:, j]
-    return state
-
-
-def step(ops, state):
-    """`ops` is `torch.ops.specops` or the reference. Changes the state's logits, tokens and lengths."""
-
-    def pick(*names):
-        return {name: state[name] for name in names}
-
-    rows, masks, history = pick("logits", "cu_rows"), pick("bitmask", "mask_starts"), pick("tokens", "lengths")
-    stops, drafts = pick("num_generated", "min_tokens", "stop_ids"), state["drafts"]
-    strings = pick("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets")
-    ops.apply_grammar_bitmask_(**rows, **masks)
-    ops.apply_min_tokens_(**rows, **stops)
-    limit = ops.grammar_reject_drafts(drafts, drafts, **masks)
-    new_tokens, num_new, status = ops.verify_drafts(
-        **rows, **pick("drafts", "temperature", "seeds"), seq_lens=state["lengths"], num_acceptable=limit
-    )
-    num_kept, reason, _, _ = ops.check_stop(new_tokens, num_new, **stops, **pick("max_tokens"), **strings, **history)
-    ops.append_tokens_(**history, new_tokens=new_tokens, num_new=num_kept)
-    proposal = ops.ngram_propose(**history, min_n=2, max_n=4, k=drafts.shape[1])
-    kept, _ = ops.spec_info_filter(list(proposal), state["ids"], state["ids"])
-    return new_tokens, status, num_kept, reason, *kept
+__all__ = ["captured", "step", "step_state"]

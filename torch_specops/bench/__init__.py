@@ -1,7 +1,17 @@
 """Workloads for each op, their memory floors, and a timer that interleaves what it compares."""
 
-from torch_specops.bench.data import SyntheticData
-from torch_specops.bench.timing import Contender, Ratio, ratio, time_interleaved
+from torch_specops.bench.data import HeavyTailedData, SyntheticData
+from torch_specops.bench.timing import Contender, Ratio, ratio, time_interleaved, time_kernels
 from torch_specops.bench.workloads import BUILDERS, Workload
 
-__all__ = ["BUILDERS", "Contender", "Ratio", "SyntheticData", "Workload", "ratio", "time_interleaved"]
+__all__ = [
+    "BUILDERS",
+    "Contender",
+    "HeavyTailedData",
+    "Ratio",
+    "SyntheticData",
+    "Workload",
+    "ratio",
+    "time_interleaved",
+    "time_kernels",
+]

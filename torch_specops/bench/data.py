@@ -33,5 +33,22 @@ class SyntheticData:
         return torch.where(in_string, ~sparse, sparse)
 
 
+class HeavyTailedData(SyntheticData):
+    """Logits shaped like a language model's, where top-p can skip far fewer 256-token blocks than in a normal bulk.
+
+    Probabilities fall as a power of the rank, from flat rows to peaked ones, and low ids are the likelier. The
+    constants follow SmolLM2-135M: at top-p 0.95 and temperature 1, a median row has survivors in 5% of its blocks and
+    a token above `(1 - p) / vocab` in three quarters, and one row in ten has survivors in most.
+    """
+
+    def logits(self, rows: int) -> Tensor:
+        generator, distinct = _seeded(), min(rows, 64)
+        powers = 1.1 + 1.6 * torch.rand(distinct, 1, generator=generator)
+        # The r-th largest of n exponential draws is near log(n / r).
+        logits = torch.rand(distinct, self.vocab, generator=generator).neg_().log1p_().neg_()
+        logits -= torch.arange(256.0, self.vocab + 256).log()
+        return logits.mul_(powers)[torch.arange(rows) % distinct]
+
+
 def _seeded() -> torch.Generator:
     return torch.Generator().manual_seed(0)

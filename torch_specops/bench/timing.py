@@ -3,9 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
+
+_Result = TypeVar("_Result")
+# More than any GPU's last cache holds.
+_COLD_BYTES = 2**29
 
 
 class Contender(NamedTuple):
@@ -34,21 +38,81 @@ def time_interleaved(
     warm_up: bool = True,
 ) -> dict[str, list[float]]:
     """Microseconds for each call, launch and wait included, in rounds that run every contender once."""
+
+    def by_host_clock(run: Callable[[], object]) -> float:
+        wait(device)
+        start = time.perf_counter()
+        run()
+        wait(device)
+        return (time.perf_counter() - start) * 1e6
+
     wait = torch.get_device_module(device).synchronize
     for contender in contenders.values() if warm_up else ():
         contender.reset()
         contender.run()
+    return _in_rounds(contenders, by_host_clock, seconds, min_rounds)
+
+
+def time_kernels(
+    contenders: Mapping[str, Contender], device: torch.device, seconds: float = 0.5, min_rounds: int = 7
+) -> dict[str, list[float]]:
+    """On a GPU, microseconds between device events around each call's graph, from a cold cache.
+
+    The host's share is left out, as in a server that replays graphs. Elsewhere this is `time_interleaved`.
+    """
+    if device.type != "cuda":
+        return time_interleaved(contenders, device, seconds, min_rounds)
+
+    def by_events(replay: Callable[[], object]) -> float:
+        # This also keeps the device busy while the host queues the rest.
+        evictor.amax()
+        start.record()
+        replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1e3
+
+    with torch.cuda.device(device):
+        evictor = torch.zeros(_COLD_BYTES // 4, device=device)
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        graphs = {}
+        for name, (run, reset) in contenders.items():
+            reset()
+            graphs[name] = Contender(captured(run, device), reset)
+        return _in_rounds(graphs, by_events, seconds, min_rounds)
+
+
+def captured(function: Callable[[], _Result], device: torch.device) -> Callable[[], _Result]:
+    """`function` as a replayed graph, which returns the same tensors each time. Only GPUs have graphs.
+
+    Capturing runs the function once, so restore what it writes before the first replay.
+    """
+    if device.type != "cuda":
+        return function
+    function()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = function()
+
+    def replay() -> _Result:
+        graph.replay()
+        return results
+
+    return replay
+
+
+def _in_rounds(
+    contenders: Mapping[str, Contender],
+    measure: Callable[[Callable[[], object]], float],
+    seconds: float,
+    min_rounds: int,
+) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     order, deadline = list(contenders), time.perf_counter() + seconds
     while len(times[order[0]]) < min_rounds or time.perf_counter() < deadline:
         for name in order:
-            run, reset = contenders[name]
-            reset()
-            wait()
-            start = time.perf_counter()
-            run()
-            wait()
-            times[name].append((time.perf_counter() - start) * 1e6)
+            contenders[name].reset()
+            times[name].append(measure(contenders[name].run))
         # Each contender inherits the caches that the one before left, so none keeps its place.
         order.append(order.pop(0))
     return times

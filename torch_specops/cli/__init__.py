@@ -2,8 +2,12 @@
 
 import argparse
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
+
+import torch
 
 _COMMANDS = {
     "generate": "decode prompts with a transformers model, speculatively",
@@ -18,7 +22,45 @@ class CommandError(Exception):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    """Every command's failures that are no fault of ours end here, without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            _flush()
+    # The exit codes are those that a shell gives for SIGPIPE and SIGINT.
+    except BrokenPipeError:
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (CommandError, OSError) as error:
+        message = str(error)
+    except Exception as error:
+        if not out_of_memory(error):
+            raise
+        message = f"out of memory; try smaller sizes. {error}"
+    print(f"error: {' '.join(message.split())}", file=sys.stderr)
+    return 1
+
+
+def out_of_memory(error: Exception) -> bool:
+    # On the host torch raises a plain RuntimeError.
+    on_host = any(words in str(error) for words in ("DefaultCPUAllocator", "Storage size calculation overflowed"))
+    return on_host or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def _flush() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        # Python would try again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m torch_specops")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in _COMMANDS.items():
@@ -27,10 +69,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = importlib.import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
     args = parser.parse_args(argv)
-    try:
-        return int(command.run(args))
-    except CommandError as error:
-        print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return int(command.run(args))

@@ -1,23 +1,41 @@
-"""`bench`: each op's time against its memory floor, and on a tiny input."""
+"""`bench`: each op's time against its memory floor and on a tiny input, and a whole step's time."""
 
 import argparse
+import os
 import statistics
+import traceback
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
-from torch_specops.backends import backend_for
-from torch_specops.bench import BUILDERS, SyntheticData, ratio, time_interleaved
-from torch_specops.cli import CommandError
+from torch_specops.bench import BUILDERS, Contender, HeavyTailedData, SyntheticData, Workload
+from torch_specops.bench.step import whole_step
+from torch_specops.bench.timing import ratio, time_interleaved, time_kernels
+from torch_specops.cli import CommandError, out_of_memory
+from torch_specops.cli.device import describe, usable_device
 from torch_specops.ops import OP_NAMES
+from torch_specops.ops._arguments import MAX_INT32, MAX_VOCAB
 
-_LINE = "{:<28}{:>12}{:>12}  {:<24}{:>10}"
+_LINE = "{:<28}{:>12}{:>12}  {:<24}{:>8}{:>10}"
+_DRAFTS = 5
+_RANGES = {
+    "batch": (1, MAX_INT32 // (_DRAFTS + 1)),
+    "vocab": (16, MAX_VOCAB),
+    "history": (16, MAX_INT32),
+    "threads": (1, 4096),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--op", action="append", choices=OP_NAMES, metavar="NAME", help="repeatable; default: all")
-    parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
-    parser.add_argument("--batch", type=int, default=32, help="requests, each with 5 drafts")
+    parser.add_argument(
+        "--dtype", choices=("float32", "float16", "bfloat16"), help="default: float32, and bfloat16 on a GPU"
+    )
+    parser.add_argument(
+        "--batch", type=int, nargs="+", help="requests, each with 5 drafts; default: 32, and 32 1 256 on a GPU"
+    )
     parser.add_argument("--vocab", type=int, default=128_256)
     parser.add_argument("--history", type=int, default=4096, help="tokens in each history")
     parser.add_argument("--threads", type=int, default=1)
@@ -25,29 +43,87 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for name, lowest in (("batch", 1), ("vocab", 16), ("history", 16), ("threads", 1)):
-        if getattr(args, name) < lowest:
-            raise CommandError(f"--{name} must be at least {lowest}")
-    try:
-        device = torch.empty(0, device=args.device).device
-        backend = backend_for(device.type)
-    except (RuntimeError, AssertionError, ValueError, ImportError) as error:
-        raise CommandError(f"cannot use --device {args.device}: {str(error).splitlines()[0]}") from error
+    device = usable_device(args.device)
+    on_gpu = device.type == "cuda"
+    args.batch = args.batch or ([32, 1, 256] if on_gpu else [32])
+    args.dtype = args.dtype or ("bfloat16" if on_gpu else "float32")
+    _check_sizes(args)
     torch.set_num_threads(args.threads)
-    dtype = getattr(torch, args.dtype)
-    data, tiny_data = SyntheticData(args.vocab, 5, args.history), SyntheticData(16, 2, 16)
-    print(f"{backend} backend on {device}, {args.threads} thread(s), {args.batch} requests, {args.vocab} {args.dtype}")
-    print(_LINE.format("op", "ours µs", "floor µs", "ours/floor (quartiles)", "tiny µs"))
-    for name, build in BUILDERS.items():
-        if args.op and name.partition(",")[0] not in args.op:
-            continue
-        workload = build(data, args.batch, device, dtype)
-        floor = workload.floor()
-        times = time_interleaved({"ours": workload.ours(), **({"floor": floor} if floor else {})}, device, args.seconds)
-        tiny = time_interleaved({"ours": build(tiny_data, 2, device, dtype).ours()}, device, args.seconds / 5)
-        against = (_median(times["floor"]), str(ratio(times["ours"], times["floor"]))) if floor else ("", "")
-        print(_LINE.format(name, _median(times["ours"]), *against, _median(tiny["ours"])), flush=True)
-    return 0
+    print(describe(device), flush=True)
+    if on_gpu:
+        print(_yardsticks(device), flush=True)
+
+    data, dtype = HeavyTailedData(args.vocab, _DRAFTS, args.history), getattr(torch, args.dtype)
+    rows: dict[str, Callable[..., list[str]]] = {} if args.op else {"whole step": _step_cells}
+    rows |= {name: partial(_op_cells, name) for name in BUILDERS if not args.op or name.partition(",")[0] in args.op}
+    failed = False
+    for batch in args.batch:
+        print(f"\n{batch} requests, {args.vocab} {args.dtype} logits, {args.threads} thread(s)")
+        print(_LINE.format("op", "ours us", "floor us", "ours/floor (quartiles)", "GB/s", "tiny us"), flush=True)
+        for name, measure in rows.items():
+            # One op's failure must not cost the other timings of a rare run.
+            try:
+                line = _LINE.format(name, *measure(data, batch, device, dtype, args.seconds)).rstrip()
+            except Exception as error:
+                if out_of_memory(error):
+                    raise
+                line, failed = f"{name:<28}FAILED\n{traceback.format_exc().rstrip()}", True
+            print(line, flush=True)
+    return int(failed)
+
+
+def _check_sizes(args: argparse.Namespace) -> None:
+    for name, (low, high) in _RANGES.items():
+        for value in args.batch if name == "batch" else [getattr(args, name)]:
+            if not low <= value <= high:
+                raise CommandError(f"--{name} must be at least {low} and at most {high}, got {value}")
+    # Linux may grant more memory than it has, and then kill the process without a word.
+    needed = 4 * max(args.batch) * (args.history + (0 if args.op else (_DRAFTS + 1) * args.vocab))
+    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise CommandError(
+            f"the inputs alone take {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f}: "
+            "lower --batch, --vocab or --history"
+        )
+
+
+def _yardsticks(device: torch.device) -> str:
+    large, one = torch.ones(2, 2**26, device=device), torch.ones(1, device=device)
+    times = time_kernels({"copy": Contender(lambda: large[1].copy_(large[0])), "empty": Contender(one.zero_)}, device)
+    return (
+        "Graph replays timed by device events, from a cold cache; 'tiny' is an eager call by the host's clock.\n"
+        f"A copy moves {_rate(large.nbytes, times['copy'])} GB/s. "
+        f"The smallest kernel takes {_median(times['empty'])} us, which is not taken off."
+    )
+
+
+def _step_cells(data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype, seconds: float) -> list[str]:
+    times = time_kernels({"ours": whole_step(data, batch, device, dtype)}, device, seconds)
+    return [_median(times["ours"]), "", "", "", ""]
+
+
+def _op_cells(
+    name: str, data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype, seconds: float
+) -> list[str]:
+    workload = BUILDERS[name](data, batch, device, dtype)
+    ours, floor = workload.ours(), workload.floor()
+    times = time_kernels({"ours": ours, **({"floor": floor} if floor else {})}, device, seconds)
+    tiny = BUILDERS[name](SyntheticData(16, 2, 16), 2, device, dtype).ours()
+    tiny_times = time_interleaved({"tiny": tiny}, device, seconds / 5)["tiny"]
+    against = ["", "", ""]
+    if floor:
+        rate = _rate(_bytes_moved(workload), times["ours"])
+        against = [_median(times["floor"]), str(ratio(times["ours"], times["floor"])), rate]
+    return [_median(times["ours"]), *against, _median(tiny_times)]
+
+
+def _bytes_moved(workload: Workload) -> int:
+    """An in-place op that must read its rows writes them too."""
+    passes = 2 if workload.reads and workload.op.endswith("_") else 1
+    return passes * int(workload.args[workload.fills or workload.reads or ""].nbytes)
+
+
+def _rate(num_bytes: int, times: list[float]) -> str:
+    return f"{num_bytes / statistics.median(times) / 1e3:,.0f}"
 
 
 def _median(times: list[float]) -> str:

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from torch_specops.backends import backend_for
 from torch_specops.cli import CommandError
+from torch_specops.cli.device import usable_device
 from torch_specops.decoding import DraftPolicy, Settings, generate
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.ops.ngram_propose import MAX_N
@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
             raise CommandError(f"generate needs {package} ({error}); {remedy}") from None
     from torch_specops.cli import generate_view as view
 
-    model, tokenizer = load(args.model, _device(args.device))
+    model, tokenizer = load(args.model, usable_device(args.device))
     pieces = token_bytes(tokenizer)
 
     def timed(**changes: Any) -> view.Run:
@@ -198,15 +198,3 @@ def read_schema(path: Path) -> Any:
     if not isinstance(schema, dict | bool):
         raise ValueError(f"the schema {path} must be a JSON object")
     return schema
-
-
-def _device(name: str) -> torch.device:
-    try:
-        if name.startswith("npu"):
-            importlib.import_module("torch_npu")
-        device = torch.device(name)
-        backend_for(device.type)
-        torch.empty(0, device=device)
-    except (AssertionError, ImportError, RuntimeError, ValueError) as error:
-        raise CommandError(f"cannot use the device {name!r}: {error}") from None
-    return device

@@ -64,7 +64,7 @@ def print_text(completions: Sequence[Completion], pieces: Sequence[bytes]) -> No
             if console.is_terminal:
                 console.print(_highlighted(hypothesis, pieces), soft_wrap=True)
             else:
-                _print(hypothesis.text)
+                print(hypothesis.text)
         _print_scores("prompt logprobs", completion.prompt_token_ids, completion.prompt_logprobs, pieces)
         _print_scores("logprobs", completion.token_ids, completion.logprobs, pieces)
 
@@ -109,11 +109,6 @@ def _report(line: Text) -> None:
     Console(stderr=True).print(line, soft_wrap=True)
 
 
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, errors="replace").decode(encoding))
-
-
 def _highlighted(hypothesis: Hypothesis, pieces: Sequence[bytes], last: int | None = None) -> Text:
     """The text with its accepted drafts marked; with `last`, only about that many characters of its end."""
     decoder, text = codecs.getincrementaldecoder("utf-8")(errors="replace"), Text()
@@ -140,4 +135,4 @@ def _print_scores(
     for token, entry in zip(token_ids, entries, strict=False):
         if entry is not None:
             top = "  ".join(f"{name(other)} {logprob:.3f}" for other, logprob in entry.top.items())
-            _print(f"{name(token):<20} {entry.logprob:8.3f}  rank {entry.rank:<6} {top}".rstrip())
+            print(f"{name(token):<20} {entry.logprob:8.3f}  rank {entry.rank:<6} {top}".rstrip())

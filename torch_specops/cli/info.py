@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
         "torch-specops": torch_specops.__version__,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "torch": torch.__version__,
-        **{package: _version(package) for package in _OPTIONAL_PACKAGES},
+        **{package: version_of(package) for package in _OPTIONAL_PACKAGES},
         **{f"{kind} backend": f"{backends.backend_for(kind)} ({_devices(kind)})" for kind in ("cpu", "cuda", "npu")},
         "instruction set": f"{_C.instruction_set()} (this machine runs {', '.join(_C.instruction_sets())})",
         "host threads": f"{torch.get_num_threads()} (OpenMP)" if _C.has_openmp() else "1 (built without OpenMP)",
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _version(package: str) -> str:
+def version_of(package: str) -> str:
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -1,7 +1,7 @@
 """Each benchmark workload in plain PyTorch, for `torch.compile`.
 
 They are written for the workloads, where every request has the same number of rows, and so do a little less than the
-ops. Each returns the leading results of its op.
+ops. Each returns the leading results of its op. An op need not have one.
 """
 
 import math
