@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from benchmarks import baselines
-from torch_specops.bench import BUILDERS, Contender, HeavyTailedData, Workload, time_kernels
+from torch_specops.bench import BUILDERS, Contender, HeavyTailedData, Workload, time_interleaved, time_kernels
 from torch_specops.testing.calls import written_by
 
 LINE = "{:28}{:>6}{:>12}{:>12}"
@@ -51,7 +51,9 @@ def main(argv: list[str] | None = None) -> int:
     elif not torch.cuda.is_available():
         parser.error("there is no GPU; --tiny runs without one")
 
-    seconds, min_rounds = (0, 1) if options.tiny or options.precompile else (0.1, 7)
+    timer = functools.partial(time_kernels, seconds=0.1)
+    if options.tiny or options.precompile:
+        timer = functools.partial(time_interleaved, seconds=0, min_rounds=1, warm_up=False)
 
     def measure(name: str, batch: int) -> list[str]:
         workload = BUILDERS[name](data, batch, device, torch.bfloat16)
@@ -59,7 +61,7 @@ def main(argv: list[str] | None = None) -> int:
         if baseline and not name.endswith("sampling"):
             require_same_job(workload, baseline)
         contenders = {"ours": workload.ours(), **({"torch": baseline} if baseline else {})}
-        times = time_kernels(contenders, device, seconds, min_rounds)
+        times = timer(contenders, device)
         return [f"{statistics.median(times[side]):,.1f}" if side in times else "none" for side in ("ours", "torch")]
 
     share, shares = options.precompile or (0, 1)

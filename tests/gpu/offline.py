@@ -19,6 +19,7 @@ from tests.gpu.runner import ROOT, Job, Runner
 # Each stage's share of the time, in the order in which they run. What one leaves over goes to the rest.
 SHARES = {"build": 0, "compile": 3, "bench": 5, "verify": 5, "tests": 6, "sanitizer": 3, "inductor": 4, "baselines": 3}
 PYTHON = [sys.executable, "-m"]
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 # The interpreter's NumPy warns of every logarithm of 0.
 INTERPRETED = {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1", "PYTHONWARNINGS": "ignore::RuntimeWarning"}
 
@@ -29,7 +30,7 @@ class Stages:
     def __init__(self, tiny, scratch):
         self.tiny, self.scratch = tiny, scratch
         self.device = "cpu" if tiny else "cuda"
-        self.environment = {"OMP_NUM_THREADS": "1"} | (INTERPRETED if tiny else {})
+        self.environment = ONE_THREAD | (INTERPRETED if tiny else {})
 
     def build(self):
         if any(map(_loads, (ROOT / "torch_specops").glob("_C*.so"))):
@@ -97,7 +98,8 @@ class Stages:
         return sorted(OP_NAMES)
 
     def _command(self, name, *flags):
-        return Job([*PYTHON, "torch_specops", name, f"--device={self.device}", *flags], self.environment)
+        """With --tiny these use the host's kernels: `tests` and `baselines` run the interpreter's."""
+        return Job([*PYTHON, "torch_specops", name, f"--device={self.device}", *flags], ONE_THREAD)
 
     def _pytest(self, *arguments, **environment):
         quiet = ["-q", "-p", "no:cacheprovider", "-p", "tests.gpu.at_once", "--tb=short", "--no-summary"]

@@ -70,7 +70,7 @@ def time_kernels(
         replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) * 1e3
+        return float(start.elapsed_time(end)) * 1e3
 
     with torch.cuda.device(device):
         evictor = torch.zeros(_COLD_BYTES // 4, device=device)
