@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from tests.gpu.step import captured, step, step_state
 from tests.ops.calls import VALID, as_tensors
 from torch_specops import reference
 from torch_specops.bench import SyntheticData
+from torch_specops.bench.step import step, step_state
+from torch_specops.bench.timing import captured
 from torch_specops.testing.calls import written_by
 
 ops = torch.ops.specops

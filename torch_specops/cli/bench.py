@@ -14,8 +14,8 @@ from torch_specops.bench.step import whole_step
 from torch_specops.bench.timing import ratio, time_interleaved, time_kernels
 from torch_specops.cli import CommandError, out_of_memory
 from torch_specops.cli.device import describe, usable_device
+from torch_specops.limits import MAX_INT32, MAX_VOCAB
 from torch_specops.ops import OP_NAMES
-from torch_specops.ops._arguments import MAX_INT32, MAX_VOCAB
 
 _LINE = "{:<28}{:>12}{:>12}  {:<24}{:>8}{:>10}"
 _DRAFTS = 5

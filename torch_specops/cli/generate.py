@@ -17,7 +17,7 @@ from torch_specops.cli import CommandError
 from torch_specops.cli.device import usable_device
 from torch_specops.decoding import DraftPolicy, Settings, generate
 from torch_specops.decoding.vocab import token_bytes
-from torch_specops.ops.ngram_propose import MAX_N
+from torch_specops.limits import MAX_N
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _EARLY_STOPPING = {"false": False, "true": True, "never": "never"}

@@ -11,9 +11,7 @@ from torch_specops.beam_search import EarlyStopping, check_early_stopping
 from torch_specops.decoding._checks import require_int, require_number
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.drafts import DraftPolicy
-from torch_specops.ops._arguments import MAX_DRAFTS
-from torch_specops.ops.beam_candidates import MAX_BEAMS
-from torch_specops.ops.token_logprobs import MAX_TOP_N
+from torch_specops.limits import MAX_BEAMS, MAX_DRAFTS, MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
 
 _FP32 = torch.finfo(torch.float32)

@@ -81,16 +81,16 @@ def decode_step_(
     live: dict[str, Any] = {"num_prompt_rows": num_prompt_rows, "param_slots": rows}
     by_request: dict[str, Any] = {"param_slots": torch.where(rows < 0, -1, torch.arange(batch))}
     tree: dict[str, Any] = {"parents": parents, "flat_drafts": flat_drafts}
-    context = logits, cu_rows, tokens, lengths
+    context: dict[str, Any] = {"tokens": tokens, "lengths": lengths, "slots": slots, "drafts": drafts, **live, **tree}
 
     if bias_ids is not None and bias is not None:
         apply_logit_bias_(logits, cu_rows, bias_ids, bias, num_ids=num_bias_ids, **live)
     penalties: dict[str, Any] = {"repetition": repetition, "frequency": frequency, "presence": presence}
-    apply_penalties_(*context, prompt_lengths, drafts, **penalties, slots=slots, **live, **tree)
+    apply_penalties_(logits, cu_rows, prompt_lengths=prompt_lengths, **penalties, **context)
     if word_tokens is not None and word_offsets is not None:
         starts = prompt_lengths if word_starts is None else word_starts
-        words = word_tokens, word_offsets
-        apply_bad_words_(*context, starts, drafts, *words, num_words=num_words, slots=slots, **live, **tree)
+        words: dict[str, Any] = {"word_tokens": word_tokens, "word_offsets": word_offsets, "num_words": num_words}
+        apply_bad_words_(logits, cu_rows, prompt_lengths=starts, **words, **context)
     if allowed_ids is not None:
         apply_allowed_tokens_(logits, cu_rows, allowed_ids, num_ids=num_allowed_ids, **live)
     if bitmask is not None and mask_starts is not None:
