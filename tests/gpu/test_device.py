@@ -5,8 +5,7 @@ import torch
 
 from tests.ops.calls import VALID, as_tensors
 from torch_specops import reference
-from torch_specops.bench import SyntheticData
-from torch_specops.bench.step import step, step_state
+from torch_specops.bench import BUILDERS, SyntheticData
 from torch_specops.bench.timing import captured
 from torch_specops.testing.calls import written_by
 
@@ -41,15 +40,17 @@ def test_a_replayed_op_gives_the_references_results(op, device):
 
 
 def test_a_replayed_step_follows_its_buffers(device):
-    first = step_state(SyntheticData(vocab=320, num_drafts=2, history_length=40), 2, device)
+    data = SyntheticData(vocab=320, num_drafts=2, history_length=40)
+    first = BUILDERS["decode_step_, everything"](data, 2, device, torch.bfloat16).args
+    top_n = first.pop("top_n")
     second = first | {"seeds": first["seeds"] + 100, "lengths": first["lengths"] - 9, "cu_rows": first["cu_rows"] // 2}
     buffers = {name: value.clone() for name, value in first.items()}
-    replay = captured(lambda: step(ops, buffers), device)
+    replay = captured(lambda: ops.decode_step_(**buffers, top_n=top_n), device)
     for state in (first, second):
         for name, value in state.items():
             buffers[name].copy_(value)
         expected = {name: value.to("cpu", copy=True) for name, value in state.items()}
-        torch.testing.assert_close(replay(), step(reference, expected), check_device=False)
+        torch.testing.assert_close(replay(), reference.decode_step_(**expected, top_n=top_n), check_device=False)
         torch.testing.assert_close(buffers, expected, check_device=False, rtol=0, atol=0)
 
 

@@ -33,6 +33,20 @@ def test_verify_workloads_reach_every_row(name):
     assert num_new.tolist() == [6, 6, 6]
 
 
+def test_the_tree_workload_walks_down_the_first_children():
+    *_, path = BUILDERS["verify_tree"](SyntheticData(300, 7, 80), 3, "cpu", torch.bfloat16).ours().run()
+    assert path.tolist() == [[0, 1, 3, 7, -1, -1, -1, -1]] * 3
+
+
+@pytest.mark.parametrize(
+    ("case", "kept"), {"controls": 6, "logprobs": 6, "top-p": 6, "everything": 6, "rejected": 1}.items()
+)
+def test_step_workloads_keep_what_their_names_say(case, kept):
+    workload = BUILDERS[f"decode_step_, {case}"](HeavyTailedData(8000, history_length=80), 3, "cpu", torch.bfloat16)
+    workload.ours().run()
+    assert workload.args["lengths"].tolist() == [80 + kept] * 3
+
+
 def test_in_place_inputs_are_restored():
     workload = BUILDERS["apply_grammar_bitmask_"](DATA, 2, "cpu", torch.float32)
     run, reset = workload.ours()
@@ -59,7 +73,7 @@ def test_command_prints_a_row_for_each_workload(capsys):
     assert (
         main(["bench", "--batch", "2", "--vocab", "64", "--history", "32", "--seconds", "0", "--threads", threads]) == 0
     )
-    assert [line[:28].strip() for line in capsys.readouterr().out.splitlines()[4:]] == ["whole step", *BUILDERS]
+    assert [line[:28].strip() for line in capsys.readouterr().out.splitlines()[4:]] == list(BUILDERS)
 
 
 def test_command_refuses_an_unknown_device(capsys):

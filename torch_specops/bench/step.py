@@ -1,64 +1,55 @@
-"""A whole decoding step on fixed buffers, as a server would capture it."""
+"""Calls of `decode_step_`, each with the controls of the one before and more."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch.nn.functional import pad
 
+from torch_specops.bench import inputs
 from torch_specops.bench.data import SyntheticData
-from torch_specops.bench.timing import Contender
-from torch_specops.bench.workloads import BUILDERS
+from torch_specops.bench.workload import Workload
 
 
-def whole_step(data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype) -> Contender:
-    state = step_state(data, batch, device, dtype)
-    saved = {name: state[name].clone() for name in ("logits", "lengths")}
-
-    def reset() -> None:
-        for name, value in saved.items():
-            state[name].copy_(value)
-
-    return Contender(lambda: step(torch.ops.specops, state), reset)
-
-
-def step_state(
-    data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype = torch.bfloat16
-) -> dict[str, Tensor]:
-    """Sampling requests under a grammar, below `min_tokens`, with stop strings, and with every draft accepted."""
-    masks, stops = (BUILDERS[op](data, batch, device, dtype).args for op in ("apply_grammar_bitmask_", "check_stop"))
-    ids = torch.arange(batch, device=device)
-    state = masks | stops
-    state |= {
-        "lengths": stops["lengths"] - (data.num_drafts + 1),
-        "min_tokens": stops["num_generated"] + 2,
-        "drafts": torch.zeros(batch, data.num_drafts, dtype=torch.int32, device=device),
-        "temperature": torch.full((batch,), 0.8, device=device),
-        "seeds": ids + 1,
-        "ids": ids,
+def top_p(data: SyntheticData, batch: int) -> Workload:
+    """Nothing stops a request."""
+    args = {
+        **inputs.sampling(data, batch),
+        "tokens": pad(data.history(batch), (0, data.num_drafts + 1)),
+        "lengths": inputs.each(batch, data.history_length),
+        "prompt_lengths": inputs.each(batch, data.history_length // 2),
+        "min_tokens": inputs.each(batch, 0),
+        "max_tokens": inputs.each(batch, data.history_length + data.num_drafts),
+        "stop_ids": inputs.each(batch, -1)[:, None],
+        "top_p": inputs.each(batch, 0.95),
     }
-    for j in range(data.num_drafts):
-        new_tokens = step(torch.ops.specops, {name: value.clone() for name, value in state.items()})[0]
-        state["drafts"][:, j] = new_tokens[:, j]
-    return state
+    return Workload("decode_step_", args, reads="logits")
 
 
-def step(ops: Any, state: dict[str, Tensor]) -> tuple[Tensor, ...]:
-    """`ops` is `torch.ops.specops` or the reference. Changes the state's logits, tokens and lengths."""
+def controls(data: SyntheticData, batch: int) -> Workload:
+    more = {**inputs.masks(data, batch), **inputs.penalties(batch), "top_k": inputs.each(batch, 50)}
+    return _with(top_p(data, batch), more)
 
-    def pick(*names: str) -> dict[str, Tensor]:
-        return {name: state[name] for name in names}
 
-    rows, masks, history = pick("logits", "cu_rows"), pick("bitmask", "mask_starts"), pick("tokens", "lengths")
-    stops, drafts = pick("num_generated", "min_tokens", "stop_ids"), state["drafts"]
-    strings = pick("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets")
-    ops.apply_grammar_bitmask_(**rows, **masks)
-    ops.apply_min_tokens_(**rows, **stops)
-    limit = ops.grammar_reject_drafts(drafts, drafts, **masks)
-    new_tokens, num_new, status = ops.verify_drafts(
-        **rows, **pick("drafts", "temperature", "seeds"), seq_lens=state["lengths"], num_acceptable=limit
-    )
-    num_kept, reason, _, _ = ops.check_stop(new_tokens, num_new, **stops, **pick("max_tokens"), **strings, **history)
-    ops.append_tokens_(**history, new_tokens=new_tokens, num_new=num_kept)
-    proposal = ops.ngram_propose(**history, min_n=2, max_n=4, k=drafts.shape[1])
-    kept, _ = ops.spec_info_filter(list(proposal), state["ids"], state["ids"])
-    return new_tokens, status, num_kept, reason, *kept
+def logprobs(data: SyntheticData, batch: int) -> Workload:
+    return _with(controls(data, batch), {"top_n": 5})
+
+
+def everything(data: SyntheticData, batch: int) -> Workload:
+    """But for allowed ids, which beside a grammar would leave most rows no token."""
+    bias_ids = inputs.ids(data, batch, 100)
+    more = {
+        **inputs.bad_words(data, batch),
+        **inputs.stop_strings(data, batch),
+        "bias_ids": bias_ids,
+        "bias": torch.ones(bias_ids.shape),
+        "min_p": inputs.each(batch, 0.01),
+        # It is reached in the middle of the step, so that stop ids are banned and stop strings are searched.
+        "min_tokens": inputs.each(batch, (data.history_length + data.num_drafts) // 2),
+        "stop_ids": inputs.stops(data, batch)["stop_ids"],
+    }
+    return _with(logprobs(data, batch), more)
+
+
+def _with(workload: Workload, more: dict[str, Any]) -> Workload:
+    workload.args |= more
+    return workload

@@ -1,16 +1,13 @@
-"""`bench`: each op's time against its memory floor and on a tiny input, and a whole step's time."""
+"""`bench`: each op's time against its memory floor and on a tiny input."""
 
 import argparse
 import os
 import statistics
 import traceback
-from collections.abc import Callable
-from functools import partial
 
 import torch
 
 from torch_specops.bench import BUILDERS, Contender, HeavyTailedData, SyntheticData, Workload
-from torch_specops.bench.step import whole_step
 from torch_specops.bench.timing import ratio, time_interleaved, time_kernels
 from torch_specops.cli import CommandError, out_of_memory
 from torch_specops.cli.device import describe, usable_device
@@ -54,16 +51,15 @@ def run(args: argparse.Namespace) -> int:
         print(_yardsticks(device), flush=True)
 
     data, dtype = HeavyTailedData(args.vocab, _DRAFTS, args.history), getattr(torch, args.dtype)
-    rows: dict[str, Callable[..., list[str]]] = {} if args.op else {"whole step": _step_cells}
-    rows |= {name: partial(_op_cells, name) for name in BUILDERS if not args.op or name.partition(",")[0] in args.op}
+    names = [name for name in BUILDERS if not args.op or name.partition(",")[0] in args.op]
     failed = False
     for batch in args.batch:
         print(f"\n{batch} requests, {args.vocab} {args.dtype} logits, {args.threads} thread(s)")
         print(_LINE.format("op", "ours us", "floor us", "ours/floor (quartiles)", "GB/s", "tiny us"), flush=True)
-        for name, measure in rows.items():
+        for name in names:
             # One op's failure must not cost the other timings of a rare run.
             try:
-                line = _LINE.format(name, *measure(data, batch, device, dtype, args.seconds)).rstrip()
+                line = _LINE.format(name, *_op_cells(name, data, batch, device, dtype, args.seconds)).rstrip()
             except Exception as error:
                 if out_of_memory(error):
                     raise
@@ -96,11 +92,6 @@ def _yardsticks(device: torch.device) -> str:
     )
 
 
-def _step_cells(data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype, seconds: float) -> list[str]:
-    times = time_kernels({"ours": whole_step(data, batch, device, dtype)}, device, seconds)
-    return [_median(times["ours"]), "", "", "", ""]
-
-
 def _op_cells(
     name: str, data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype, seconds: float
 ) -> list[str]:
@@ -117,8 +108,8 @@ def _op_cells(
 
 
 def _bytes_moved(workload: Workload) -> int:
-    """An in-place op that must read its rows writes them too."""
-    passes = 2 if workload.reads and workload.op.endswith("_") else 1
+    """The floor's bytes, twice if the op both reads and writes them."""
+    passes = 2 if workload.reads in workload.written else 1
     return passes * int(workload.args[workload.fills or workload.reads or ""].nbytes)
 
 

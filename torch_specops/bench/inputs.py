@@ -1,0 +1,91 @@
+"""Groups of arguments that several workloads share, by the ops' names for them."""
+
+import torch
+from torch import Tensor
+
+from torch_specops.bench.data import SyntheticData
+from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_vocab
+
+
+def each(batch: int, value: float) -> Tensor:
+    return torch.full((batch,), value, dtype=torch.int32 if isinstance(value, int) else torch.float32)
+
+
+def ids(data: SyntheticData, batch: int, count: int) -> Tensor:
+    """Distinct ids in each row, spread over the vocabulary."""
+    count = min(count, data.vocab // 2)
+    return (torch.arange(count) * (data.vocab // count) + torch.arange(batch)[:, None] % 2).int()
+
+
+def cu_rows(batch: int, rows_each: int) -> Tensor:
+    return torch.arange(batch + 1, dtype=torch.int32) * rows_each
+
+
+def rows(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    return {"logits": data.logits(batch * (data.num_drafts + 1)), "cu_rows": cu_rows(batch, data.num_drafts + 1)}
+
+
+def history(data: SyntheticData, batch: int, room: int = 0) -> dict[str, Tensor]:
+    return {"tokens": data.history(batch), "lengths": each(batch, data.history_length - room)}
+
+
+def context(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    past = history(data, batch)
+    drafts = past["tokens"][:, : data.num_drafts].contiguous()
+    return {**rows(data, batch), **past, "prompt_lengths": past["lengths"] // 2, "drafts": drafts}
+
+
+def new_tokens(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    tokens = data.history(batch)[:, : data.num_drafts + 1].contiguous()
+    return {"new_tokens": tokens, "num_new": each(batch, data.num_drafts + 1)}
+
+
+def masks(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    rows_each = data.num_drafts + 1
+    return {"bitmask": data.bitmask(batch * rows_each), "mask_starts": cu_rows(batch, rows_each)[:-1]}
+
+
+def stops(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    return {"num_generated": each(batch, 4), "min_tokens": each(batch, 100), "stop_ids": ids(data, batch, 2) + 1}
+
+
+def stop_strings(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    return {
+        **pack_stop_strings([["\n\nUser:", "</answer>"]] * batch)._asdict(),
+        **pack_vocab([b" %x" % token for token in range(data.vocab)])._asdict(),
+    }
+
+
+def stop_rules(data: SyntheticData, batch: int, beams: int = 1) -> dict[str, Tensor]:
+    return {
+        **stops(data, batch),
+        "min_tokens": each(batch, 0),
+        "max_tokens": each(batch, 1000),
+        **stop_strings(data, batch),
+        **history(data, batch * beams),
+    }
+
+
+def penalties(batch: int) -> dict[str, Tensor]:
+    return {"repetition": each(batch, 1.1), "frequency": each(batch, 0.2), "presence": each(batch, 0.2)}
+
+
+def bad_words(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    words = [[token % data.vocab for token in range(first, first + 1 + first % 3)] for first in range(32)]
+    return pack_bad_words([words] * batch)._asdict()
+
+
+def sampling(data: SyntheticData, batch: int, temperature: float = 0.8) -> dict[str, Tensor]:
+    """The drafts are placeholders: which ones are accepted depends on the device and the dtype."""
+    drafts = torch.zeros(batch, data.num_drafts, dtype=torch.int32)
+    return {
+        **rows(data, batch),
+        "drafts": drafts,
+        "temperature": each(batch, temperature),
+        "seeds": torch.arange(batch),
+    }
+
+
+def tree(data: SyntheticData, batch: int) -> Tensor:
+    """The parents of a binary tree, filled level by level."""
+    return (torch.arange(data.num_drafts, dtype=torch.int32) // 2 - 1).repeat(batch, 1)
