@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 
 from torch_specops.beam_search import BeamState, BeamStep, EarlyStopping, beam_step
+from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.completion import Hypothesis
+from torch_specops.decoding.constrain import constrain_
 from torch_specops.decoding.job import Job, dead_end
 from torch_specops.decoding.model import CachedModel
-from torch_specops.decoding.step import Batch, Rows, compiled, constrain_
+from torch_specops.decoding.step import compiled
 from torch_specops.enums import Status
 from torch_specops.packing import StopStrings, VocabTable, cu_rows_from_counts
 
@@ -69,7 +71,7 @@ def _constrained_step(
     beams = Batch._make(None if field is None else field.repeat_interleave(width, dim=0) for field in batch)
     beams = beams._replace(tokens=state.tokens.flatten(0, 1), lengths=state.lengths.repeat_interleave(width))
     logprobs = logits.log_softmax(dim=-1)
-    constrain_(logprobs, rows, beams, beams.lengths - beams.prompt_lengths)
+    constrain_(logprobs, rows, beams)
     strings = None
     if batch.stop_bytes is not None and batch.stop_lengths is not None:
         strings = StopStrings(batch.stop_bytes, batch.stop_lengths)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from torch_specops.decoding.step import Batch
+from torch_specops.decoding.batch import Batch
 
 
 class Drafter(Protocol):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torch_specops.decoding._checks import require_int, require_number
+from torch_specops.decoding.batch import Batch
 from torch_specops.decoding.draft_budget import Offer, TrackRecord, best_width
 from torch_specops.decoding.drafter import Drafter
-from torch_specops.decoding.step import Batch
 from torch_specops.limits import MAX_DRAFTS, MAX_N
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torch_specops.backends import backend_for
 from torch_specops.decoding._checks import require_int
+from torch_specops.decoding.batch import Batch
 from torch_specops.decoding.completion import Completion, Hypothesis
 from torch_specops.decoding.grammar import Grammars, JsonSchema
 from torch_specops.decoding.model import context_length, new_cache
 from torch_specops.decoding.settings import Settings
-from torch_specops.decoding.step import Batch
 from torch_specops.enums import Status, StopReason
 from torch_specops.limits import MAX_INT32
 from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_specops.decoding.batch import Rows
 from torch_specops.decoding.completion import Completion, unpack_logprobs
 from torch_specops.decoding.job import Job, dead_end
 from torch_specops.decoding.model import CachedModel
-from torch_specops.decoding.step import Rows, Step, compiled, speculative_step
-from torch_specops.ops.token_logprobs import token_logprobs
+from torch_specops.decoding.step import compiled, speculative_step
+from torch_specops.ops.decode_step import Decoded
+from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
 from torch_specops.packing import cu_rows_from_counts, pack_token_ids
 
 
@@ -82,7 +84,6 @@ def _check_drafts(drafts: Sequence[Sequence[int]], limits: Sequence[int], vocab_
 
 
 def _score_prompts(job: Job, running: Sequence[Completion], logits: Tensor, rows: Rows) -> None:
-    """Needs no snapshot: the step leaves prompt rows as they were."""
     predicted = [request.prompt_token_ids[1:] for request in running]
     token_ids, top_n = pack_token_ids(predicted, device=job.device), job.settings.top_logprobs
     scored = token_logprobs(logits, rows.cu_rows, token_ids, top_n, num_prompt_rows=rows.num_prompt_rows, prompt=True)
@@ -90,12 +91,13 @@ def _score_prompts(job: Job, running: Sequence[Completion], logits: Tensor, rows
         request.prompt_logprobs = [None, *entries]
 
 
-def _record(job: Job, ids: Sequence[int], drafts: list[list[int]], step: Step) -> list[list[int]]:
+def _record(job: Job, ids: Sequence[int], drafts: list[list[int]], step: Decoded) -> list[list[int]]:
     """Add a step's results to the completions, and return each request's new tokens."""
-    num_kept, reason, stop_index, overshoot = (tensor.tolist() for tensor in step.stop)
-    emitted = [tokens[:count] for tokens, count in zip(step.verified.new_tokens.tolist(), num_kept, strict=True)]
-    status = step.verified.status.tolist()
-    logprobs = None if step.logprobs is None else unpack_logprobs(step.logprobs, num_kept)
+    counts = step.num_kept, step.reason, step.stop_index, step.overshoot, step.status
+    num_kept, reason, stop_index, overshoot, status = (tensor.tolist() for tensor in counts)
+    emitted = [tokens[:count] for tokens, count in zip(step.new_tokens.tolist(), num_kept, strict=True)]
+    scored = Logprobs(step.token_logprobs, step.ranks, step.top_ids, step.top_logprobs)
+    logprobs = unpack_logprobs(scored, num_kept) if job.settings.logprobs else None
     for row, index in enumerate(ids):
         request = job.completions[index]
         request.steps += 1
