@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from torch_specops import reference
+from torch_specops.ops import OPS as DECLARED
+from torch_specops.reference.batch import paths_of
 
 Args = dict[str, Any]
 # What the first dimension of an argument counts.
@@ -16,14 +18,10 @@ Axis = Literal["request", "row", "slot", "param_slot", "beam", "shared"]
 
 OPS = tuple(reference.__all__)
 SLOT_MAPS: dict[Axis, str] = {"slot": "slots", "param_slot": "param_slots"}
+# With `flat_drafts` these have one entry for each row.
+BY_DRAFT = ("drafts", "parents")
 
-_SHARED = ("cu_rows", "bitmask", "vocab_bytes", "vocab_offsets", "fields", "have_ids")
-_BY_SLOT = ("tokens", "lengths", "prompt_lengths")
-_BY_PARAM_SLOT = (
-    *("temperature", "seeds", "top_k", "top_p", "min_p", "draft_logits", "repetition", "frequency", "presence"),
-    *("token_ids", "bias", "num_ids", "word_tokens", "word_offsets", "num_words"),
-    *("num_generated", "min_tokens", "max_tokens", "stop_ids", "num_stop_ids", "stop_bytes", "stop_lengths"),
-)
+_AXES: dict[tuple[str, int], Axis] = {("B", 0): "request", ("R", 0): "row", ("S", 0): "slot", ("P", 0): "param_slot"}
 
 
 @functools.cache
@@ -34,21 +32,27 @@ def parameters_of(op: str, *, keywords: bool) -> tuple[str, ...]:
 
 
 def written_by(op: str) -> tuple[str, ...]:
-    if op == "append_tokens_":
-        return ("tokens", "lengths")
-    return ("logits",) if op.endswith("_") else ()
+    return DECLARED[op].written
+
+
+def dtypes_of(op: str, name: str) -> tuple[torch.dtype, ...]:
+    return DECLARED[op].specs[name].dtypes
+
+
+def returned_by(op: str) -> list[str]:
+    # The released schema of `grammar_invalid_drafts` gives its result no name.
+    return [each.name or "invalid" for each in DECLARED[op].overload._schema.returns]
 
 
 def axis_of(op: str, name: str, args: Args) -> Axis:
-    if name in _SHARED or not isinstance(args[name], Tensor):
+    if not isinstance(args[name], Tensor):
         return "shared"
-    if op == "beam_candidates" and name in ("logprobs", *_BY_SLOT):
-        return "beam"
-    if name == "logits" or (name == "drafts" and args.get("flat_drafts")):
+    if name in BY_DRAFT and args.get("flat_drafts"):
         return "row"
-    if name in _BY_SLOT:
-        return "slot"
-    return "param_slot" if name in _BY_PARAM_SLOT and "param_slots" in parameters_of(op, keywords=True) else "request"
+    axis = _AXES.get(DECLARED[op].specs[name].dims[0], "shared")
+    if axis == "row" and "beam_scores" in args:
+        return "beam"
+    return "request" if axis == "param_slot" and "param_slots" not in DECLARED[op].specs else axis
 
 
 def batch_size(args: Args) -> int:
@@ -76,17 +80,27 @@ def used_rows(args: Args) -> list[range]:
     return [rows[:count] if args.get("prompt") else rows[count:] for rows, count in zip(owned, counts, strict=True)]
 
 
+def slotted_requests(args: Args) -> list[int]:
+    """The requests that have no negative slot."""
+    both = zip(slots_of(args, "slot"), slots_of(args, "param_slot"), strict=True)
+    return [request for request, slots in enumerate(both) if min(slots) >= 0]
+
+
 def live_requests(args: Args) -> list[int]:
     """The requests that an op must look at: those with rows to work on and no negative slot."""
-    slots, param_slots = slots_of(args, "slot"), slots_of(args, "param_slot")
-    rows = used_rows(args) if "cu_rows" in args else [range(1)] * len(slots)
-    return [request for request, own in enumerate(rows) if own and min(slots[request], param_slots[request]) >= 0]
+    rows = used_rows(args) if "cu_rows" in args else None
+    return [request for request in slotted_requests(args) if rows is None or rows[request]]
 
 
-def drafts_of(args: Args, request: int, rows: range) -> list[int]:
-    drafts: Tensor = args["drafts"]
+def drafts_of(args: Args, request: int, rows: range, name: str = "drafts") -> list[int]:
+    drafts: Tensor = args[name]
     own = drafts[rows.start + 1 : rows.stop] if args.get("flat_drafts") else drafts[request, : max(len(rows) - 1, 0)]
     return own.tolist()
+
+
+def ancestors_of(args: Args, request: int, rows: range) -> dict[int, list[int]]:
+    """For each sampling row that is not padding, the indices of the drafts that lead to it."""
+    return paths_of(args.get("drafts"), args.get("parents"), bool(args.get("flat_drafts")), request, rows)
 
 
 def gather(tensor: Tensor, indices: Sequence[int]) -> Tensor:
@@ -129,9 +143,10 @@ def plain_form(op: str, args: Args) -> Args:
     for name, value in args.items():
         if (axis := axis_of(op, name, args)) in SLOT_MAPS:
             plain[name] = gather(value, slots_of(args, axis))
-    if args.get("flat_drafts"):
-        drafts = [drafts_of(args, request, rows) for request, rows in enumerate(used_rows(args))]
-        width = plain.pop("k", max([1, *map(len, drafts)]))
-        padded = [own + [-1] * (width - len(own)) for own in drafts]
-        plain["drafts"] = torch.tensor(padded, dtype=args["drafts"].dtype).reshape(len(drafts), width)
-    return plain
+    for name in BY_DRAFT:
+        if name in args and args.get("flat_drafts"):
+            drafts = [drafts_of(args, request, rows, name) for request, rows in enumerate(used_rows(args))]
+            width = args.get("k", max([1, *map(len, drafts)]))
+            padded = [own + [-1] * (width - len(own)) for own in drafts]
+            plain[name] = torch.tensor(padded, dtype=args[name].dtype).reshape(len(drafts), width)
+    return without(plain, "k") if args.get("flat_drafts") else plain

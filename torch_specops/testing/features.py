@@ -36,6 +36,9 @@ FEATURES = {
 _NEEDS = {
     "stop_strings": ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets", "tokens", "lengths"),
     "flat_drafts": ("k",),
+    "bias_ids": ("bias",),
+    "word_tokens": ("word_offsets",),
+    "bitmask": ("mask_starts",),
     "prompt": ("num_prompt_rows",),
 }
 

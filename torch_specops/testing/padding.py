@@ -8,10 +8,23 @@ import torch
 from torch import Tensor
 
 from torch_specops.reference.batch import GREEDY_BELOW
-from torch_specops.testing.calls import SLOT_MAPS, Args, Axis, axis_of, batch_size, live_requests, slots_of, used_rows
+from torch_specops.testing.calls import (
+    BY_DRAFT,
+    SLOT_MAPS,
+    Args,
+    Axis,
+    axis_of,
+    batch_size,
+    live_requests,
+    slots_of,
+    slotted_requests,
+    used_rows,
+)
 
 # Every request needs these to say that it is padding.
 _ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
+# The step says of a request that has no row whether it is at its limit.
+_READ_WITHOUT_ROWS = {"decode_step_": ("lengths", "prompt_lengths", "max_tokens")}
 # Tensors whose last dimension is cut short by a count.
 _COUNTED_BY = {
     "tokens": ("lengths",),
@@ -19,7 +32,10 @@ _COUNTED_BY = {
     "stop_ids": ("num_stop_ids",),
     "stop_bytes": ("stop_lengths",),
     "token_ids": ("num_ids", "num_tokens"),
-    "bias": ("num_ids",),
+    "path": ("num_tokens",),
+    "bias": ("num_ids", "num_bias_ids"),
+    "bias_ids": ("num_bias_ids",),
+    "allowed_ids": ("num_allowed_ids",),
 }
 
 
@@ -31,7 +47,8 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
         axis = axis_of(op, name, args)
         if axis != "shared" and name not in _ALWAYS_READ:
             masks[name] = torch.ones(value.shape, dtype=torch.bool)
-            masks[name][_read_entries(args, axis, live)] = False
+            readers = slotted_requests(args) if name in _READ_WITHOUT_ROWS.get(op, ()) else live
+            masks[name][_read_entries(args, axis, readers)] = False
             for count in _COUNTED_BY.get(name, ()):
                 if count in args:
                     masks[name] |= _from_column(value, args[count])
@@ -39,6 +56,8 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
         _mask_unused_words(args, masks)
     if "cu_rows" in args:
         _mask_columns_without_rows(op, args, masks, live)
+    if "parents" in args and "drafts" in args:
+        masks["parents"] |= args["drafts"] < 0
     if op == "grammar_reject_drafts":
         masks["drafts"][args["mask_starts"] < 0] = masks["grammar_drafts"][args["mask_starts"] < 0] = True
     return masks
@@ -94,12 +113,11 @@ def _mask_columns_without_rows(op: str, args: Args, masks: dict[str, Tensor], li
     for request in live:
         count, param_slot = len(rows[request]), param_slots[request]
         if op == "token_logprobs":
-            masks["token_ids"][request, count:] = True
-        if "drafts" in args:
-            masks["drafts"][rows[request].start if args.get("flat_drafts") else (request, slice(count - 1, None))] = (
-                True
-            )
-        if op == "verify_drafts":
+            places = args["path"][request] if "path" in args else torch.arange(args["token_ids"].shape[1])
+            masks["token_ids"][request] |= (places < 0) | (places >= count)
+        for name in masks.keys() & BY_DRAFT:
+            masks[name][rows[request].start if args.get("flat_drafts") else (request, slice(count - 1, None))] = True
+        if "seeds" in args:
             tested = 0 if args["temperature"][param_slot].float().item() < GREEDY_BELOW else count - 1
             if "draft_probs" in args:
                 masks["draft_probs"][request, tested:] = True

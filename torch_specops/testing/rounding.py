@@ -5,14 +5,16 @@ that differs from the reference passes only if some values inside those bounds l
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from torch_specops.reference.apply_top_k_top_p import lowest_kept
-from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
-from torch_specops.testing.calls import Args, live_requests, slots_of, used_rows
+from torch_specops.testing.calls import Args, live_requests, returned_by, slots_of, used_rows, without, written_by
 from torch_specops.testing.rounding_draws import ROUNDING, require_possible_walk, sum_error
+from torch_specops.testing.rounding_edits import cut_bounds, penalty_bounds
+from torch_specops.testing.rounding_step import require_possible_step
+from torch_specops.testing.separate_ops import call, scoring_call
 from torch_specops.testing.subject import Results, differs, expected_of, require_alike, require_equal, require_none
 
 _REFERENCE = "the reference"
@@ -24,8 +26,10 @@ def require_right(op: str, args: Args, got: Results) -> None:
     require_alike(got, expected, _REFERENCE)
     if not any(differs(got[name], expected[name]).any() for name in got):
         return
-    if op == "verify_drafts":
-        _check_walks(args, got, expected)
+    if op in ("verify_drafts", "verify_tree"):
+        _check_walks(args, got, expected, require_possible_walk)
+    elif op == "decode_step_":
+        _check_step(args, got, expected)
     elif op == "apply_top_k_top_p_":
         _check_cuts(args, got["logits"], expected["logits"])
     elif op == "apply_penalties_":
@@ -36,7 +40,19 @@ def require_right(op: str, args: Args, got: Results) -> None:
         require_equal(got, expected, _REFERENCE)
 
 
-def _check_walks(args: Args, got: Results, expected: Results) -> None:
+def _check_step(args: Args, got: Results, expected: Results) -> None:
+    """The tokens must be possible. The logprobs and the histories must then be those of these very tokens."""
+    scores, histories = returned_by("token_logprobs"), written_by("decode_step_")
+    kept, expected = (without(each, *scores, *histories) for each in (got, expected))
+    _check_walks(args, kept, expected, require_possible_step)
+    require_right("token_logprobs", scoring_call(args, kept), {name: got[name] for name in scores})
+    appended = call(expected_of, "append_tokens_", args | kept, num_new=kept["num_kept"])
+    require_equal({name: got[name] for name in histories}, appended, _REFERENCE)
+
+
+def _check_walks(
+    args: Args, got: Results, expected: Results, require_possible: Callable[[Args, int, dict[str, Any], str], None]
+) -> None:
     live = live_requests(args)
     for request in range(len(got["status"])):
         mine, theirs = ({name: value[request].tolist() for name, value in each.items()} for each in (got, expected))
@@ -44,51 +60,25 @@ def _check_walks(args: Args, got: Results, expected: Results) -> None:
             message = f"request {request} gets {mine}, but {_REFERENCE} gives {theirs}"
             if request not in live:
                 raise AssertionError(message)
-            require_possible_walk(args, request, mine, f"{message}, beyond rounding")
+            require_possible(args, request, mine, f"{message}, beyond rounding")
 
 
 def _check_cuts(args: Args, got: Tensor, expected: Tensor) -> None:
     """A row may be cut at any logit that lies between the cuts of slightly looser and slightly tighter settings."""
     wrong, rows, param_slots = differs(got, expected), used_rows(args), slots_of(args, "param_slot")
     for request in live_requests(args):
-        p = param_slots[request]
-        temperature, top_k = parameter(args["temperature"], p), int(args["top_k"][p]) if "top_k" in args else 0
-        top_p, min_p = parameter(args.get("top_p"), p, 1.0), parameter(args.get("min_p"), p)
         for row in rows[request]:
             before = args["logits"][row]
-            if not wrong[row].any() or temperature < GREEDY_BELOW or row_status(before.tolist()) != 0:
-                continue
-            weight_error = 4 * ROUNDING * (1 - math.log(min_p)) if min_p else 0.0
-            # Both the mass above a token and the total are sums.
-            mass_error = 0.0 if top_p == 1 else 2 * sum_error(int(before.isfinite().sum()))
-            loose, tight = (
-                lowest_kept(
-                    before.tolist(),
-                    temperature,
-                    top_k,
-                    top_p * (1 - sign * mass_error),
-                    min(min_p * (1 + sign * weight_error), 1.0),
-                )
-                for sign in (-1, 1)
-            )
-            cut = got[row].masked_fill(got[row] == -math.inf, math.inf).min()
-            if loose <= cut.item() <= tight:
-                wrong[row] = differs(got[row], before.masked_fill(before < cut, -math.inf))
+            if wrong[row].any() and (bounds := cut_bounds(args, param_slots[request], before)):
+                cut = got[row].masked_fill(got[row] == -math.inf, math.inf).min()
+                if bounds[0] <= cut.item() <= bounds[1]:
+                    wrong[row] = differs(got[row], before.masked_fill(before < cut, -math.inf))
     require_none(wrong, "logits", got, expected, _REFERENCE)
 
 
 def _check_penalties(args: Args, got: Tensor, expected: Tensor) -> None:
-    """A fused multiply-add or an inexact division moves the fp32 value by a few roundings of its terms' sizes."""
-    before = args["logits"].float()
-    unrounded = expected_of("apply_penalties_", args | {"logits": before})["logits"]
-    # With these signs every term pulls the same way, so the op itself adds up their sizes.
-    aligned: Args = {name: args[name].abs() for name in ("frequency", "presence") if name in args}
-    if "repetition" in args:
-        aligned["repetition"] = torch.maximum(args["repetition"].float(), 1 / args["repetition"].float())
-    size = -expected_of("apply_penalties_", args | aligned | {"logits": -before.abs()})["logits"]
-    size_limit = torch.finfo(torch.float32).max
-    error = torch.where(size == before.abs(), 0.0, 6 * ROUNDING * size.clamp(max=size_limit))
-    possible = ((unrounded - error).to(got.dtype) <= got) & (got <= (unrounded + error).to(got.dtype))
+    low, high = penalty_bounds(args)
+    possible = (low <= got) & (got <= high)
     require_none(differs(got, expected) & ~possible, "logits", got, expected, _REFERENCE)
 
 

@@ -1,7 +1,7 @@
-"""The walks of `verify_drafts` that fp32 allows, found by carrying each score as an interval."""
+"""The walks through a chain or a tree that fp32 allows, found by carrying each score as an interval."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
 from torch_specops.reference.noise import BLOCK, Noise
-from torch_specops.testing.calls import Args, drafts_of, slots_of, used_rows
+from torch_specops.testing.calls import Args, ancestors_of, drafts_of, slots_of, used_rows
 
 # The relative error of one fp32 operation, and the size below which a device may flush a number to zero.
 ROUNDING = 2.0**-24
@@ -30,26 +30,44 @@ def sum_error(terms: int) -> float:
     return ROUNDING * (4 + 4 * math.log(terms) + min(terms, 32 + terms / 8))
 
 
+class Walk(NamedTuple):
+    tokens: list[int]
+    path: list[int]
+    status: int = 0
+
+
 def require_possible_walk(args: Args, request: int, got: dict[str, Any], message: str) -> None:
+    rows, width = used_rows(args)[request], len(got["new_tokens"])
+    for walk in possible_walks(args, request, lambda j, depth: [args["logits"][rows[j]]]):
+        padding = [-1] * (width - len(walk.tokens))
+        results = {"new_tokens": walk.tokens + padding, "num_new": len(walk.tokens), "status": walk.status}
+        if got == results | ({"path": walk.path + padding} if "path" in got else {}):
+            return
+    raise AssertionError(message)
+
+
+def possible_walks(args: Args, request: int, versions: Callable[[int, int], Iterable[Tensor]]) -> Iterator[Walk]:
+    """`versions(j, depth)` gives the logits that sampling row j may hold."""
     rows = used_rows(args)[request]
-    drafts = [*drafts_of(args, request, rows), -1]
-    count, tokens = got["num_new"], got["new_tokens"]
+    drafts, ancestors = [*drafts_of(args, request, rows), -1], ancestors_of(args, request, rows)
     limit = int(args["num_acceptable"][request]) if "num_acceptable" in args else len(rows)
-    possible = 0 <= count <= min(len(rows), limit + 1) and set(tokens[count:]) <= {-1}
-    # A walk that could go on must have met a flagged row.
-    flagged = got["status"] != 0
-    if flagged:
-        possible &= count < min(len(rows), limit + 1) and got["status"] == _status(args["logits"][rows[count]])
-    else:
-        possible &= count > 0
-    for j in range(count if possible else 0):
-        went_on = j < count - 1 or flagged
-        possible &= _status(args["logits"][rows[j]]) == 0 and any(
-            token == tokens[j] and (accepted and j < limit) == went_on
-            for token, accepted in _outcomes(args, request, j, args["logits"][rows[j]].double(), drafts[j])
-        )
-    if not possible:
-        raise AssertionError(message)
+    begun = [(Walk([], []), 0)]
+    while begun:
+        walk, j = begun.pop()
+        depth, outcomes = len(walk.tokens), set[tuple[int, bool]]()
+        for row in versions(j, depth):
+            if status := _status(row):
+                yield walk._replace(status=status)
+            else:
+                outcomes.update(_outcomes(args, request, depth, row.double(), drafts[j]))
+        children = [child for child, path in ancestors.items() if path and path[:-1] == ancestors[j]]
+        for token, accepted in outcomes:
+            longer = Walk([*walk.tokens, token], [*walk.path, j])
+            holders = [child for child in children if drafts[child - 1] == token and (accepted or "parents" in args)]
+            if holders and depth < limit:
+                begun.append((longer, holders[0]))
+            else:
+                yield longer
 
 
 def _status(row: Tensor) -> int:
@@ -57,7 +75,7 @@ def _status(row: Tensor) -> int:
 
 
 def _outcomes(args: Args, request: int, j: int, row: Tensor, draft: int) -> Iterator[tuple[int, bool]]:
-    """Every token that row j may emit, and whether it is then the accepted draft."""
+    """Every token that a row of depth j may emit, and whether it is then the accepted draft."""
     param_slot = slots_of(args, "param_slot")[request]
     temperature = parameter(args["temperature"], param_slot)
     if temperature < GREEDY_BELOW:

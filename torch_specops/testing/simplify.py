@@ -24,7 +24,14 @@ _DISPENSABLE = (
         "draft_logits",
         "draft_probs",
     ),
-    *("max_drafts", "max_len", "latest", "periodic", "drafts_per_match", "scaled_logits"),
+    *("max_drafts", "max_len", "latest", "periodic", "drafts_per_match", "scaled_logits", "top_n"),
+)
+_CONTROLS_OF_STEP = (
+    ("bias_ids", "bias", "num_bias_ids"),
+    ("word_tokens", "word_offsets", "num_words", "word_starts"),
+    ("allowed_ids", "num_allowed_ids"),
+    ("bitmask", "mask_starts"),
+    ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets"),
 )
 
 
@@ -69,6 +76,7 @@ def _simpler(subject: Subject, args: Args) -> Iterator[Args]:
     yield from (
         without(args, name) for name in parameters_of(op, keywords=True) if name in _DISPENSABLE and name in args
     )
+    yield from (without(args, *group) for group in _CONTROLS_OF_STEP if op == "decode_step_" and group[0] in args)
     if "num_prompt_rows" in args and not args["num_prompt_rows"].any() and not args.get("prompt"):
         yield without(args, "num_prompt_rows")
     if len(args.get("fields", ())) > 1:

@@ -8,20 +8,10 @@ import torch
 from torch import Tensor
 
 from torch_specops import reference
-from torch_specops.testing.calls import Args, parameters_of, written_by
+from torch_specops.testing.calls import Args, parameters_of, returned_by, written_by
 from torch_specops.testing.views import copy_view, same_memory
 
 Results = dict[str, Tensor]
-
-_RESULT_NAMES = {
-    "beam_candidates": ("scores", "parents", "token_ids", "reason", "stop_index", "overshoot", "status"),
-    "check_stop": ("num_kept", "reason", "stop_index", "overshoot"),
-    "grammar_invalid_drafts": ("invalid",),
-    "grammar_reject_drafts": ("num_acceptable",),
-    "ngram_propose": ("drafts", "num_drafts"),
-    "token_logprobs": ("token_logprobs", "ranks", "top_ids", "top_logprobs"),
-    "verify_drafts": ("new_tokens", "num_new", "status"),
-}
 
 
 @dataclass(frozen=True)
@@ -46,8 +36,10 @@ class Subject:
             else:
                 require(same_memory(tensor, originals[name]), f"{name} is only read, but it changed")
         results = _name_results(self.op, after, returned)
-        if "int32_results" in self.lacks and self.op in _RESULT_NAMES:
-            return {name: value.int() if value.dtype == torch.int64 else value for name, value in results.items()}
+        if "int32_results" in self.lacks and self.op != "spec_info_filter":
+            results |= {
+                name: results[name].int() for name in returned_by(self.op) if results[name].dtype == torch.int64
+            }
         return results
 
 
@@ -109,13 +101,14 @@ def require_none(wrong: Tensor, name: str, got: Tensor, expected: Tensor, other:
 
 
 def _name_results(op: str, args: Args, returned: Any) -> Results:
-    if written_by(op):
-        return {name: args[name] for name in written_by(op)}
+    names, written = returned_by(op), {name: args[name] for name in written_by(op)}
+    if not names:
+        return written
     if op == "spec_info_filter":
         fields, ids = returned
         results = tensors_of({"fields": list(fields), "ids": ids})
     else:
-        names, values = _RESULT_NAMES[op], [returned] if isinstance(returned, Tensor) else list(returned or ())
+        values = [returned] if isinstance(returned, Tensor) else list(returned or ())
         require(len(values) == len(names), f"{op} returns {', '.join(names)}; got {len(values)} results")
         results = dict(zip(names, values, strict=True))
-    return {name: value.cpu() for name, value in results.items()}
+    return {name: value.cpu() for name, value in results.items()} | written

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from torch_specops.testing.calls import OPS, Args, parameters_of
 from torch_specops.testing.engine.scheduler import Engine
-from torch_specops.testing.engine.step import KEYWORDS
+from torch_specops.testing.engine.step import KEYWORDS, Mode
 from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.search import Failure, Profile, rounds, search
@@ -18,13 +18,15 @@ _FEATURES = (
     *("int32", "int64", "empty", "prefill", "padding_rows", "garbage", "out_of_vocabulary", "non_finite"),
     *("greedy", "sampling", "noise"),
 )
+_TREE_KEYWORDS = {"parents", "path"}
+_TREE_OPS = ("tree_layout", "verify_tree")
 # A scenario makes about a hundred calls.
 _EXAMPLES_PER_SCENARIO = 4
 
 
 def can_use(subject: Subject) -> bool:
     keywords = set(KEYWORDS).intersection(parameters_of(subject.op, keywords=True))
-    strings = ["stop_strings"] * (subject.op == "check_stop")
+    strings = ["stop_strings"] * ("stop_bytes" in keywords)
     return subject.op in ENGINE_OPS and subject.lacks.isdisjoint([*keywords, *strings, *_FEATURES])
 
 
@@ -43,19 +45,35 @@ def run(subjects: Sequence[Subject], scenario: Args) -> None:
     by_op = {subject.op: subject for subject in subjects}
 
     def ops(op: str, args: Args) -> Results:
-        return by_op[op](args) if op in by_op else expected_of(op, args)
+        # A function that knows only chains leaves the trees to the reference.
+        takes = op in by_op and by_op[op].lacks.isdisjoint(args.keys() & parameters_of(op, keywords=True))
+        return by_op[op](args) if takes else expected_of(op, args)
 
     def checked_ops(op: str, args: Args) -> Results:
         results = ops(op, args)
         require_right(op, args, results)
         return results
 
-    engine = Engine(ops, checked_ops, Model(scenario["vocab"], scenario["seed"]), scenario["num_drafts"])
+    engine = Engine(
+        ops, checked_ops, Model(scenario["vocab"], scenario["seed"]), scenario["num_drafts"], _modes(subjects)
+    )
     for action, seed in scenario["actions"]:
         getattr(engine, action)(seed)
     for seed in range(MAX_PROMPT + MAX_OUTPUT):
         engine.step(seed)
     require(not engine.running, f"requests {[each.request_id for each in engine.running]} never end")
+
+
+def _modes(subjects: Sequence[Subject]) -> list[Mode]:
+    """The kinds of step that give these functions work."""
+    modes: set[Mode] = set()
+    for subject in subjects:
+        fused, only_trees = subject.op == "decode_step_", subject.op in _TREE_OPS
+        if not only_trees:
+            modes.add(Mode(tree=False, fused=fused))
+        if only_trees or _TREE_KEYWORDS.intersection(parameters_of(subject.op, keywords=True)) - subject.lacks:
+            modes.add(Mode(tree=True, fused=fused))
+    return sorted(modes) or [Mode()]
 
 
 @st.composite

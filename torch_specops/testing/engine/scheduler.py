@@ -1,4 +1,4 @@
-"""A whole engine: slots, chunked prefill, drafts, an asynchronous grammar, logprobs and filtered state."""
+"""A whole engine: slots, chunked prefill, chains and trees, an asynchronous grammar, logprobs and filtered state."""
 
 import random
 from dataclasses import dataclass, field
@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from torch_specops.packing import pack_token_ids
-from torch_specops.testing.calls import Args, offsets
-from torch_specops.testing.engine.step import Ops, call, decode_plainly, masks_of, record, sample, settings_of
+from torch_specops.testing.calls import Args, offsets, returned_by
+from torch_specops.testing.engine import trees
+from torch_specops.testing.engine.step import Mode, decode_plainly, masks_of, record, settings_of
 from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model, Outcome, Request
 from torch_specops.testing.rounding import require_right
+from torch_specops.testing.separate_ops import Ops, call
 from torch_specops.testing.subject import Results, expected_of, require, require_equal
 
 # For each request, the tokens that precede each of its rows.
@@ -18,6 +20,7 @@ _Contexts = list[list[list[int]]]
 
 SLOTS = 3
 _TOP_N = 2
+_DECOYS = 3
 _NGRAM = {"min_n": 1, "max_n": 3}
 
 
@@ -38,8 +41,9 @@ class _Running:
 class Engine:
     """`ops` do the work. `checked_ops` are the same, but show each result to be right before they return it."""
 
-    def __init__(self, ops: Ops, checked_ops: Ops, model: Model, num_drafts: int) -> None:
+    def __init__(self, ops: Ops, checked_ops: Ops, model: Model, num_drafts: int, modes: list[Mode]) -> None:
         self.ops, self.checked_ops, self.model, self.num_drafts = ops, checked_ops, model, num_drafts
+        self.modes = modes
         self.running: list[_Running] = []
         self.admitted = 0
         self.history = {
@@ -58,7 +62,7 @@ class Engine:
         if free := sorted(set(range(SLOTS)) - {each.slot for each in self.running}):
             request, self.admitted = Request(self.model, seed), self.admitted + 1
             self.history["lengths"][free[0]], self.history["prompt_lengths"][free[0]] = 0, len(request.prompt)
-            plain = decode_plainly(expected_of, self.model, request)
+            plain = decode_plainly(expected_of, self.model, request, Mode())
             self.running.append(_Running(self.admitted, request, free[0], plain))
 
     def abort(self, seed: int) -> None:
@@ -77,32 +81,30 @@ class Engine:
         if not self.running:
             return
         self.filter(seed)
-        draw, batch = random.Random(seed), self.running
+        draw, batch, mode = random.Random(seed), self.running, self.modes[seed % len(self.modes)]
         slots = torch.tensor([each.slot for each in batch])
         prompt_rows = self._prefill(slots, chunk=draw.choice((MAX_PROMPT, 2, 3, 4)))
         proposed, generated = self.state["fields"]
         planned = [self._plan_drafts(draw, each, own) for each, own in zip(batch, proposed.tolist(), strict=True)]
-        # The device may keep fewer drafts than the masks were laid out for.
-        drafts = [own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))] for own in planned]
+        drafted, seen = self._trees(draw, planned) if mode.tree else self._chains(draw, planned)
         contexts = [
-            [each.history + own[:j] for j in range(len(own) + 1)] if each.prefilled == len(each.request.prompt) else []
-            for each, own in zip(batch, drafts, strict=True)
+            [each.history + row for row in own] if each.prefilled == len(each.request.prompt) else []
+            for each, own in zip(batch, seen, strict=True)
         ]
         rows = [row for before, own in zip(prompt_rows, contexts, strict=True) for row in before + own]
-        values = settings_of(self.model, [each.request for each in batch]) | self.history
+        values = settings_of(self.model, [each.request for each in batch]) | self.history | drafted
         values |= {
             "logits": torch.stack([*map(self.model.logits, rows), torch.full((self.model.vocab,), torch.nan)]),
             "cu_rows": offsets([len(before + own) for before, own in zip(prompt_rows, contexts, strict=True)]),
             "num_prompt_rows": torch.tensor(list(map(len, prompt_rows))),
             "slots": slots,
-            "drafts": self._padded(drafts),
+            "top_n": _TOP_N,
             "seq_lens": self.history["lengths"][slots],
             "num_generated": generated.clamp(min=0),
         }
-        values |= self._grammar(draw, values, planned, contexts)
-        results = sample(self.ops, values | {"logits": values["logits"].clone()})
-        kept = [rows[:count] for rows, count in zip(contexts, results["num_kept"].tolist(), strict=True)]
-        self._check_logprobs(values, kept, results["new_tokens"], num_tokens=results["num_kept"])
+        values |= self._masks_of_rows(contexts) if mode.tree else self._grammar(draw, values, planned, contexts)
+        results = mode.run(self.ops, values | {"logits": values["logits"].clone()})
+        self._check_kept(values, contexts, results)
         following = [
             [each.request.prompt[len(row)] for row in rows] for each, rows in zip(batch, prompt_rows, strict=True)
         ]
@@ -134,6 +136,24 @@ class Engine:
         drafts[draw.randrange(len(drafts))] = draw.choice(self.model.likely)
         return drafts[: self.num_drafts]
 
+    def _chains(self, draw: random.Random, planned: list[list[int]]) -> tuple[Args, _Contexts]:
+        """The drafts, and those that each row sees. The device may keep fewer than the masks were laid out for."""
+        drafts = [own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))] for own in planned]
+        return {"drafts": self._padded(drafts)}, [[own[:j] for j in range(len(own) + 1)] for own in drafts]
+
+    def _trees(self, draw: random.Random, planned: list[list[int]]) -> tuple[Args, _Contexts]:
+        size = self.num_drafts + _DECOYS
+        grown = [trees.grow(draw, own, self.model.likely, size) for own in planned]
+        return trees.pack(grown, size), trees.attended(self.ops, grown, size)
+
+    def _masks_of_rows(self, contexts: _Contexts) -> Args:
+        masks = [
+            each.request.grammar_allows(row[len(each.request.prompt) :])
+            for each, rows in zip(self.running, contexts, strict=True)
+            for row in rows
+        ]
+        return {"bitmask": masks_of(self.model, masks), "mask_starts": offsets(list(map(len, contexts)))[:-1]}
+
     def _grammar(self, draw: random.Random, values: Args, planned: list[list[int]], contexts: _Contexts) -> Args:
         """Fill masks as an asynchronous engine does: past the drafts that the grammar took, they allow everything."""
         masks: list[list[int] | None] = [None]
@@ -156,12 +176,25 @@ class Engine:
         require(flagged == fake_rows, f"rows {flagged} are flagged invalid, but rows {fake_rows} have no real mask")
         return grammar
 
-    def _check_logprobs(self, values: Args, contexts: _Contexts, token_ids: Tensor, **keywords: object) -> None:
-        """Score the batch from its raw logits, and compare with each token scored alone on its own context."""
+    def _check_kept(self, values: Args, contexts: _Contexts, results: Results) -> None:
+        """The rows whose cache entries stay, and whose logits are scored, must have seen just the kept tokens."""
+        tokens, counts = results["new_tokens"].tolist(), results["num_kept"].tolist()
+        kept = [[each.history + tokens[b][:j] for j in range(counts[b])] for b, each in enumerate(self.running)]
+        for b, path in enumerate(results["path"].tolist() if "path" in results else ()):
+            cached = [dict(enumerate(contexts[b])).get(row) for row in path[: counts[b]]]
+            require(cached == kept[b], f"path {path} keeps the cache of {cached}, but the text is {kept[b]}")
+        given = {name: results[name] for name in returned_by("token_logprobs") if name in results}
+        keywords = {"num_tokens": results["num_kept"], "path": results.get("path")}
+        self._check_logprobs(values, kept, results["new_tokens"], given, **keywords)
+
+    def _check_logprobs(
+        self, values: Args, contexts: _Contexts, token_ids: Tensor, given: Results | None = None, **keywords: object
+    ) -> None:
+        """Compare the batch's scores, given or from its raw logits, with each token scored alone on its own context."""
         places = [(request, j) for request, rows in enumerate(contexts) for j in range(len(rows))]
         if not places:
             return
-        scored = call(self.ops, "token_logprobs", values, token_ids=token_ids, top_n=_TOP_N, **keywords)
+        scored = given or call(self.ops, "token_logprobs", values, token_ids=token_ids, **keywords)
         index = tuple(zip(*places, strict=True))
         alone = {
             "logits": torch.stack([self.model.logits(contexts[request][j]) for request, j in places]),
@@ -176,7 +209,10 @@ class Engine:
         for request, each in enumerate(batch):
             record(each.outcome, results, request)
             self._compare(each)
-        self._append(values["slots"], results["new_tokens"], results["num_kept"])
+        if "tokens" in results:
+            self.history |= {name: results[name] for name in ("tokens", "lengths")}
+        else:
+            self._append(values["slots"], results["new_tokens"], results["num_kept"])
         proposal = call(self.ops, "ngram_propose", self.history | _NGRAM, slots=values["slots"], k=self.num_drafts)
         # Wrong drafts never change the text, so they are compared with those of the engine's own lists.
         histories = [each.history for each in batch]
@@ -196,7 +232,7 @@ class Engine:
 
         if not agrees():
             # Rounding may part the ops from the references. It may not part them from themselves.
-            each.plain = decode_plainly(self.checked_ops, self.model, each.request)
+            each.plain = decode_plainly(self.checked_ops, self.model, each.request, self.modes[0])
         require(agrees(), f"request {each.request_id} has {each.outcome}, but token by token it has {each.plain}")
 
     def _append(self, slots: Tensor, new_tokens: Tensor, num_new: Tensor) -> None:

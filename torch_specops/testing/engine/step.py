@@ -1,30 +1,33 @@
-"""One decoding step from logits to kept tokens, and token-by-token decoding built on it."""
+"""The ways to make one decoding step, and token-by-token decoding."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
 from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_token_ids
-from torch_specops.testing.calls import Args, parameters_of
+from torch_specops.testing.calls import Args
 from torch_specops.testing.engine.world import Model, Outcome, Request
+from torch_specops.testing.separate_ops import Ops, call, sample
 from torch_specops.testing.subject import Results
 
-Ops = Callable[[str, Args], Results]
-
-# The optional keywords that the engine passes, to each op that has them.
+# The optional keywords that every step passes, to each op that has them.
 KEYWORDS = (
     *("slots", "num_prompt_rows", "num_acceptable", "num_tokens", "prompt", "top_k", "top_p", "min_p"),
     *("repetition", "frequency", "presence", "stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets"),
-    *("tokens", "lengths"),
+    *("tokens", "lengths", "bias_ids", "bias", "word_tokens", "word_offsets", "allowed_ids", "bitmask", "mask_starts"),
+    "top_n",
 )
 
 
-def call(ops: Ops, op: str, values: Args, **more: Any) -> Results:
-    """Run an op on those of the values that it takes."""
-    values = values | more
-    names = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
-    return ops(op, {name: values[name] for name in names if name in values})
+class Mode(NamedTuple):
+    """Whether a step's drafts are a tree, and whether it is one op."""
+
+    tree: bool = False
+    fused: bool = False
+
+    def run(self, ops: Ops, values: Args) -> Results:
+        return call(ops, "decode_step_", values) if self.fused else sample(ops, values)
 
 
 def settings_of(model: Model, requests: Sequence[Request]) -> Args:
@@ -49,22 +52,6 @@ def masks_of(model: Model, rows: Sequence[list[int] | None]) -> torch.Tensor:
     return torch.tensor(words, dtype=torch.int64).reshape(len(rows), -(-model.vocab // 32)).int()
 
 
-def sample(ops: Ops, values: Args) -> Results:
-    """The logits ops in their proper order, then verification and the stop rules."""
-    for op, more in (
-        ("apply_grammar_bitmask_", {}),
-        ("apply_allowed_tokens_", {"token_ids": values["allowed_ids"]}),
-        ("apply_logit_bias_", {"token_ids": values["bias_ids"]}),
-        ("apply_bad_words_", {}),
-        ("apply_penalties_", {}),
-        ("apply_min_tokens_", {}),
-        ("apply_top_k_top_p_", {}),
-    ):
-        values = values | call(ops, op, values | more)
-    verified = call(ops, "verify_drafts", values)
-    return verified | call(ops, "check_stop", values | verified)
-
-
 def record(outcome: Outcome, results: Results, request: int) -> None:
     outcome.tokens += results["new_tokens"][request, : int(results["num_kept"][request])].tolist()
     status, reason, *details = (int(results[name][request]) for name in ("status", "reason", "stop_index", "overshoot"))
@@ -73,7 +60,7 @@ def record(outcome: Outcome, results: Results, request: int) -> None:
         outcome.ending = (0 if reason else status, reason, *details)
 
 
-def decode_plainly(ops: Ops, model: Model, request: Request) -> Outcome:
+def decode_plainly(ops: Ops, model: Model, request: Request, mode: Mode) -> Outcome:
     """The request alone, one token a step: no drafts, no slots and no prompt rows."""
     outcome, settings = Outcome(), settings_of(model, [request])
     for _ in range(int(request.numbers["max_tokens"])):
@@ -82,7 +69,7 @@ def decode_plainly(ops: Ops, model: Model, request: Request) -> Outcome:
             "logits": model.logits(history)[None].clone(),
             "cu_rows": torch.tensor([0, 1]),
             "drafts": torch.empty(1, 0, dtype=torch.int64),
-            "tokens": torch.tensor([history]),
+            "tokens": torch.tensor([[*history, 0]]),
             "lengths": torch.tensor([len(history)]),
             "seq_lens": torch.tensor([len(history)]),
             "prompt_lengths": torch.tensor([len(request.prompt)]),
@@ -90,7 +77,7 @@ def decode_plainly(ops: Ops, model: Model, request: Request) -> Outcome:
             "bitmask": masks_of(model, [request.grammar_allows(outcome.tokens)]),
             "mask_starts": torch.tensor([0]),
         }
-        record(outcome, sample(ops, values), 0)
+        record(outcome, mode.run(ops, values | ({"parents": values["drafts"]} if mode.tree else {})), 0)
         if outcome.ending:
             break
     return outcome

@@ -19,6 +19,7 @@ from torch_specops.testing.subject import Subject
 _SCALES = (Scale.TINY, Scale.TILE, Scale.VECTOR, Scale.TINY, Scale.VECTOR)
 _FORMS = ("slots", "param_slots", "flat_drafts")
 _VERIFY = ("verify_drafts",)
+_WALKS = (*_VERIFY, "verify_tree")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class _OnCalls(Property):
 
     def _left_out(self, subject: Subject) -> frozenset[str]:
         """Draws from another generator can be compared with nothing but their distribution."""
-        own_noise = subject.op == "verify_drafts" and "noise" in subject.lacks
+        own_noise = "seeds" in parameters_of(subject.op, keywords=False) and "noise" in subject.lacks
         return subject.lacks.union(self.without, ["sampling"] * own_noise)
 
 
@@ -107,7 +108,8 @@ def whole_engine(subject: Subject, scenario: Args) -> None:
     engine.run([subject], scenario)
 
 
-_WITH_DRAFT_ROWS = ("apply_grammar_bitmask_", "apply_min_tokens_", "apply_penalties_", "apply_bad_words_", *_VERIFY)
+_EDITS_BY_DEPTH = ("apply_min_tokens_", "apply_penalties_", "apply_bad_words_")
+_WITH_DRAFT_ROWS = ("apply_grammar_bitmask_", *_EDITS_BY_DEPTH, *_WALKS)
 _ALL = (
     _OnCalls(equivalence.equals_reference, share=1, scales=(*_SCALES[:4], Scale.LARGE, *_SCALES[2:], *_SCALES)),
     _OnCalls(isolation.inputs_unchanged),
@@ -117,6 +119,8 @@ _ALL = (
     _OnCalls(isolation.any_width_or_strides),
     _OnOtherForms(isolation.slots_equal_plain),
     _OnCalls(equivalence.row_equals_plain_step, _WITH_DRAFT_ROWS, share=1 / 2, without=("draft_probs", "draft_logits")),
+    _OnCalls(equivalence.chain_as_tree, (*_EDITS_BY_DEPTH, "verify_tree"), needs=("parents",)),
+    _OnCalls(equivalence.step_equals_separate_ops, ("decode_step_",), share=1 / 3),
     _OnCalls(equivalence.any_chunking, ("check_stop",), share=1),
     _OnCalls(equivalence.twice_equals_once, ("spec_info_filter",)),
     _OnCalls(
@@ -126,7 +130,7 @@ _ALL = (
         share=2 / 3,
         always=("draft_logits",),
     ),
-    _OnCalls(equivalence.scaled_equals_unscaled, _VERIFY, needs=("scaled_logits",), without=("scaled_logits",)),
+    _OnCalls(equivalence.scaled_equals_unscaled, _WALKS, needs=("scaled_logits",), without=("scaled_logits",)),
     _OnList(known_noise.known_noise, _VERIFY, ("noise", "sampling", "int64"), examples=known_noise.noise_examples),
     _OnList(distribution.joint_distribution, _VERIFY, ("sampling",), examples=distribution.distribution_examples),
     _InEngine(whole_engine),

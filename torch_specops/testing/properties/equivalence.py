@@ -6,9 +6,21 @@ import torch
 from torch import Tensor
 
 from torch_specops.reference.batch import GREEDY_BELOW
-from torch_specops.testing.calls import Args, axis_of, batch_size, gather, plain_form, used_rows, without
+from torch_specops.testing.calls import (
+    BY_DRAFT,
+    Args,
+    ancestors_of,
+    axis_of,
+    batch_size,
+    gather,
+    parameters_of,
+    plain_form,
+    used_rows,
+    without,
+)
 from torch_specops.testing.rounding import require_right
-from torch_specops.testing.subject import Results, Subject, differs, require_equal
+from torch_specops.testing.separate_ops import whole_step
+from torch_specops.testing.subject import Results, Subject, differs, require, require_alike, require_equal
 
 _INT32_MAX = 2**31 - 1
 
@@ -19,19 +31,56 @@ def equals_reference(subject: Subject, args: Args) -> None:
 
 
 def row_equals_plain_step(subject: Subject, args: Args) -> None:
-    """Sampling row j gets what a step with no drafts gets after j more tokens."""
+    """A sampling row gets what a step with no drafts gets once the row's ancestors are in the history."""
     args = plain_form(subject.op, args)
-    places = [(request, j, row) for request, rows in enumerate(used_rows(args)) for j, row in enumerate(rows)]
+    places = [
+        (request, j, rows[j], ancestors)
+        for request, rows in enumerate(used_rows(args))
+        for j, ancestors in ancestors_of(args, request, rows).items()
+    ]
     if not places:
         return
-    requests, steps, rows = zip(*places, strict=True)
-    got, plain = subject(args), subject(_one_request_for_each_row(subject, args, *map(list, (requests, steps, rows))))
-    if subject.op == "verify_drafts":
-        emitted = torch.tensor(steps) < gather(got["num_new"], requests)
-        got, plain = {"token": got["new_tokens"][requests, steps][emitted]}, {"token": plain["new_tokens"][emitted, 0]}
+    requests, nodes, rows, ancestors = map(list, zip(*places, strict=True))
+    got, plain = subject(args), subject(_one_request_for_each_row(subject, args, requests, ancestors, rows))
+    if "new_tokens" in got:
+        depths = list(map(len, ancestors))
+        emitted = torch.tensor(depths) < gather(got["num_new"], requests)
+        if "path" in got:
+            emitted &= got["path"][requests, depths] == torch.tensor(nodes)
+            require(emitted.sum() == got["num_new"].sum(), "a token's row in path does not have that token's depth")
+        got, plain = {"token": got["new_tokens"][requests, depths][emitted]}, {"token": plain["new_tokens"][emitted, 0]}
     else:
         got = {"logits": gather(got["logits"], rows)}
     require_equal(got, plain, "a step with no drafts")
+
+
+def chain_as_tree(subject: Subject, args: Args) -> None:
+    """A chain that is given as a tree gets what it gets without `parents`, or from `verify_drafts`."""
+    args = plain_form(subject.op, args)
+    if not batch_size(args):
+        return
+    width = args["drafts"].shape[1] if "drafts" in args else max(map(len, used_rows(args)))
+    chain = {"parents": torch.arange(-1, width - 1).to(args["cu_rows"].dtype).repeat(batch_size(args), 1)}
+    if subject.op == "verify_tree":
+        got = subject(args | chain)
+        require_right("verify_drafts", without(args, "parents"), without(got, "path"))
+        rows = torch.arange(width + 1, dtype=torch.int32).where(got["new_tokens"] >= 0, -1)
+        require_equal({"path": got["path"]}, {"path": rows}, "a chain")
+    else:
+        # Only a tree leaves the rows after a padding draft alone.
+        args = args | {name: args[name].clamp(min=0) for name in ("drafts",) if name in args}
+        optional = {"parents", *parameters_of(subject.op, keywords=True)}.intersection(BY_DRAFT)
+        require_equal(subject(args | chain), subject(without(args, *optional)), "the call without parents")
+
+
+def step_equals_separate_ops(subject: Subject, args: Args) -> None:
+    """The step gives what the installed ops give one after another on the host, or both are within rounding."""
+    args = plain_form(subject.op, args)
+    if not batch_size(args):
+        return
+    fused, separate = subject(args), whole_step(lambda op, own: Subject(op, getattr(torch.ops.specops, op))(own), args)
+    require_alike(fused, separate, "the separate ops")
+    _require_same_or_right(subject.op, args, fused, separate)
 
 
 def any_chunking(subject: Subject, args: Args) -> None:
@@ -79,7 +128,7 @@ def draft_logits_equal_probs(subject: Subject, args: Args) -> None:
     # A row with no softmax leaves its draft untested, as padding does.
     drafts = args["drafts"].masked_fill(q.isnan().any(-1) & (temperature >= GREEDY_BELOW), -1)
     other = without(args, "draft_logits") | {"draft_probs": q.nan_to_num(0.0).float(), "drafts": drafts}
-    _require_same_draws(subject, args, other)
+    _require_same_or_right(subject.op, args, subject(args), subject(other))
 
 
 def scaled_equals_unscaled(subject: Subject, args: Args) -> None:
@@ -92,37 +141,37 @@ def scaled_equals_unscaled(subject: Subject, args: Args) -> None:
         for row in rows:
             if temperature >= GREEDY_BELOW and scaled[row].max().isfinite():
                 scaled[row] = _centred(scaled[row]) / temperature
-    _require_same_draws(subject, args, args | {"logits": scaled, "scaled_logits": True})
+    _require_same_or_right(subject.op, args, subject(args), subject(args | {"logits": scaled, "scaled_logits": True}))
 
 
 def _centred(logits: Tensor) -> Tensor:
     return logits.double() - logits.amax(-1, keepdim=True)
 
 
-def _require_same_draws(subject: Subject, args: Args, other: Args) -> None:
-    """Converting rounds, so the two may differ if both are shown to be within rounding of the first call's answer."""
-    first, second = subject(args), subject(other)
+def _require_same_or_right(op: str, args: Args, first: Results, second: Results) -> None:
+    """Each way rounds, so the two may differ if both are shown to be within rounding of this call's answer."""
     if any(differs(first[name], second[name]).any() for name in first):
-        require_right(subject.op, args, first)
-        require_right(subject.op, args, second)
+        require_right(op, args, first)
+        require_right(op, args, second)
 
 
 def _one_request_for_each_row(
-    subject: Subject, args: Args, requests: list[int], steps: list[int], rows: list[int]
+    subject: Subject, args: Args, requests: list[int], ancestors: list[list[int]], rows: list[int]
 ) -> Args:
     plain = {
         name: value if axis_of(subject.op, name, args) in ("shared", "row") else gather(value, requests)
         for name, value in without(args, "num_prompt_rows", "num_acceptable").items()
     }
     plain |= {"logits": gather(args["logits"], rows), "cu_rows": torch.arange(len(rows) + 1).to(args["cu_rows"].dtype)}
-    j = torch.tensor(steps)
+    depths = torch.tensor(list(map(len, ancestors)))
     if "tokens" in plain:
-        plain |= _extended(plain, plain["drafts"], j)
-    if "drafts" in plain:
-        plain["drafts"] = plain["drafts"].new_full((len(rows), int("empty" in subject.lacks)), -1)
+        order = torch.tensor([own + [0] * (int(depths.max()) - len(own)) for own in ancestors], dtype=torch.int64)
+        plain |= _extended(plain, plain["drafts"].gather(1, order), depths)
+    for name in plain.keys() & BY_DRAFT:
+        plain[name] = plain[name].new_full((len(rows), int("empty" in subject.lacks)), -1)
     for name in ("num_generated", "seq_lens", "mask_starts"):
         if name in plain:
-            plain[name] = _advanced(plain[name], j * (plain[name] >= 0))
+            plain[name] = _advanced(plain[name], depths * (plain[name] >= 0))
     return plain
 
 

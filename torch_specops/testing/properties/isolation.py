@@ -15,6 +15,7 @@ from torch_specops.testing.calls import (
     slots_of,
     take,
     used_rows,
+    without,
 )
 from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.subject import Results, Subject, map_tensors, require_equal
@@ -96,7 +97,9 @@ def _by_request(args: Args, results: Results) -> list[Results]:
         return [{"logits": results["logits"][rows[b].start : rows[b].stop]} if b in live else {} for b in requests]
     if "invalid" in results:
         return [{"invalid": results["invalid"][rows.start : rows.stop]} for rows in owned_rows(args)]
+    shares = [{name: value[b] for name, value in without(results, "tokens", "lengths").items()} for b in requests]
     if "tokens" in results:
         slots, tokens, lengths = slots_of(args, "slot"), results["tokens"], results["lengths"]
-        return [{"history": tokens[slots[b], : int(lengths[slots[b]])]} if b in live else {} for b in requests]
-    return [{name: value[b] for name, value in results.items()} for b in requests]
+        for b in live:
+            shares[b]["history"] = tokens[slots[b], : int(lengths[slots[b]])]
+    return shares

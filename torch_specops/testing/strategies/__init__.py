@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from torch_specops.testing.calls import Args, parameters_of
 from torch_specops.testing.features import lacking
-from torch_specops.testing.strategies import controls, grammar, histories, sampling, stopping
+from torch_specops.testing.strategies import controls, grammar, histories, sampling, step, stopping, trees
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Choices, Scale
-from torch_specops.testing.strategies.layout import dress
+from torch_specops.testing.strategies.layout import lay_out
 
 __all__ = ["NUM_SIGNATURES", "Scale", "arguments"]
 
@@ -36,14 +36,14 @@ def arguments(
         always: optional tensors to pass in every call.
     """
     lacks = lacking(op, without)
-    modules = (controls, grammar, histories, sampling, stopping)
+    modules = (controls, grammar, histories, sampling, step, stopping, trees)
     build: Callable[[Batch], Args] = next(getattr(module, op) for module in modules if hasattr(module, op))
     order = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
 
     @st.composite
     def calls(draw: st.DrawFn) -> Args:
         batch = Batch(Choices(draw, op, lacks, scale, signature, always))
-        args = dress(batch, build(batch))
+        args = lay_out(batch, build(batch))
         return {name: args[name] for name in order if name in args}
 
     return calls()

@@ -8,14 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import Args, offsets
+from torch_specops.testing.calls import Args, dtypes_of, offsets, parameters_of
 from torch_specops.testing.strategies.choices import Choices, Scale
 from torch_specops.testing.strategies.request import Request
-
-_FLOATS = (
-    *("logits", "logprobs", "draft_probs", "draft_logits", "beam_scores"),
-    *("temperature", "top_p", "min_p", "repetition", "frequency", "presence", "bias"),
-)
 
 
 class Batch:
@@ -55,9 +50,9 @@ class Batch:
             if name == "logits":
                 args[name] = self._logits(column, widths["logits"])
             elif name in widths:
-                args[name] = _tensor(name, [[*own, *[-1] * (widths[name] - len(own))] for own in column])
+                args[name] = self._tensor(name, [[*own, *[-1] * (widths[name] - len(own))] for own in column])
             else:
-                args[name] = _tensor(name, column)
+                args[name] = self._tensor(name, column)
         return args
 
     def rows(self) -> Args:
@@ -65,6 +60,14 @@ class Batch:
         if self.has_prompt_rows:
             args["num_prompt_rows"] = torch.tensor([request.prompt_rows for request in self.requests])
         return args
+
+    def trees(self, width: int) -> Args:
+        """`parents`, if the call is to pass them. Otherwise every request keeps its chain."""
+        if "parents" not in parameters_of(self.choices.op, keywords=False) and not self.choices.uses("parents"):
+            return {}
+        for request in self.requests:
+            request.branch()
+        return self.pack(lambda request: {"parents": request.parents}, parents=width)
 
     def optional(self, *keywords: str, probability: float = 0.5) -> Callable[..., Args]:
         """Choose which keywords to pass, and return a function that keeps just those."""
@@ -86,6 +89,6 @@ class Batch:
             rows += [np.zeros(vocab)] * (request.prompt_rows + request.rows - len(own)) + own
         return torch.from_numpy(np.array(rows, dtype=np.float64).reshape(len(rows), vocab))
 
-
-def _tensor(name: str, values: list[Any]) -> Tensor:
-    return torch.from_numpy(np.array(values, dtype=np.float64 if name in _FLOATS else np.int64))
+    def _tensor(self, name: str, values: list[Any]) -> Tensor:
+        floats = dtypes_of(self.choices.op, name)[0].is_floating_point
+        return torch.from_numpy(np.array(values, dtype=np.float64 if floats else np.int64))

@@ -15,7 +15,7 @@ NUM_SIGNATURES = 3
 # Hypothesis favours small integers and those that it finds in imported source files. Out here it draws evenly, and
 # a seed gives the same examples whatever else is imported.
 _ORIGIN = 3 * 2**22
-_ENGINE_FORMS = ("param_slots", "flat_drafts", "draft_logits", "scaled_logits")
+_LATER_FORMS = ("param_slots", "flat_drafts", "draft_logits", "scaled_logits", "parents", "path")
 
 
 def _around(*edges: int) -> tuple[int, ...]:
@@ -62,14 +62,14 @@ class Choices:
         return feature not in self.lacks and self.below(16) >= round(16 * (1 - probability))
 
     def uses(self, keyword: str, probability: float = 0.5) -> bool:
-        """Whether to pass an optional tensor. Signature 0 passes all, 1 none, 2 all but the forms for engines."""
+        """Whether to pass an optional tensor. Signature 0 passes all, 1 none, 2 all but trees and engines' forms."""
         if keyword in self.lacks or keyword not in (*parameters_of(self.op, keywords=True), "stop_strings", "have_ids"):
             return False
         if keyword in self.always:
             return True
         if self.signature is None:
             return self.chance(probability)
-        return self.signature == 0 or (self.signature == 2 and keyword not in _ENGINE_FORMS)
+        return self.signature == 0 or (self.signature == 2 and keyword not in _LATER_FORMS)
 
     def size(self) -> int:
         """A vocabulary or a history length."""

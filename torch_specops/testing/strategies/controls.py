@@ -11,7 +11,7 @@ from torch_specops.testing.strategies.choices import Scale
 from torch_specops.testing.strategies.request import Request
 
 # What transformers masks with.
-_LOWEST = [torch.finfo(dtype).min for dtype in (torch.float32, torch.bfloat16, torch.float16)]
+LOWEST = [torch.finfo(dtype).min for dtype in (torch.float32, torch.bfloat16, torch.float16)]
 
 
 def _listed(request: Request, name: str, ids: list[int], counted: Args) -> Args:
@@ -21,15 +21,18 @@ def _listed(request: Request, name: str, ids: list[int], counted: Args) -> Args:
 
 
 def apply_min_tokens_(batch: Batch) -> Args:
-    vocab, _ = batch.vocab_and_rows()
+    vocab, num_drafts = batch.vocab_and_rows()
     width, counted = batch.choices.width(1025), batch.optional("num_stop_ids")(num_stop_ids=0)
+    trees = batch.trees(num_drafts)
+    if trees and batch.choices.uses("drafts"):
+        trees |= batch.pack(lambda own: {"drafts": own.spoiled([0] * num_drafts, vocab, "negative_drafts")})
 
     def values(request: Request) -> Args:
         ids, rows = [request.position(vocab) for _ in range(width)], request.logits_rows(vocab)
         for row in rows:
             # A finished grammar leaves only stop ids, and a nearly finished one a single other token.
             if ids and request.chance(0.3):
-                row[:] = request.choice((-math.inf, -math.inf, *_LOWEST))
+                row[:] = request.choice((-math.inf, -math.inf, *LOWEST))
                 row[request.choices(ids, k=2)] = 1.0
                 if request.chance(0.5):
                     row[request.position(vocab)] = math.nan if request.chance(0.2, "non_finite") else -6e4
@@ -38,7 +41,7 @@ def apply_min_tokens_(batch: Batch) -> Args:
         listed = _listed(request, "stop_ids", request.spoiled(ids, vocab), counted)
         return {"logits": rows, "num_generated": generated, "min_tokens": least, **listed}
 
-    return batch.pack(values, logits=vocab, stop_ids=width) | batch.rows()
+    return batch.pack(values, logits=vocab, stop_ids=width) | batch.rows() | trees
 
 
 def apply_allowed_tokens_(batch: Batch) -> Args:
@@ -69,7 +72,7 @@ def apply_logit_bias_(batch: Batch) -> Args:
     return batch.pack(values, logits=vocab, token_ids=width, bias=width) | batch.rows()
 
 
-def _history_width(batch: Batch) -> int:
+def history_width(batch: Batch) -> int:
     size = batch.choices.size()
     return size // 8 + 1 if batch.choices.scale is Scale.LARGE else size
 
@@ -92,43 +95,51 @@ def _context(request: Request, vocab: int, width: int, num_drafts: int) -> Args:
     }
 
 
+def penalties(request: Request) -> Args:
+    return {
+        "repetition": request.choice((1.0, 2.0, 1.1, 1.3, 0.5)),
+        "frequency": request.choice((0.0, 1.0, 0.5, 0.1, -0.3)),
+        "presence": request.choice((0.0, 2.0, 0.25, 0.7, -1.5)),
+    }
+
+
 def apply_penalties_(batch: Batch) -> Args:
     vocab, num_drafts = batch.vocab_and_rows()
-    width, optional = _history_width(batch), batch.optional("repetition", "frequency", "presence", probability=0.75)
+    width, optional = history_width(batch), batch.optional("repetition", "frequency", "presence", probability=0.75)
 
     def values(request: Request) -> Args:
-        return _context(request, vocab, width, num_drafts) | optional(
-            repetition=request.choice((1.0, 2.0, 1.1, 1.3, 0.5)),
-            frequency=request.choice((0.0, 1.0, 0.5, 0.1, -0.3)),
-            presence=request.choice((0.0, 2.0, 0.25, 0.7, -1.5)),
-        )
+        return _context(request, vocab, width, num_drafts) | optional(**penalties(request))
 
-    return batch.pack(values, logits=vocab, tokens=width, drafts=num_drafts) | batch.rows()
+    return batch.pack(values, logits=vocab, tokens=width, drafts=num_drafts) | batch.rows() | batch.trees(num_drafts)
+
+
+def bad_words(request: Request, context: Args, vocab: int, count: int, longest: int, columns: int) -> Args:
+    """Words that mostly begin with the end of what some row has seen."""
+    words: list[list[int]] = []
+    for _ in range(count):
+        ancestors = request.ancestors(request.randint(0, max(request.rows - 1, 0)))
+        seen = context["tokens"] + [context["drafts"][draft] for draft in ancestors]
+        size = min(request.choice((1, 2, 2, 3, longest)), columns - sum(map(len, words)))
+        word = [token if token < 2**31 - 1 else 0 for token in seen[max(len(seen) - size + 1, 0) :]]
+        if word and request.chance(0.25):
+            word[request.position(len(word))] = request.position(vocab)
+        words.append([*word, *request.spoiled([request.position(vocab)], vocab)] if size else [])
+        if request.chance(0.05, "empty"):
+            words[-1] = []
+    return {"word_tokens": list(itertools.chain(*words)), "word_offsets": [0, *itertools.accumulate(map(len, words))]}
 
 
 def apply_bad_words_(batch: Batch) -> Args:
     vocab, num_drafts = batch.vocab_and_rows(most_drafts=17)
-    width, num_words = _history_width(batch), batch.choices.width(130 if len(batch.requests) < 7 else 9)
+    width, num_words = history_width(batch), batch.choices.width(130 if len(batch.requests) < 7 else 9)
     longest, counted = batch.choices.width(70) + 1, batch.optional("num_words")(num_words=0)
-    columns = num_words * min(longest, 4) + longest
+    columns, trees = num_words * min(longest, 4) + longest, batch.trees(num_drafts)
 
     def values(request: Request) -> Args:
         context = _context(request, vocab, width, num_drafts)
-        seen = context["tokens"] + context["drafts"]
-        words: list[list[int]] = []
-        for _ in range(num_words):
-            end = context["lengths"] + request.randint(0, max(request.rows - 1, 0))
-            size = min(request.choice((1, 2, 2, 3, longest)), columns - sum(map(len, words)))
-            word = [token if token < 2**31 - 1 else 0 for token in seen[max(end - size + 1, 0) : end]]
-            if word and request.chance(0.25):
-                word[request.position(len(word))] = request.position(vocab)
-            words.append([*word, *request.spoiled([request.position(vocab)], vocab)] if size else [])
-            if request.chance(0.05, "empty"):
-                words[-1] = []
-        edges = [0, *itertools.accumulate(map(len, words))]
-        listed = {"word_tokens": list(itertools.chain(*words)), "word_offsets": edges}
-        return context | listed | dict.fromkeys(counted, request.count(num_words))
+        words = bad_words(request, context, vocab, num_words, longest, columns)
+        return context | words | dict.fromkeys(counted, request.count(num_words))
 
     args = batch.pack(values, logits=vocab, tokens=width, drafts=num_drafts, word_tokens=columns)
     # A ban shows only on a token that is not already -inf.
-    return args | batch.rows() | {"logits": torch.where(args["logits"] == -math.inf, 0.0, args["logits"])}
+    return args | batch.rows() | trees | {"logits": torch.where(args["logits"] == -math.inf, 0.0, args["logits"])}

@@ -11,7 +11,7 @@ from torch_specops.testing.strategies.request import Request
 Bits = npt.NDArray[np.bool_]
 
 
-class _Masks:
+class Masks:
     """Mask rows laid out in an order of their own, with unused rows between requests."""
 
     def __init__(self, batch: Batch, vocab: int) -> None:
@@ -50,7 +50,7 @@ class _Masks:
 
 def apply_grammar_bitmask_(batch: Batch) -> Args:
     vocab, _ = batch.vocab_and_rows()
-    masks = _Masks(batch, vocab)
+    masks = Masks(batch, vocab)
 
     def values(request: Request) -> Args:
         if request.chance(0.8):
@@ -63,7 +63,7 @@ def apply_grammar_bitmask_(batch: Batch) -> Args:
 def grammar_reject_drafts(batch: Batch) -> Args:
     vocab, width = batch.choices.size(), batch.choices.width(130)
     batch.add_requests(crowd=130 if vocab * width < 2000 else 0)
-    masks = _Masks(batch, vocab)
+    masks = Masks(batch, vocab)
 
     def values(request: Request) -> Args:
         drafts, rows = [request.position(vocab) for _ in range(width)], [masks.row(request) for _ in range(width)]

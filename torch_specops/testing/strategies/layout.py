@@ -1,4 +1,4 @@
-"""Dresses a plain call as an engine would pass it: slots, flat drafts, padding, dtypes and strides."""
+"""Lays a plain call out as an engine would pass it: slots, flat drafts, padding, dtypes and strides."""
 
 import zlib
 from collections.abc import Sequence
@@ -6,29 +6,44 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import SLOT_MAPS, Args, Axis, axis_of, batch_size, gather, take, used_rows
+from torch_specops.testing.calls import (
+    BY_DRAFT,
+    SLOT_MAPS,
+    Args,
+    Axis,
+    axis_of,
+    batch_size,
+    dtypes_of,
+    gather,
+    parameters_of,
+    take,
+    used_rows,
+    written_by,
+)
 from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import Choices
 from torch_specops.testing.strategies.request import Request
 from torch_specops.testing.views import strided
 
-_FIXED_DTYPES = {"bitmask": torch.int32, "stop_bytes": torch.uint8, "vocab_bytes": torch.uint8}
-_NEVER_FP64 = ("logits", "logprobs", "draft_probs", "draft_logits", "beam_scores")
 # Any request's value of these is valid for every other, so they can be expanded from one.
 _EXPANDABLE = ("top_k", "top_p", "min_p", "seeds", "repetition", "presence", "min_tokens", "max_tokens", "max_drafts")
 
 
-def dress(batch: Batch, args: Args) -> Args:
+def lay_out(batch: Batch, args: Args) -> Args:
     choices, op = batch.choices, batch.choices.op
+    # A history that is written has one owner, so it gets its slot after a request has been doubled.
+    appends = "tokens" in written_by(op)
     for axis, name in SLOT_MAPS.items():
-        if choices.uses(name):
+        if not (appends and axis == "slot") and choices.uses(name):
             args = _scatter_to_slots(batch, args, axis)
-    if op != "append_tokens_" and ("slots" in args or "param_slots" in args) and choices.chance(0.2, "shared_slots"):
+    if ("slots" in args or "param_slots" in args) and choices.chance(0.2, "shared_slots"):
         args = take(op, args, [*range(batch_size(args)), 0])
+    if appends and choices.uses("slots"):
+        args = _scatter_to_slots(batch, args, "slot")
     if choices.chance(0.06, "empty"):
         args = take(op, args, [])
-    if choices.uses("flat_drafts", 0.4):
+    if args.keys() & BY_DRAFT and choices.uses("flat_drafts", 0.4):
         args = _flatten_drafts(op, args)
     if "cu_rows" in args and choices.chance(0.3, "padding_rows"):
         args = _add_padding_rows(op, args, choices.pick((1, 2, 300 if "num_rows" in args else 3)))
@@ -38,7 +53,8 @@ def dress(batch: Batch, args: Args) -> Args:
         return filled
     viewed = filled | {name: _view(batch.shared, value) for name, value in filled.items() if isinstance(value, Tensor)}
     for name in _EXPANDABLE:
-        if name in args and batch.shared.chance(0.15):
+        # Only its own limit keeps a request from overrunning its history.
+        if name in args and not (appends and name == "max_tokens") and batch.shared.chance(0.15):
             viewed[name] = strided(args[name], (0,))
     return viewed | ({"fields": [_view(batch.shared, field) for field in args["fields"]]} if "fields" in args else {})
 
@@ -56,12 +72,12 @@ def _scatter_to_slots(batch: Batch, args: Args, axis: Axis) -> Args:
 
 
 def _flatten_drafts(op: str, args: Args) -> Args:
-    flat = torch.zeros(len(args["logits"]), dtype=torch.int64)
-    for drafts, rows in zip(args["drafts"], used_rows(args), strict=True):
-        flat[rows.start + 1 : rows.stop] = drafts[: max(len(rows) - 1, 0)]
-    return (
-        args | {"drafts": flat, "flat_drafts": True} | ({"k": args["drafts"].shape[1]} if op == "verify_drafts" else {})
-    )
+    flat: Args = {name: torch.zeros(len(args["logits"]), dtype=torch.int64) for name in BY_DRAFT if name in args}
+    for name, values in flat.items():
+        for own, rows in zip(args[name], used_rows(args), strict=True):
+            values[rows.start + 1 : rows.stop] = own[: max(len(rows) - 1, 0)]
+    width = {"k": args["drafts"].shape[1]} if "k" in parameters_of(op, keywords=True) else {}
+    return args | flat | width | {"flat_drafts": True}
 
 
 def _add_padding_rows(op: str, args: Args, count: int) -> Args:
@@ -87,13 +103,14 @@ def _cast(choices: Choices, args: Args) -> Args:
     for name, value in args.items():
         if not isinstance(value, Tensor):
             continue
-        if name in _FIXED_DTYPES:
-            dtype = _FIXED_DTYPES[name]
+        allowed = dtypes_of(choices.op, name)
+        if len(allowed) == 1:
+            dtype = allowed[0]
         elif name in ("logits", "logprobs"):
             dtype = floats[float_index % len(floats)]
         elif value.is_floating_point():
             dtype = _mixed(
-                name, parameter_mix, floats + ([] if name in _NEVER_FP64 else _supported(choices, "float64"))
+                name, parameter_mix, floats + (_supported(choices, "float64") if torch.float64 in allowed else [])
             )
         else:
             dtype = _mixed(name, int_mix, ints)

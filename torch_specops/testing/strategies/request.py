@@ -25,6 +25,33 @@ class Request(random.Random):
         self.lacks = lacks
         self.bulk = np.random.default_rng(seed)
         self.rows, self.prompt_rows = 1, 0
+        self._tree: list[int] | None = None
+
+    @property
+    def parents(self) -> list[int]:
+        return list(range(-1, self.rows - 2)) if self._tree is None else self._tree
+
+    def branch(self) -> None:
+        """Make the drafts a tree: any, deep, bushy, several chains side by side, or one chain."""
+        style, fan = self.choice(("any", "any", "deep", "deep", "bushy", "chains", "chain")), self.randint(2, 4)
+        self._tree = [
+            {
+                "any": self.randint(-1, draft - 1),
+                "deep": max(draft - self.choice((1, 1, 1, 2, 3)), -1),
+                "bushy": draft // fan - 1,
+                "chains": max(draft - fan, -1),
+                "chain": draft - 1,
+            }[style]
+            for draft in range(self.rows - 1)
+        ]
+
+    def ancestors(self, row: int) -> list[int]:
+        """The drafts that lead to a sampling row."""
+        parents, drafts = self.parents, []
+        while row > 0:
+            drafts.append(row - 1)
+            row = parents[row - 1] + 1
+        return drafts[::-1]
 
     def chance(self, probability: float, feature: str = "") -> bool:
         return self.random() < probability and feature not in self.lacks
@@ -72,6 +99,11 @@ class Request(random.Random):
         if "sampling" in self.lacks or self.chance(0.25, "greedy"):
             return self.choice((0.0, 0.0, 9e-6))
         return self.choice((1.0, 1.0, 0.5, 0.7, 0.7, 2.0, 1.3, 0.05, 40.0, 2e-5))
+
+    def noise_key(self) -> tuple[int, int]:
+        """A seed and a position."""
+        seed = self.choice((self.randrange(100), self.getrandbits(64) - 2**63))
+        return seed, self.choice((0, self.randrange(100), self.randrange(2**31 - 2000)))
 
     def logits(self, vocab: int) -> Row:
         """A row that has a softmax."""

@@ -16,16 +16,22 @@ def apply_top_k_top_p_(batch: Batch) -> Args:
 
     def values(request: Request) -> Args:
         rows, temperature = request.logits_rows(vocab), request.temperature()
-        cuts = {
-            "top_k": request.limit(request.choice((0, 0, -1, 1, 2, 3, 50, vocab, 1 + request.position(vocab))), 0.25),
-            "top_p": request.choice((1.0, 1.0, 0.5, 0.9, 0.95, 0.999, 0.0, request.random(), request.random())),
-            "min_p": request.choice((0.0, 0.0, 0.0, 0.05, 0.3, 1e-4, 1.0, request.random())),
-        }
-        if rows and temperature > 0.01 and np.isfinite(rows[0].max()) and request.chance(0.6):
-            cuts |= _cuts_at_an_edge(request, rows[0], temperature, used)
-        return {"logits": rows, "temperature": temperature} | optional(**cuts)
+        return {"logits": rows, "temperature": temperature} | optional(
+            **cuts_for(request, rows, vocab, temperature, used)
+        )
 
     return batch.pack(values, logits=vocab) | batch.rows()
+
+
+def cuts_for(request: Request, rows: list[Row], vocab: int, temperature: float, used: Args) -> Args:
+    cuts = {
+        "top_k": request.limit(request.choice((0, 0, -1, 1, 2, 3, 50, vocab, 1 + request.position(vocab))), 0.25),
+        "top_p": request.choice((1.0, 1.0, 0.5, 0.9, 0.95, 0.999, 0.0, request.random(), request.random())),
+        "min_p": request.choice((0.0, 0.0, 0.0, 0.05, 0.3, 1e-4, 1.0, request.random())),
+    }
+    if rows and temperature > 0.01 and np.isfinite(rows[0].max()) and request.chance(0.6):
+        cuts |= _cuts_at_an_edge(request, rows[0], temperature, used)
+    return cuts
 
 
 def _cuts_at_an_edge(request: Request, row: Row, temperature: float, used: Args) -> Args:
@@ -43,6 +49,11 @@ def _cuts_at_an_edge(request: Request, row: Row, temperature: float, used: Args)
     return cuts | {"top_p": beside(weights[: 1 + request.position(len(weights))].sum() / weights.sum())}
 
 
+def logit_unit(temperature: float) -> float:
+    """The gap between two logits that makes one e times as likely, or any clear gap where the best always wins."""
+    return temperature if temperature > 0.01 else 1.0
+
+
 def verify_drafts(batch: Batch) -> Args:
     choices = batch.choices
     vocab, width = batch.vocab_and_rows()
@@ -51,19 +62,18 @@ def verify_drafts(batch: Batch) -> Args:
 
     def values(request: Request) -> Args:
         temperature, agreement = request.temperature(), request.choice((1.0, 0.9, 0.6, 0.0))
-        heat, lead = temperature if temperature > 0.01 else 1.0, 6 if request.rows > 4 else request.choice((0, 2, 6))
+        unit, lead = logit_unit(temperature), 6 if request.rows > 4 else request.choice((0, 2, 6))
         rows, drafts = [request.logits(vocab) for _ in range(request.rows)], []
         draft_rows = np.zeros((width, vocab))
         for j, row in enumerate(rows[:-1]):
             if request.chance(agreement):
                 drafts.append(request.position(vocab))
-                row[drafts[j]] = row.max() + (1 if scaled else heat) * (math.log(vocab) + lead) + 1e-3 * abs(row.max())
+                row[drafts[j]] = row.max() + (1 if scaled else unit) * (math.log(vocab) + lead) + 1e-3 * abs(row.max())
             else:
                 drafts.append(request.choice((int(row.argmax()), request.position(vocab))))
             if form:
-                draft_rows[j] = _draft_row(request, row * (heat if scaled else 1), heat, drafts[j], form)
-        seed = request.choice((request.randrange(100), request.getrandbits(64) - 2**63))
-        length = request.choice((0, request.randrange(100), request.randrange(2**31 - 2000)))
+                draft_rows[j] = draft_row(request, row * (unit if scaled else 1), unit, drafts[j], form)
+        seed, length = request.noise_key()
         return {
             "logits": [request.maybe_flagged(row, 0.4 / max(request.rows, 2)) for row in rows],
             "drafts": request.spoiled(drafts, vocab, "negative_drafts") if request.chance(0.5) else drafts,
@@ -77,7 +87,7 @@ def verify_drafts(batch: Batch) -> Args:
     return batch.pack(values, logits=vocab, drafts=width) | batch.rows() | ({"scaled_logits": True} if scaled else {})
 
 
-def _draft_row(request: Request, target: Row, temperature: float, draft: int, form: str) -> Row:
+def draft_row(request: Request, target: Row, temperature: float, draft: int, form: str) -> Row:
     """A drafter that is the target, is near it, is unrelated, or is certain."""
     vocab, style = len(target), request.choice(("same", "near", "near", "near", "other", "other", "certain"))
     row = request.logits(vocab) if style == "other" else target.copy()
@@ -111,4 +121,13 @@ def token_logprobs(batch: Batch) -> Args:
         return {"logits": rows, "token_ids": ids, **optional(num_tokens=request.count(columns))}
 
     args = batch.pack(values, logits=vocab, token_ids=columns) | batch.rows() | {"top_n": top_n}
+    if choices.uses("path", 0.4):
+        args |= batch.pack(lambda request: {"path": _any_rows(request, columns, prompt)})
     return args | ({"prompt": True} if prompt else {})
+
+
+def _any_rows(request: Request, count: int, prompt: bool) -> list[int]:
+    """Rows in any order, with repeats and gaps, and a few that the request does not have."""
+    rows = request.prompt_rows if prompt else request.rows
+    missing = (request.negative(), rows, request.limit(rows + 1))
+    return [request.randrange(rows) if rows and request.chance(0.85) else request.choice(missing) for _ in range(count)]

@@ -12,7 +12,7 @@ from torch_specops.testing.strategies.choices import Scale
 from torch_specops.testing.strategies.request import Request
 
 
-class _Strings:
+class Strings:
     """A table of empty, short and long tokens over few bytes, and stop strings cut from what requests say."""
 
     def __init__(self, batch: Batch, vocab: int) -> None:
@@ -65,7 +65,7 @@ def check_stop(batch: Batch) -> Args:
     vocab, width = choices.pick((2, 3, 5, 9, 300)), choices.size()
     columns, num_ids = choices.width(300), choices.width(300)
     batch.add_requests(crowd=130 if max(width, columns, num_ids) < 70 else 0)
-    strings, optional = _Strings(batch, vocab), batch.optional("num_stop_ids")
+    strings, optional = Strings(batch, vocab), batch.optional("num_stop_ids")
 
     def values(request: Request) -> Args:
         alphabet = request.alphabet(vocab)
@@ -98,7 +98,7 @@ def beam_candidates(batch: Batch) -> Args:
     beams, num_ids = max(choices.width(128 if vocab < 40 else 9 if vocab < 1100 else 4), 1), choices.width(70)
     width = choices.pick((1, 2, 4, 7, 33))
     batch.add_requests(crowd=17 if vocab * beams < 200 else 0)
-    strings = _Strings(batch, vocab)
+    strings = Strings(batch, vocab)
     # The reference tests candidates one at a time, so with many of them most must go on.
     if vocab * beams > 300:
         strings.table[40:] = [b"-"] * len(strings.table[40:])

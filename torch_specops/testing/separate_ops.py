@@ -1,0 +1,83 @@
+"""The step as the separate ops, in their proper order. `values` holds the step's arguments, and may hold more."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_specops.testing.calls import Args, parameters_of, without
+from torch_specops.testing.subject import Results
+
+Ops = Callable[[str, Args], Results]
+
+
+def taken_by(op: str, values: Args) -> Args:
+    names = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
+    return {name: values[name] for name in names if values.get(name) is not None}
+
+
+def call(ops: Ops, op: str, values: Args, **more: Any) -> Results:
+    """Run an op on those of the values that it takes."""
+    return ops(op, taken_by(op, values | more))
+
+
+def with_counts(plain: Args) -> Args:
+    """A plain call of the step, and the two counts that the step works out for itself."""
+    return plain | {"seq_lens": plain["lengths"], "num_generated": plain["lengths"] - plain["prompt_lengths"]}
+
+
+def add_bias(ops: Ops, values: Args) -> Args:
+    if "bias_ids" not in values:
+        return values
+    listed = {"token_ids": values["bias_ids"], "num_ids": values.get("num_bias_ids")}
+    return values | call(ops, "apply_logit_bias_", values | listed)
+
+
+def ban(ops: Ops, values: Args) -> Args:
+    for op, needs, more in (
+        ("apply_bad_words_", "word_tokens", {"prompt_lengths": values.get("word_starts", values["prompt_lengths"])}),
+        (
+            "apply_allowed_tokens_",
+            "allowed_ids",
+            {"token_ids": values.get("allowed_ids"), "num_ids": values.get("num_allowed_ids")},
+        ),
+        ("apply_grammar_bitmask_", "bitmask", {}),
+        ("apply_min_tokens_", "stop_ids", {} if "parents" in values else {"drafts": None}),
+    ):
+        if needs in values:
+            values = values | call(ops, op, values | more)
+    return values
+
+
+def sample(ops: Ops, values: Args) -> Results:
+    """From the raw logits to the results of verification and of the stop rules."""
+    values = add_bias(ops, values)
+    values = ban(ops, values | call(ops, "apply_penalties_", values))
+    values = values | call(ops, "apply_top_k_top_p_", values)
+    verified = call(ops, "verify_tree" if "parents" in values else "verify_drafts", values)
+    return verified | stop(ops, values | verified)
+
+
+def stop(ops: Ops, values: Args) -> Results:
+    return call(ops, "check_stop", values if "stop_bytes" in values else without(values, "tokens", "lengths"))
+
+
+def kept_of(sampled: Results) -> Results:
+    """The step's integer results, from those of `sample`."""
+    columns = torch.arange(sampled["new_tokens"].shape[1], dtype=torch.int32)
+    uncut = {"new_tokens": sampled["new_tokens"], "path": sampled.get("path", columns)}
+    cut = {name: torch.where(columns < sampled["num_kept"][:, None], value, -1) for name, value in uncut.items()}
+    return without(sampled, "num_new") | cut
+
+
+def scoring_call(values: Args, kept: Results) -> Args:
+    """The call of `token_logprobs` that scores what the step kept."""
+    columns = slice(None if "top_n" in values else 0)
+    scored = {"token_ids": kept["new_tokens"][:, columns], "path": kept["path"][:, columns]}
+    return taken_by("token_logprobs", {"top_n": 0} | values | scored)
+
+
+def whole_step(ops: Ops, plain: Args) -> Results:
+    kept = kept_of(sample(ops, with_counts(plain)))
+    appended = call(ops, "append_tokens_", plain | kept, num_new=kept["num_kept"])
+    return kept | ops("token_logprobs", scoring_call(plain, kept)) | appended

@@ -1,0 +1,157 @@
+"""Calls of the whole step. A control shows only where it changes a token, so each aims at the tokens in the running."""
+
+import math
+
+import numpy as np
+
+from torch_specops.testing.calls import Args
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.controls import LOWEST, bad_words, history_width, penalties
+from torch_specops.testing.strategies.grammar import Masks
+from torch_specops.testing.strategies.request import Request, Row
+from torch_specops.testing.strategies.sampling import cuts_for, draft_row, logit_unit
+from torch_specops.testing.strategies.stopping import Strings
+from torch_specops.testing.strategies.trees import drafted
+
+# Each optional tensor, and those that may come only with it.
+_GROUPS = {
+    "bias_ids": ("num_bias_ids",),
+    "word_tokens": ("num_words", "word_starts"),
+    "allowed_ids": ("num_allowed_ids",),
+    **dict.fromkeys(("repetition", "frequency", "presence", "top_k", "top_p", "min_p", "bitmask", "num_stop_ids"), ()),
+}
+_LONGEST_WORD = 4
+_NO_PENALTIES = {"repetition": 1.0, "frequency": 0.0, "presence": 0.0}
+
+
+def decode_step_(batch: Batch) -> Args:
+    choices = batch.choices
+    vocab, width = batch.vocab_and_rows(most_drafts=17)
+    trees, room = batch.trees(width), history_width(batch) + width + 1
+    used = {name for name in _GROUPS if choices.uses(name, 0.6)}
+    used |= {name for first in _GROUPS if first in used for name in _GROUPS[first] if choices.uses(name)}
+    used |= {"bias"} if "bias_ids" in used else set()
+    used |= {"word_offsets"} if "word_tokens" in used else set()
+    used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.25) else set()
+    form = None if trees else next((name for name in ("draft_logits", "draft_probs") if choices.uses(name, 0.3)), None)
+    num_ids, num_words = choices.width(70), choices.width(9)
+    masks, strings = Masks(batch, vocab), Strings(batch, vocab)
+
+    def values(request: Request) -> Args:
+        temperature, alphabet = request.temperature(), request.alphabet(vocab)
+        rows, drafts, likely = drafted(request, vocab, alphabet, logit_unit(temperature))
+        # Most controls spare most requests, or no walk would get far.
+        severity = request.choice((0.0, 0.3, 0.3, 0.8))
+        context = _history_and_limits(request, alphabet, room) | {"drafts": drafts}
+        rivals = [*likely, *alphabet]
+        stops = _aimed(request, rivals, vocab, num_ids, severity)
+        for row in rows:
+            _bring_close(request, row, alphabet, logit_unit(temperature), severity)
+        words = bad_words(request, context, vocab, num_words, _LONGEST_WORD, num_words * _LONGEST_WORD + 1)
+        optional = {
+            **_biases(request, rivals, vocab, num_ids, severity),
+            **(penalties(request) if request.chance(0.3 + severity) else _NO_PENALTIES),
+            **_aim_words(request, words, rivals, severity),
+            "num_words": request.count(num_words),
+            "word_starts": request.choice((0, request.count(context["lengths"]))),
+            "allowed_ids": _allowed(request, rivals, vocab, num_ids, severity),
+            **{name: request.count(num_ids) for name in ("num_allowed_ids", "num_bias_ids", "num_stop_ids")},
+            **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
+            "num_acceptable": request.count(width),
+        }
+        if request.chance(0.7):
+            masks.rows[request] = [masks.row(request) for _ in rows]
+            for row, bits in zip(rows, masks.rows[request], strict=True):
+                bits[row.argmax() : row.argmax() + 1] = not request.chance(severity / 2)
+        given = {form: _draft_rows(request, rows, drafts, (width, vocab), temperature, form)} if form else {}
+        for row in rows:
+            _leave_only(request, row, [token for token in stops if 0 <= token < vocab], severity / 3)
+        return {
+            **context,
+            "logits": [request.maybe_flagged(row, 0.3 / max(request.rows, 2)) for row in rows],
+            "drafts": request.spoiled(drafts, vocab, "negative_drafts") if request.chance(0.3) else drafts,
+            "temperature": temperature,
+            "seeds": request.noise_key()[0],
+            "stop_ids": stops,
+            **strings.values(request, context["tokens"], likely if request.chance(severity) else [*likely, *alphabet]),
+            **{name: value for name, value in optional.items() if name in used},
+            **given,
+        }
+
+    args = batch.pack(values, logits=vocab, drafts=width, tokens=room, word_tokens=num_words * _LONGEST_WORD + 1)
+    args |= batch.rows() | trees | strings.shared_values() | (masks.pack() if "bitmask" in used else {})
+    return args | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
+
+
+def _history_and_limits(request: Request, alphabet: list[int], room: int) -> Args:
+    """A history that the longest walk, or `max_tokens` before that, often fills to its last column."""
+    longest = max((len(request.ancestors(row)) + 1 for row in range(request.rows)), default=0)
+    left = request.limit(request.choice((longest + 5, longest + 1, longest, request.randint(-1, longest))))
+    length = request.count(room - max(min(longest, left), 0))
+    generated = request.choice((length, request.count(length), request.randint(0, min(length, 3))))
+    return {
+        "tokens": request.sequence(alphabet, length),
+        "lengths": length,
+        "prompt_lengths": length - generated,
+        "min_tokens": request.limit(request.choice((0, generated + request.randint(0, longest + 1)))),
+        "max_tokens": max(generated + left, 0),
+    }
+
+
+def _bring_close(request: Request, row: Row, tokens: list[int], unit: float, severity: float) -> None:
+    """Put tokens that the history holds just behind the leader, where a penalty decides between them."""
+    top = row.max()
+    for token in tokens:
+        if row[token] < top and request.chance(severity):
+            row[token] = top - unit * request.uniform(0.1, 2)
+
+
+def _leave_only(request: Request, row: Row, tokens: list[int], probability: float) -> None:
+    """As a finished grammar does."""
+    if tokens and request.chance(probability):
+        row[:] = request.choice((-math.inf, *LOWEST))
+        row[tokens[:2]] = 1.0
+
+
+def _aimed(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> list[int]:
+    """Ids of which a few are in the running. The others are elsewhere, or padding."""
+    others = [request.position(vocab) for _ in range(count)]
+    ids = [-1 if token in rivals else token for token in others]
+    for _ in range(2):
+        if ids and request.chance(severity):
+            ids[request.position(count)] = request.choice(rivals)
+    return request.spoiled(ids, vocab)
+
+
+def _biases(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> Args:
+    ids = _aimed(request, rivals, vocab, count, 2 * severity)
+    sizes = (1.0, -2.0, 0.1, 3.0, -100.0, -math.inf, *([100.0, 6e4] if request.chance(severity) else []))
+    return {
+        "bias_ids": [-1 if token in ids[:index] else token for index, token in enumerate(ids)],
+        "bias": request.choices(sizes, k=count),
+    }
+
+
+def _aim_words(request: Request, words: Args, rivals: list[int], severity: float) -> Args:
+    tokens = words["word_tokens"]
+    for end in sorted(set(words["word_offsets"]) - {0}):
+        if request.chance(severity / 2):
+            tokens[end - 1] = request.choice(rivals)
+        elif tokens[end - 1] in rivals:
+            tokens[end - 1] = -1
+    return words
+
+
+def _allowed(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> list[int]:
+    """No list at all, or one that begins with the likeliest tokens."""
+    ids = [*dict.fromkeys(rivals[request.chance(severity) :]), *(request.position(vocab) for _ in range(count))]
+    return request.spoiled(ids[:count], vocab) if request.chance(0.2 + severity) else [-1] * count
+
+
+def _draft_rows(
+    request: Request, rows: list[Row], drafts: list[int], shape: tuple[int, int], temperature: float, form: str
+) -> Row:
+    given = np.zeros(shape)
+    for j, draft in enumerate(drafts):
+        given[j] = draft_row(request, rows[j], logit_unit(temperature), draft, form)
+    return given
