@@ -1,9 +1,11 @@
 // Refuses whatever would overrun or mix up the histories, and only then writes.
-void append(const History& history, const Ints& new_tokens, const Ints& num_new, const Args& args) {
+// `slot_of(b)` is negative for a padding request.
+template <class SlotOf>
+void append(const History& history, SlotOf slot_of, const Ints& new_tokens, const Ints& num_new, const Args& args) {
   const int64_t batch = num_new.shape[0], width = history.tokens.shape[1];
   std::vector<bool> named(history.tokens.shape[0]);
   for (int64_t b = 0; b < batch; ++b) {
-    const int64_t slot = history.slot(b);
+    const int64_t slot = slot_of(b);
     if (slot < 0) continue;
     if (named[slot]) refuse("slots names slot ", slot, " twice");
     named[slot] = true;
@@ -20,7 +22,7 @@ void append(const History& history, const Ints& new_tokens, const Ints& num_new,
   if (args.check_only) return;
 
   parallel_for(batch, batch * new_tokens.shape[1] * 16, args.threads, [&](int64_t b) {
-    const int64_t slot = history.slot(b);
+    const int64_t slot = slot_of(b);
     if (slot < 0) return;
     const int64_t length = history.lengths(slot), count = num_new(b);
     for (int64_t j = 0; j < count; ++j) history.tokens.set(slot, length + j, new_tokens(b, j));
@@ -28,4 +30,7 @@ void append(const History& history, const Ints& new_tokens, const Ints& num_new,
   });
 }
 
-void append_tokens_(const Args& args) { append(History(args), args.ints("new_tokens"), args.ints("num_new"), args); }
+void append_tokens_(const Args& args) {
+  const History history(args);
+  append(history, [&](int64_t b) { return history.slot(b); }, args.ints("new_tokens"), args.ints("num_new"), args);
+}

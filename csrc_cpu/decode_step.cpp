@@ -169,5 +169,6 @@ void decode_step_(const Args& args) {
     }
     stops.set(b, kept, stop);
   });
-  append(context, args.ints("new_tokens"), args.ints("num_kept"), args);
+  const auto slot_of = [&](int64_t b) { return requests.table_row(b) < 0 ? -1 : context.slot(b); };
+  append(context, slot_of, args.ints("new_tokens"), args.ints("num_kept"), args);
 }
