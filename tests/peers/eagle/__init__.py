@@ -1,1 +1,1 @@
-"""SGLang's EAGLE batch state."""
+"""SGLang's EAGLE batch state and trees."""

@@ -1,4 +1,4 @@
-"""SGLang's own `EagleDraftInput`, built without an engine."""
+"""SGLang's own `EagleDraftInput` and tree code, without an engine."""
 
 import sys
 from unittest import mock
@@ -12,7 +12,10 @@ if not is_torchvision_available():
     for name in ("torchvision", "torchvision.transforms", "torchvision.transforms.functional"):
         sys.modules[name] = mock.MagicMock(__path__=[])
 
+from sglang.kernels.ops.speculative import spec_tree
 from sglang.srt.speculative.eagle_info import EagleDraftInput
+
+__all__ = ["OPTIONAL_FIELDS", "EagleDraftInput", "draft_input", "spec_tree"]
 
 OPTIONAL_FIELDS = ("hidden_states", "draft_probs", "dsa_topk_indices")
 
