@@ -8,12 +8,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import decoding, drafts, floors, peers
+from benchmarks import decoding, drafts, floors, peers, step
 from benchmarks.chart import draw_chart
 from benchmarks.table import Table
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 SECTIONS = {
+    "step": step.against_separate_ops,
+    "trees": step.tree_against_chain,
     "peers": peers.against_peers,
     "floors": floors.against_floors,
     "threads": floors.threads_and_memory,
