@@ -5,13 +5,10 @@ import math
 import torch
 
 from torch_specops import pack_stop_strings, pack_vocab
+from torch_specops.ops import OPS
 
 INF, NAN = math.inf, math.nan
-FLOATS = {
-    *("logits", "logprobs", "beam_scores", "draft_probs", "draft_logits", "bias"),
-    *("temperature", "top_p", "min_p", "repetition", "frequency", "presence"),
-}
-BYTES = {"stop_bytes", "vocab_bytes"}
+SPECS = {name: spec for op in OPS.values() for name, spec in op.specs.items()}
 
 
 def as_tensors(args, device, int_dtype=torch.int32):
@@ -24,8 +21,8 @@ def as_tensors(args, device, int_dtype=torch.int32):
             return value.to(device)
         if not isinstance(value, list):
             return value
-        special = torch.float32 if name in FLOATS else torch.uint8 if name in BYTES else None
-        return torch.tensor(value, dtype=special or (torch.int32 if name == "bitmask" else int_dtype), device=device)
+        dtypes = SPECS[name].dtypes
+        return torch.tensor(value, dtype=int_dtype if int_dtype in dtypes else dtypes[0], device=device)
 
     return {name: convert(name, value) for name, value in args.items()}
 

@@ -21,6 +21,9 @@ WRONG_ANYWHERE = {
     "num_generated": [[-1, 1], [1, -BIG]],
     "num_stop_ids": [[3, 1], [-1, 1], [BIG, BIG]],
     "num_ids": [[3, 1], [-1, 1], [BIG, BIG]],
+    "num_bias_ids": [[3, 1], [-1, 1]],
+    "num_allowed_ids": [[4, 1], [-1, 1]],
+    "word_starts": [[4, 1], [BIG, -BIG]],
     "num_tokens": [[2, 3], [2, -1]],
     "num_words": [[3, 1], [-1, 1], [BIG, BIG]],
     "num_acceptable": [[0, -1]],
@@ -47,6 +50,12 @@ WRONG = [
     ),
     ("append_tokens_", "slots", [1, 1]),
     ("append_tokens_", "lengths", [5, 3]),
+    ("decode_step_", "slots", [1, 1]),
+    ("decode_step_", "lengths", [5, 3]),
+    ("decode_step_", "lengths", [3, 5]),
+    ("decode_step_", "cu_rows", [0, 1, 5]),
+    ("decode_step_", "bias_ids", [[1, 1], [3, 0]]),
+    ("verify_tree", "cu_rows", [0, 1, 5]),
     ("verify_drafts", "cu_rows", [0, 1, 5]),
     ("apply_penalties_", "cu_rows", [0, 1, 5]),
     ("apply_bad_words_", "cu_rows", [0, 1, 5]),
@@ -66,10 +75,14 @@ WRONG_IN_64_BITS = [
 ]
 
 
+def checks_values(device):
+    return backends.CHECK_VALUES or backends.backend_for(torch.device(device).type) in ("cpu", "reference")
+
+
 def run_wrong(op, name, args, device):
     overload = getattr(torch.ops.specops, op).default
     before = {key: value.clone() for key, value in args.items() if isinstance(value, torch.Tensor)}
-    if backends.CHECK_VALUES or backends.backend_for(torch.device(device).type) in ("cpu", "reference"):
+    if checks_values(device):
         with pytest.raises(ValueError, match=rf"specops\.{op}: .*{re.escape(name)}"):
             overload(**args)
     else:
@@ -84,7 +97,7 @@ def run_wrong(op, name, args, device):
 def test_the_unspoilt_call_is_valid(op, device):
     args = as_tensors(VALID[op], device)
     results = getattr(torch.ops.specops, op)(**args)
-    assert (results is None) == op.endswith("_")
+    assert (results is None) == (op.endswith("_") and op != "decode_step_")
 
 
 @pytest.mark.parametrize(("op", "name", "value"), WRONG, ids=lambda part: str(part).replace(" ", ""))
