@@ -23,8 +23,8 @@ from torch_specops.testing.calls import (
 
 # Every request needs these to say that it is padding.
 _ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
-# The step says of a request that has no row whether it is at its limit.
-_READ_WITHOUT_ROWS = {"decode_step_": ("lengths", "prompt_lengths", "max_tokens")}
+# The step applies the stop rules even to a request that has no row.
+_READ_WITHOUT_ROWS = {"decode_step_": ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")}
 # Tensors whose last dimension is cut short by a count.
 _COUNTED_BY = {
     "tokens": ("lengths",),

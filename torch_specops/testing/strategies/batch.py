@@ -41,6 +41,13 @@ class Batch:
         self.add_requests(most_rows=drafts + 1, crowd=33 if vocab < 200 else 0)
         return vocab, drafts
 
+    def vocab_and_nodes(self, most_drafts: int) -> tuple[int, int]:
+        """As `vocab_and_rows`, but mostly with a few more drafts: a tree needs some to differ from a chain."""
+        (vocab, drafts), more = self.vocab_and_rows(most_drafts), self.choices.pick((0, 2, 2, 3, 4))
+        for request in self.requests[:6]:
+            request.rows += more if request.rows else 0
+        return vocab, drafts + more
+
     def pack(self, values_of: Callable[[Request], Args], **widths: int) -> Args:
         """Stack each request's values. `widths` gives the columns of the lists, which are padded with -1."""
         values = [values_of(request) for request in self.requests]
@@ -61,9 +68,11 @@ class Batch:
             args["num_prompt_rows"] = torch.tensor([request.prompt_rows for request in self.requests])
         return args
 
-    def trees(self, width: int) -> Args:
+    def trees(self, width: int, probability: float = 0.5) -> Args:
         """`parents`, if the call is to pass them. Otherwise every request keeps its chain."""
-        if "parents" not in parameters_of(self.choices.op, keywords=False) and not self.choices.uses("parents"):
+        if "parents" not in parameters_of(self.choices.op, keywords=False) and not self.choices.uses(
+            "parents", probability
+        ):
             return {}
         for request in self.requests:
             request.branch()

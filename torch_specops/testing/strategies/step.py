@@ -26,14 +26,14 @@ _NO_PENALTIES = {"repetition": 1.0, "frequency": 0.0, "presence": 0.0}
 
 def decode_step_(batch: Batch) -> Args:
     choices = batch.choices
-    vocab, width = batch.vocab_and_rows(most_drafts=17)
-    trees, room = batch.trees(width), history_width(batch) + width + 1
+    vocab, width = batch.vocab_and_nodes(most_drafts=17)
+    trees, room = batch.trees(width, probability=0.65), history_width(batch) + width + 1
     used = {name for name in _GROUPS if choices.uses(name, 0.6)}
     used |= {name for first in _GROUPS if first in used for name in _GROUPS[first] if choices.uses(name)}
     used |= {"bias"} if "bias_ids" in used else set()
     used |= {"word_offsets"} if "word_tokens" in used else set()
     used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.25) else set()
-    form = None if trees else next((name for name in ("draft_logits", "draft_probs") if choices.uses(name, 0.3)), None)
+    form = None if trees else next((name for name in ("draft_logits", "draft_probs") if choices.uses(name, 0.4)), None)
     num_ids, num_words = choices.width(70), choices.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
 
@@ -41,16 +41,16 @@ def decode_step_(batch: Batch) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
         rows, drafts, likely = drafted(request, vocab, alphabet, logit_unit(temperature))
         # Most controls spare most requests, or no walk would get far.
-        severity = request.choice((0.0, 0.3, 0.3, 0.8))
+        severity = request.choice((0.0, 0.0, 0.15, 0.3, 0.7))
         context = _history_and_limits(request, alphabet, room) | {"drafts": drafts}
-        rivals = [*likely, *alphabet]
+        rivals = [*likely, *drafts, *alphabet]
         stops = _aimed(request, rivals, vocab, num_ids, severity)
         for row in rows:
             _bring_close(request, row, alphabet, logit_unit(temperature), severity)
         words = bad_words(request, context, vocab, num_words, _LONGEST_WORD, num_words * _LONGEST_WORD + 1)
         optional = {
             **_biases(request, rivals, vocab, num_ids, severity),
-            **(penalties(request) if request.chance(0.3 + severity) else _NO_PENALTIES),
+            **(penalties(request) if request.chance(0.4 + severity) else _NO_PENALTIES),
             **_aim_words(request, words, rivals, severity),
             "num_words": request.count(num_words),
             "word_starts": request.choice((0, request.count(context["lengths"]))),
@@ -59,13 +59,20 @@ def decode_step_(batch: Batch) -> Args:
             **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
             "num_acceptable": request.count(width),
         }
-        if request.chance(0.7):
-            masks.rows[request] = [masks.row(request) for _ in rows]
-            for row, bits in zip(rows, masks.rows[request], strict=True):
-                bits[row.argmax() : row.argmax() + 1] = not request.chance(severity / 2)
         given = {form: _draft_rows(request, rows, drafts, (width, vocab), temperature, form)} if form else {}
         for row in rows:
-            _leave_only(request, row, [token for token in stops if 0 <= token < vocab], severity / 3)
+            _leave_only(request, row, [token for token in stops if 0 <= token < vocab], severity / 2)
+        if request.chance(0.8 if 32 * masks.words >= vocab else 0.2):
+            masks.rows[request] = [masks.row(request) for _ in rows]
+            for row, bits in zip(rows, masks.rows[request], strict=True):
+                # Another row's mask would mostly ban this row's leader.
+                bits[[token for token in rivals if token < len(bits)]] = request.chance(0.3)
+                bits[row.argmax() : row.argmax() + 1] = not request.chance(severity / 3)
+        if "bias" in used:
+            _leave_to_bias(request, rows, optional)
+        text = strings.values(request, context["tokens"], likely)
+        if text and not request.chance(0.1 + severity):
+            text["stop_lengths"] = [0] * len(text["stop_lengths"])
         return {
             **context,
             "logits": [request.maybe_flagged(row, 0.3 / max(request.rows, 2)) for row in rows],
@@ -73,7 +80,7 @@ def decode_step_(batch: Batch) -> Args:
             "temperature": temperature,
             "seeds": request.noise_key()[0],
             "stop_ids": stops,
-            **strings.values(request, context["tokens"], likely if request.chance(severity) else [*likely, *alphabet]),
+            **text,
             **{name: value for name, value in optional.items() if name in used},
             **given,
         }
@@ -86,7 +93,7 @@ def decode_step_(batch: Batch) -> Args:
 def _history_and_limits(request: Request, alphabet: list[int], room: int) -> Args:
     """A history that the longest walk, or `max_tokens` before that, often fills to its last column."""
     longest = max((len(request.ancestors(row)) + 1 for row in range(request.rows)), default=0)
-    left = request.limit(request.choice((longest + 5, longest + 1, longest, request.randint(-1, longest))))
+    left = request.limit(request.choice((longest + 5, longest + 5, longest + 1, longest, request.randint(-1, longest))))
     length = request.count(room - max(min(longest, left), 0))
     generated = request.choice((length, request.count(length), request.randint(0, min(length, 3))))
     return {
@@ -124,12 +131,20 @@ def _aimed(request: Request, rivals: list[int], vocab: int, count: int, severity
 
 
 def _biases(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> Args:
-    ids = _aimed(request, rivals, vocab, count, 2 * severity)
-    sizes = (1.0, -2.0, 0.1, 3.0, -100.0, -math.inf, *([100.0, 6e4] if request.chance(severity) else []))
+    ids = _aimed(request, rivals, vocab, count, 0.4 + severity)
+    sizes = (1.0, -2.0, 0.1, 30.0, -100.0, *([-math.inf, 6e4] if request.chance(severity) else []))
     return {
         "bias_ids": [-1 if token in ids[:index] else token for index, token in enumerate(ids)],
         "bias": request.choices(sizes, k=count),
     }
+
+
+def _leave_to_bias(request: Request, rows: list[Row], biases: Args) -> None:
+    """Move some logits so that their bias brings them back. It then matters when the bias is added."""
+    for token, bias in zip(biases["bias_ids"], biases["bias"], strict=True):
+        if abs(bias) <= 100 and request.chance(0.7, "ties"):
+            for row in rows:
+                row[max(token, 0) : max(token + 1, 0)] -= bias
 
 
 def _aim_words(request: Request, words: Args, rivals: list[int], severity: float) -> Args:
@@ -145,7 +160,7 @@ def _aim_words(request: Request, words: Args, rivals: list[int], severity: float
 def _allowed(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> list[int]:
     """No list at all, or one that begins with the likeliest tokens."""
     ids = [*dict.fromkeys(rivals[request.chance(severity) :]), *(request.position(vocab) for _ in range(count))]
-    return request.spoiled(ids[:count], vocab) if request.chance(0.2 + severity) else [-1] * count
+    return request.spoiled(ids[:count], vocab) if request.chance(0.05 + severity / 2) else [-1] * count
 
 
 def _draft_rows(

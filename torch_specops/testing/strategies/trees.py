@@ -21,18 +21,26 @@ def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> D
     """Drafts from few tokens, so that siblings repeat. Most rows favour a child, often the one that leads deepest."""
     agreement, parents = request.choice((1.0, 1.0, 0.9, 0.6, 0.0)), request.parents
     lead = request.choice((2, 6, 6) if request.rows > 4 else (-1, 0, 2, 6))
-    rows, drafts = [request.logits(vocab) for _ in range(request.rows)], request.sequence(alphabet, len(parents))
+    rows, drafts = (
+        [request.logits(vocab) for _ in range(request.rows)],
+        request.sequence([*alphabet, request.position(vocab)], len(parents)),
+    )
     deepest = max(map(request.ancestors, range(request.rows)), key=len, default=[])
     favourites = {}
     for j, row in enumerate(rows):
         children = [draft for draft, parent in enumerate(parents) if parent == j - 1]
         if children and request.chance(agreement):
-            child = favourites[j] = request.choice([*children, *[each for each in children if each in deepest] * 4])
+            child = favourites[j] = request.choice(
+                [children[-1], *children, *[each for each in children if each in deepest] * 4]
+            )
             if request.chance(0.7):
                 # An elder sibling with the same token would take the walk.
                 for elder in children[: children.index(child)]:
                     drafts[elder] = (drafts[elder] + (drafts[elder] == drafts[child])) % vocab
             row[drafts[child]] = row.max() + unit * max(math.log(vocab) + lead, 0.5) + 1e-3 * abs(row.max())
+        elif request.chance(0.6, "ties"):
+            # An open race, so that the noise shows at any depth.
+            row[[*alphabet, request.position(vocab), request.position(vocab)]] = row.max()
     likely, j = [], 0
     while j in favourites:
         likely, j = [*likely, drafts[favourites[j]]], favourites[j] + 1
@@ -53,7 +61,7 @@ def tree_layout(batch: Batch) -> Args:
 
 
 def verify_tree(batch: Batch) -> Args:
-    vocab, width = batch.vocab_and_rows(most_drafts=70)
+    vocab, width = batch.vocab_and_nodes(most_drafts=70)
     scaled, optional = batch.choices.chance(0.25, "scaled_logits"), batch.optional("num_acceptable", probability=0.3)
     trees = batch.trees(width)
 
