@@ -691,6 +691,94 @@ KEPT['temperature_lost_in_dtype_copy'] = 'verify_drafts', 'equals_reference', di
     seq_lens=torch.tensor([0]),
 )
 
+# The controls are applied to the caller's logits.
+# -> logits is only read, but it changed
+KEPT['step_writes_the_logits'] = 'decode_step_', 'inputs_unchanged', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[3, 4, 0]]),
+    tokens=torch.tensor([[4, 0, 0, 0, 0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([0]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([5]),
+    max_tokens=torch.tensor([1099511627778]),
+    stop_ids=torch.tensor([[3]]),
+)
+
+# Tokens are scored after the controls.
+# -> token_logprobs[0, 0] is 0.0, but the reference gives -0.6931471824645996
+KEPT['logprobs_of_edited_logits'] = 'decode_step_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0, 0]]),
+    tokens=torch.tensor([[0, 1, 1, 0]]),
+    lengths=torch.tensor([3]),
+    prompt_lengths=torch.tensor([0]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([4294967296]),
+    max_tokens=torch.tensor([5]),
+    stop_ids=torch.tensor([[1]]),
+    parents=torch.tensor([[0, 0]]),
+    top_n=1,
+)
+
+# The bias is added after the penalties, so the repetition penalty does not scale it.
+# -> request 0 gets {'new_tokens': [0, -1, -1, -1, -1, -1, -1, -1], 'num_kept': 1, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [0, -1, -1, -1, -1, -1, -1, -1]}, but the reference gives {'new_tokens': [1, 1, 1, 0, -1, -1, -1, -1], 'num_kept': 4, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [0, 1, 4, 7, -1, -1, -1, -1]}, beyond rounding
+KEPT['bias_after_penalties'] = 'decode_step_', 'equals_reference', dict(
+    logits=torch.tensor([[1.0, -26.0], [0.0, -26.0], [9.0, -18.0], [0.0, -27.0], [-1.0, -27.0], [0.0, -30.0], [-1.0, -31.0], [1.0, -29.0]]),
+    cu_rows=torch.tensor([0, 8]),
+    drafts=torch.tensor([[1, 1, 1, 1, 1, 1, 1]]),
+    tokens=torch.tensor([[1, 1, 1, 1, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([4]),
+    prompt_lengths=torch.tensor([1]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([1099511627777]),
+    max_tokens=torch.tensor([12]),
+    stop_ids=torch.tensor([[-1]]),
+    parents=torch.tensor([[-1, -1, -1, 0, 1, 2, 3]]),
+    bias_ids=torch.tensor([[1]]),
+    bias=torch.tensor([[30.0]]),
+    repetition=torch.tensor([1.3]),
+)
+
+# `new_tokens` still holds what was accepted after the stop.
+# -> request 0 gets {'new_tokens': [0, -1], 'num_kept': 0, 'reason': 3, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [-1, -1]}, but the reference gives {'new_tokens': [-1, -1], 'num_kept': 0, 'reason': 3, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [-1, -1]}, beyond rounding
+KEPT['tokens_past_the_stop_left'] = 'decode_step_', 'step_equals_separate_ops', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0]]),
+    tokens=torch.tensor([[0, 0, 0]]),
+    lengths=torch.tensor([3]),
+    prompt_lengths=torch.tensor([1]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([3]),
+    max_tokens=torch.tensor([1]),
+    stop_ids=torch.tensor([[-1]]),
+    parents=torch.tensor([[0]]),
+)
+
+# A token at `finfo.min` counts as open, so `min_tokens` bans the stop ids that a finished grammar left.
+# -> request 0 gets {'new_tokens': [1, 7, 1, -1, -1, -1, -1, -1], 'num_kept': 3, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [0, 1, 4, -1, -1, -1, -1, -1]}, but the reference gives {'new_tokens': [0, -1, -1, -1, -1, -1, -1, -1], 'num_kept': 1, 'reason': 1, 'stop_index': 0, 'overshoot': 0, 'status': 0, 'path': [0, -1, -1, -1, -1, -1, -1, -1]}, beyond rounding
+KEPT['lowest_float_taken_for_open'] = 'decode_step_', 'equals_reference', dict(
+    logits=torch.tensor([[1.0, -3.3895313892515355e+38, -3.3895313892515355e+38, -3.3895313892515355e+38, -3.3895313892515355e+38, -3.3895313892515355e+38, -3.3895313892515355e+38, -3.3895313892515355e+38], [3002.0, 3001.0, 3000.0, 2999.0, 2995.0, 2999.0, 2999.0, 3013.0], [9.0, -inf, -inf, 1.0, -inf, -inf, -inf, 0.0], [6.0, 4.0, 6.0, -6.0, 3.0, -4.0, -2.0, 6.0], [-inf, 2.0, -inf, -inf, -inf, -inf, -inf, 0.0]]),
+    cu_rows=torch.tensor([0, 5]),
+    drafts=torch.tensor([[1, 0, 0, 7, 0, 0, 0]]),
+    tokens=torch.tensor([[7, 0, 7, 7, 0, 7, 0, 0, 0]]),
+    lengths=torch.tensor([6]),
+    prompt_lengths=torch.tensor([6]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([4]),
+    max_tokens=torch.tensor([8]),
+    stop_ids=torch.tensor([[0]]),
+    parents=torch.tensor([[-1, -1, 1, 0, 0, 0, 0]]),
+)
+
 # A stop string is looked for only at the step's last token.
 # -> reason[0] is 3, but a stream cut at [0, 1, 2] gives 2
 KEPT['stop_string_inside_drafts'] = 'check_stop', 'any_chunking', dict(
@@ -801,4 +889,109 @@ KEPT['no_room_for_verified_token'] = 'ngram_propose', 'equals_reference', dict(
     max_n=1,
     k=1,
     max_len=4,
+)
+
+# A node gets the grammar mask of its depth, as in a chain, and not that of its row.
+# -> request 0 gets {'new_tokens': [-1, -1, -1, -1], 'num_kept': 0, 'reason': 3, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [-1, -1, -1, -1]}, but the reference gives {'new_tokens': [-1, -1, -1, -1], 'num_kept': 0, 'reason': 3, 'stop_index': -1, 'overshoot': 0, 'status': 1, 'path': [-1, -1, -1, -1]}, beyond rounding
+KEPT['masks_taken_by_depth'] = 'decode_step_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[0, 1, 0]]),
+    tokens=torch.tensor([[1, 1, 1, 1, 1, 1, 0]]),
+    lengths=torch.tensor([6]),
+    prompt_lengths=torch.tensor([0]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([89]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([5]),
+    stop_ids=torch.tensor([[-1]]),
+    parents=torch.tensor([[-1, -1, 0]]),
+    bitmask=torch.tensor([[1879048192], [262147], [-2143841046], [-809063228]], dtype=torch.int32),
+    mask_starts=torch.tensor([1]),
+)
+
+# `path` lists the first rows, not the accepted ones.
+# -> request 0 gets {'new_tokens': [0, 0, 0, -1, -1, -1], 'num_new': 3, 'status': 0, 'path': [0, 1, 2, -1, -1, -1]}, but the reference gives {'new_tokens': [0, 0, 0, -1, -1, -1], 'num_new': 3, 'status': 0, 'path': [0, 1, 3, -1, -1, -1]}, beyond rounding
+KEPT['first_cache_entries_kept'] = 'verify_tree', 'equals_reference', dict(
+    logits=torch.tensor([[0.0], [0.0], [0.0], [0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 5]),
+    drafts=torch.tensor([[0, -1, 0, -1, 0]]),
+    parents=torch.tensor([[-1, 0, 0, 0, 0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# The walk to the ancestors follows a padding draft's parent, which may be anything.
+# -> request 0's mask[1, 0] is True, but padding with zeros gives False
+KEPT['ancestors_of_padding_followed'] = 'tree_layout', 'padding_ignored', dict(
+    drafts=torch.tensor([[-1]]),
+    parents=torch.tensor([[-1]]),
+)
+
+# The attention mask is the chain's.
+# -> mask[0, 2, 1] is True, but the reference gives False
+KEPT['siblings_attended_to'] = 'tree_layout', 'equals_reference', dict(
+    drafts=torch.tensor([[-1, 1]]),
+    parents=torch.tensor([[-1, -1]]),
+)
+
+# A node's token is drawn with the noise of its row's number, not of its depth.
+# -> token[2] is 2, but a step with no drafts gives 0
+KEPT['noise_keyed_by_row'] = 'verify_tree', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[8.0, 1.0, 1.0], [1.0, 1.0, 1.0], [-1.0, 1.0, 11.0], [1.0, -1.0, 1.0]]),
+    cu_rows=torch.tensor([0, 4]),
+    drafts=torch.tensor([[1, 0, 2, 0]]),
+    parents=torch.tensor([[-1, -1, 1, 0]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A node is penalised for every draft before it.
+# -> logits[2, 0] is -2.0, but a step with no drafts gives -1.0
+KEPT['siblings_counted'] = 'apply_penalties_', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0], [0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([0]),
+    prompt_lengths=torch.tensor([0]),
+    drafts=torch.tensor([[0, 0, 0]]),
+    frequency=torch.tensor([1.0]),
+    parents=torch.tensor([[-1, -1, 0]]),
+)
+
+# A node's row number counts as the tokens that it has generated.
+# -> logits[3, 7] is 0.0, but a step with no drafts gives -inf
+KEPT['index_taken_for_depth'] = 'apply_min_tokens_', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0] * 8, [0.0] * 8, [0.0] * 8, [0.0] * 8]),
+    cu_rows=torch.tensor([0, 4]),
+    num_generated=torch.tensor([4]),
+    min_tokens=torch.tensor([6]),
+    stop_ids=torch.tensor([[7]]),
+    parents=torch.tensor([[-1, 0, -1]]),
+)
+
+# A parent is taken for a sampling row, which is one more than its draft.
+# -> logits[2, 0] is -inf, but the call without parents gives 0.0
+KEPT['parents_taken_for_rows'] = 'apply_bad_words_', 'chain_as_tree', dict(
+    logits=torch.tensor([[0.0], [0.0], [0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    tokens=torch.tensor([[0, 0, 0]]),
+    lengths=torch.tensor([3]),
+    prompt_lengths=torch.tensor([0]),
+    drafts=torch.tensor([[1, -1, 0, 0]]),
+    word_tokens=torch.tensor([[0, 0, 0, 0]]),
+    word_offsets=torch.tensor([[0, 3]]),
+    parents=torch.tensor([[-1, 0, 0, 0]]),
+)
+
+# Token j is scored on no row past row j, as in a chain.
+# -> ranks[0, 0] is 1, but the reference gives -1
+KEPT['path_cut_to_chain'] = 'token_logprobs', 'equals_reference', dict(
+    logits=torch.tensor([[0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    token_ids=torch.tensor([[0, 0]]),
+    top_n=1,
+    path=torch.tensor([[2147483647, 0]]),
 )

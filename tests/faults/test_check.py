@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from torch_specops import reference, testing
 
 LATER_KEYWORDS = (
     *("param_slots", "flat_drafts", "k", "draft_logits", "scaled_logits"),
-    *("num_stop_ids", "periodic", "drafts_per_match"),
+    *("num_stop_ids", "periodic", "drafts_per_match", "parents", "drafts", "path"),
 )
 
 
@@ -28,11 +29,23 @@ def without_later_keywords(op):
     return function
 
 
-@pytest.mark.parametrize("op", ["ngram_propose", "apply_min_tokens_", "verify_drafts", "check_stop"])
+@pytest.mark.parametrize(
+    "op", ["ngram_propose", "apply_min_tokens_", "apply_penalties_", "verify_drafts", "check_stop", "token_logprobs"]
+)
 def test_function_with_fewer_keywords_is_checked_as_it_is(op):
     checked = testing.check(op, without_later_keywords(op), examples=6)
     assert {"equals_reference", "whole_engine"} <= set(checked)
-    assert "draft_logits_equal_probs" not in checked
+    assert not {"draft_logits_equal_probs", "chain_as_tree"} & set(checked)
+
+
+def test_function_that_knows_only_chains_shares_an_engine_with_trees():
+    trees = mock.Mock(wraps=reference.verify_tree)
+    functions = {
+        "apply_penalties_": without_later_keywords("apply_penalties_"),
+        "verify_tree": lambda *a, **k: trees(*a, **k),
+    }
+    testing.check_engine(functions, examples=8)
+    assert any((each.args[3] > 0).any() for each in trees.call_args_list)
 
 
 def plain_proposer(history, sizes, shortest, longest, count):

@@ -7,9 +7,10 @@ import torch
 
 from tests.faults.test_strategies import draw_calls
 from torch_specops.reference.noise import BLOCK, Noise
-from torch_specops.testing.calls import live_requests
+from torch_specops.testing.calls import live_requests, returned_by
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.rounding_draws import require_possible_walk
+from torch_specops.testing.rounding_step import require_possible_step
 from torch_specops.testing.subject import expected_of
 
 NOISE = Noise(seed=7, position=3)
@@ -53,10 +54,11 @@ def test_draft_is_both_accepted_and_rejected_only_at_the_threshold(excess, verdi
     assert tuple(walk_passes(logits, 0, tokens, draft_probs=q) for tokens in ([0, 0], [1])) == verdicts
 
 
-def test_intervals_hold_the_reference_and_no_other_token():
+@pytest.mark.parametrize("op", ["verify_drafts", "verify_tree"])
+def test_intervals_hold_the_reference_and_no_other_token(op):
     walks = 0
-    for args in draw_calls("verify_drafts", 45):
-        expected = expected_of("verify_drafts", args)
+    for args in draw_calls(op, 45):
+        expected = expected_of(op, args)
         for request in live_requests(args)[:4]:
             walk = {name: value[request].tolist() for name, value in expected.items()}
             require_possible_walk(args, request, walk, "the reference's own walk is refused")
@@ -91,6 +93,42 @@ def test_penalised_logits_may_round_differently_and_others_may_not():
     right = expected_of("apply_penalties_", args)["logits"]
     for factors, verdict in (([1 + 2**-23, 1], True), ([1 + 2**-19, 1], False), ([1, 1 + 2**-23], False)):
         assert passes("apply_penalties_", args, {"logits": right * torch.tensor(factors)}) == verdict
+
+
+def test_the_reference_has_a_witness_for_each_step_and_another_ending_has_none():
+    steps = 0
+    for args in draw_calls("decode_step_", 27):
+        expected = expected_of("decode_step_", args)
+        for request in live_requests(args)[:3]:
+            kept = {name: expected[name][request].tolist() for name in returned_by("decode_step_")[:7]}
+            require_possible_step(args, request, kept, "the reference's own step is refused")
+            with pytest.raises(AssertionError):
+                require_possible_step(args, request, kept | {"reason": kept["reason"] ^ 1}, "")
+            steps += 1
+    assert steps > 20
+
+
+@pytest.mark.parametrize("shift", [0.0, 1e-5, -1e-5])
+@pytest.mark.parametrize("control", ["repetition", "top_p"])
+def test_step_keeps_either_token_only_at_the_edge_of_a_penalty_or_a_cut(control, shift):
+    """Token 0 wins below the edge and token 1 above it: the noise, where there is any, favours token 1."""
+    seed = next(seed for seed in range(99) if Noise(seed, 1).gumbel(1, 1) > Noise(seed, 1).gumbel(1, 0) + 2)
+    logits, temperature, edge = ([1.3, 1.0], 0.0, 1.3) if control == "repetition" else ([math.log(3), 0.0], 1.0, 0.75)
+    lists = {"logits": [logits], "drafts": [[-1]], "tokens": [[0, 0]], "lengths": [1], "prompt_lengths": [1]}
+    lists |= {"temperature": [temperature], "seeds": [seed], "min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
+
+    def call(setting):
+        return (
+            ONE_ROW
+            | {name: torch.tensor(value) for name, value in (lists | {control: [setting]}).items()}
+            | {"top_n": 1}
+        )
+
+    first, second = (expected_of("decode_step_", call(edge + far)) for far in (-0.1, 0.1))
+    verdicts = [passes("decode_step_", call(edge + shift), results) for results in (first, second)]
+    assert verdicts == [shift <= 0, shift >= 0]
+    for name in ("tokens", "token_logprobs"):
+        assert not passes("decode_step_", call(edge + shift), second | {name: first[name]})
 
 
 def test_logprobs_may_be_torchs_but_not_those_of_a_shorter_row():

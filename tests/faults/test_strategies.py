@@ -7,10 +7,10 @@ import torch
 
 from torch_specops import testing
 from torch_specops.testing import Scale
-from torch_specops.testing.calls import batch_size, drafts_of, live_requests, parameters_of, used_rows
+from torch_specops.testing.calls import batch_size, drafts_of, live_requests, parameters_of, used_rows, without
 from torch_specops.testing.padding import padding_of
 from torch_specops.testing.search import rounds, search
-from torch_specops.testing.subject import tensors_of
+from torch_specops.testing.subject import Subject, tensors_of
 
 
 @functools.cache
@@ -88,11 +88,44 @@ def test_a_signature_fixes_dtypes_and_optional_tensors(op):
 
 @pytest.mark.parametrize("op", testing.OPS)
 def test_calls_with_every_feature_off_are_valid_and_tame(op):
-    without = tuple(sorted(testing.FEATURES.keys() - {"int64", "sampling", "noise"}))
-    for args in draw_calls(op, 12, without=without):
+    features = tuple(sorted(testing.FEATURES.keys() - {"int64", "sampling", "noise"}))
+    for args in draw_calls(op, 12, without=features):
         testing.replay(op, getattr(torch.ops.specops, op), "equals_reference", args)
         for name, tensor in tensors_of(args).items():
             assert tensor.is_contiguous() and tensor.numel() and not tensor.isnan().any(), name
+
+
+def step(args):
+    return Subject("decode_step_", torch.ops.specops.decode_step_)(args)
+
+
+@pytest.mark.parametrize(
+    "control",
+    [
+        *("bias_ids bias num_bias_ids", "repetition", "frequency", "presence", "allowed_ids num_allowed_ids"),
+        *("word_tokens word_offsets num_words word_starts", "bitmask mask_starts", "top_k", "top_p", "min_p"),
+        *("num_acceptable", "draft_probs", "draft_logits", "stop_bytes stop_lengths vocab_bytes vocab_offsets"),
+    ],
+)
+def test_each_control_changes_what_a_step_keeps(control):
+    def shows(args):
+        return not torch.equal(step(args)["new_tokens"], step(without(args, *control.split()))["new_tokens"])
+
+    assert any(map(shows, draw_calls("decode_step_", 135)))
+
+
+@pytest.mark.parametrize("op", ["verify_tree", "decode_step_"])
+def test_walks_go_deep_and_leave_the_chain(op):
+    paths = [own for args in draw_calls(op, 135) for own in Subject(op, getattr(torch.ops.specops, op))(args)["path"]]
+    assert any((path >= 0).sum() > 4 and (path > torch.arange(len(path))).any() for path in paths)
+
+
+def test_a_step_fills_a_history_to_its_end():
+    def fills(args):
+        lengths = step(args)["lengths"]
+        return ((lengths == args["tokens"].shape[1]) & (lengths - args["lengths"] > 1)).any()
+
+    assert any(map(fills, draw_calls("decode_step_", 135)))
 
 
 def test_sizes_lie_on_both_sides_of_every_vector_and_tile():

@@ -28,12 +28,13 @@ def decode_step_(batch: Batch) -> Args:
     choices = batch.choices
     vocab, width = batch.vocab_and_nodes(most_drafts=17)
     trees, room = batch.trees(width, probability=0.65), history_width(batch) + width + 1
-    used = {name for name in _GROUPS if choices.uses(name, 0.6)}
+    used = {name for name in _GROUPS if choices.uses(name, 0.7)}
     used |= {name for first in _GROUPS if first in used for name in _GROUPS[first] if choices.uses(name)}
     used |= {"bias"} if "bias_ids" in used else set()
     used |= {"word_offsets"} if "word_tokens" in used else set()
     used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.25) else set()
-    form = None if trees else next((name for name in ("draft_logits", "draft_probs") if choices.uses(name, 0.4)), None)
+    forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
+    form = next((name for name, probability in forms if choices.uses(name, probability)), None)
     num_ids, num_words = choices.width(70), choices.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
 
@@ -42,15 +43,15 @@ def decode_step_(batch: Batch) -> Args:
         rows, drafts, likely = drafted(request, vocab, alphabet, logit_unit(temperature))
         # Most controls spare most requests, or no walk would get far.
         severity = request.choice((0.0, 0.0, 0.15, 0.3, 0.7))
-        context = _history_and_limits(request, alphabet, room) | {"drafts": drafts}
+        context: Args = _history_and_limits(request, alphabet, room) | {"drafts": drafts}
         rivals = [*likely, *drafts, *alphabet]
         stops = _aimed(request, rivals, vocab, num_ids, severity)
         for row in rows:
             _bring_close(request, row, alphabet, logit_unit(temperature), severity)
         words = bad_words(request, context, vocab, num_words, _LONGEST_WORD, num_words * _LONGEST_WORD + 1)
         optional = {
-            **_biases(request, rivals, vocab, num_ids, severity),
-            **(penalties(request) if request.chance(0.4 + severity) else _NO_PENALTIES),
+            **_biases(request, [*likely, *alphabet], vocab, num_ids, severity),
+            **(penalties(request) if request.chance(0.6 + severity) else _NO_PENALTIES),
             **_aim_words(request, words, rivals, severity),
             "num_words": request.count(num_words),
             "word_starts": request.choice((0, request.count(context["lengths"]))),
@@ -131,7 +132,7 @@ def _aimed(request: Request, rivals: list[int], vocab: int, count: int, severity
 
 
 def _biases(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> Args:
-    ids = _aimed(request, rivals, vocab, count, 0.4 + severity)
+    ids = _aimed(request, rivals, vocab, count, 0.9)
     sizes = (1.0, -2.0, 0.1, 30.0, -100.0, *([-math.inf, 6e4] if request.chance(severity) else []))
     return {
         "bias_ids": [-1 if token in ids[:index] else token for index, token in enumerate(ids)],

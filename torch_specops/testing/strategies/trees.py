@@ -41,7 +41,8 @@ def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> D
         elif request.chance(0.6, "ties"):
             # An open race, so that the noise shows at any depth.
             row[[*alphabet, request.position(vocab), request.position(vocab)]] = row.max()
-    likely, j = [], 0
+    likely: list[int] = []
+    j = 0
     while j in favourites:
         likely, j = [*likely, drafts[favourites[j]]], favourites[j] + 1
     return Drafted(rows, drafts, likely + [int(row.argmax()) for row in rows[j : j + 1]])
