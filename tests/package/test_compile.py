@@ -34,10 +34,23 @@ class Step(torch.nn.Module):
         logits, cu_rows, drafts, history = t["logits"], t["cu_rows"], t["drafts"], (t["tokens"], t["lengths"])
         masks, stops = (t["bitmask"], t["mask_starts"]), (t["num_generated"], t["min_tokens"])
         context = (logits, cu_rows, *history, t["prompt_lengths"], drafts)
+        text = {name: t[name] for name in ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets")}
+        layout = specops.tree_layout(drafts, t["parents"])
+        fused = specops.decode_step_(
+            logits,
+            cu_rows,
+            drafts,
+            specops.History(*history, t["prompt_lengths"]),
+            specops.Sampling(t["temperature"], t["seeds"], top_p=t["top_p"]),
+            specops.Stops(t["min_tokens"], t["max_tokens"], t["stop_ids"], **text),
+            specops.Controls(repetition=t["temperature"] + 1, bitmask=masks[0], mask_starts=masks[1]),
+            parents=t["parents"],
+            top_n=2,
+        )
         specops.apply_grammar_bitmask_(logits, cu_rows, *masks)
         specops.apply_allowed_tokens_(logits, cu_rows, t["allowed"])
         specops.apply_logit_bias_(logits, cu_rows, t["stop_ids"], t["bias"])
-        specops.apply_penalties_(*context, repetition=t["temperature"] + 1)
+        specops.apply_penalties_(*context, repetition=t["temperature"] + 1, parents=t["parents"])
         specops.apply_bad_words_(*context, t["word_tokens"], t["word_offsets"])
         specops.apply_min_tokens_(logits, cu_rows, *stops, t["stop_ids"])
         specops.apply_top_k_top_p_(logits, cu_rows, t["temperature"], top_p=t["top_p"])
@@ -46,7 +59,8 @@ class Step(torch.nn.Module):
         new = specops.verify_drafts(
             logits, cu_rows, drafts, t["temperature"], t["seeds"], t["lengths"], num_acceptable=limit
         )
-        text = {name: t[name] for name in ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets")}
+        tree = specops.verify_tree(logits, cu_rows, drafts, t["parents"], t["temperature"], t["seeds"], t["lengths"])
+        on_path = specops.token_logprobs(logits, cu_rows, tree.new_tokens, 0, path=tree.path)
         stop = specops.check_stop(
             *new[:2], *stops, t["max_tokens"], t["stop_ids"], **text, tokens=history[0], lengths=history[1]
         )
@@ -54,7 +68,7 @@ class Step(torch.nn.Module):
         specops.append_tokens_(*history, new.new_tokens, stop.num_kept)
         proposal = specops.ngram_propose(*history, 1, 3, drafts.shape[1], latest=True, drafts_per_match=2.0)
         state = state.replace(drafts=proposal.drafts).filter(torch.where(stop.reason == 0, state.ids, -1))
-        return (*new, *stop, *scored, invalid, state)
+        return (*layout, *fused, *tree, *on_path, *new, *stop, *scored, invalid, state)
 
 
 def inputs(batch, k):
@@ -70,6 +84,7 @@ def inputs(batch, k):
         "logits": logits,
         "cu_rows": torch.arange(batch + 1) * (k + 1),
         "drafts": logits.argmax(1).view(batch, k + 1)[:, :k].clone(),
+        "parents": (torch.arange(k) // 2 * 2 - 2).clamp(min=-1).repeat(batch, 1),
         "tokens": torch.randint(4, (batch, WIDTH), generator=generator),
         "bitmask": torch.full((rows, 10), -3, dtype=torch.int32),
         "mask_starts": torch.arange(batch) * (k + 1),
@@ -122,9 +137,9 @@ def test_whole_step_compiles_once_equals_eager_and_copies_no_logits(monkeypatch)
 
 def test_whole_step_survives_export_save_and_load(tmp_path):
     example = inputs(5, 3)
-    shapes = torch.export.ShapesCollection()
+    shapes, by_draft = torch.export.ShapesCollection(), {id(example[0][name]) for name in ("drafts", "parents")}
     for tensor in pytree.tree_leaves(example):
-        shapes[tensor] = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} if tensor is example[0]["drafts"] else {0: Dim.AUTO}
+        shapes[tensor] = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} if id(tensor) in by_draft else {0: Dim.AUTO}
     program = torch.export.export(Step(), example, dynamic_shapes=shapes)
     torch.export.save(program, tmp_path / "step.pt2")
     for candidate in (program, program.run_decompositions(), torch.export.load(tmp_path / "step.pt2")):

@@ -35,5 +35,5 @@ def test_the_backward_pass_raises(op, name, backend):
     with pytest.raises(RuntimeError, match=rf"specops\.{op} has no gradient; detach .*{name}"):
         (source.sum() + floats_in(results)[0].sum()).backward()
     with torch.no_grad():
-        results = run(args)
+        results = run(as_tensors(VALID[op], "cpu") | {name: args[name]})
     assert not any(result.requires_grad for result in floats_in(results))

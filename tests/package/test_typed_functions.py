@@ -10,6 +10,23 @@ import torch_specops
 from torch_specops.ops import OP_NAMES
 
 SCHEMAS = {op: getattr(torch.ops.specops, op).default._schema for op in OP_NAMES}
+GROUPS = {
+    "history": torch_specops.History,
+    "sampling": torch_specops.Sampling,
+    "stops": torch_specops.Stops,
+    "controls": torch_specops.Controls,
+}
+
+
+def step_in_groups(**flat):
+    """Each argument goes into the group that has a field of its name, and a group with none is left out."""
+    fields = {
+        name: {field: flat.pop(field) for field in group._fields if field in flat} for name, group in GROUPS.items()
+    }
+    return torch_specops.decode_step_(**flat, **{name: GROUPS[name](**own) for name, own in fields.items() if own})
+
+
+TYPED = {op: getattr(torch_specops, op) for op in OP_NAMES} | {"decode_step_": step_in_groups}
 
 
 class Reached(Exception):
@@ -57,7 +74,13 @@ def lost_arguments(op, function):
     return lost
 
 
-@pytest.mark.parametrize("op", OP_NAMES)
+def test_the_step_and_its_groups_have_each_of_the_schemas_arguments_once():
+    parameters = inspect.signature(torch_specops.decode_step_).parameters
+    names = [field for name in parameters for field in (GROUPS[name]._fields if name in GROUPS else [name])]
+    assert sorted(names) == sorted(each.name for each in SCHEMAS["decode_step_"].arguments)
+
+
+@pytest.mark.parametrize("op", [op for op in OP_NAMES if op != "decode_step_"])
 def test_typed_function_has_the_schemas_arguments(op):
     parameters = inspect.signature(getattr(torch_specops, op)).parameters.values()
     assert [(each.name, each.kind is each.KEYWORD_ONLY) for each in parameters] == [
@@ -67,13 +90,13 @@ def test_typed_function_has_the_schemas_arguments(op):
 
 @pytest.mark.parametrize("op", OP_NAMES)
 def test_every_argument_reaches_the_op(op):
-    assert lost_arguments(op, getattr(torch_specops, op)) == set()
+    assert lost_arguments(op, TYPED[op]) == set()
 
 
 @pytest.mark.parametrize("op", [op for op in OP_NAMES if "param_slots" in str(SCHEMAS[op])])
 def test_a_dropped_argument_shows(op):
     def drops(param_slots=None, **others):
-        return getattr(torch_specops, op)(**others)
+        return TYPED[op](**others)
 
     assert lost_arguments(op, drops) == {"param_slots"}
 
