@@ -2,9 +2,9 @@
 
 import triton
 import triton.language as tl
+from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, locate_row, slot_of
 
 from torch_specops.csrc_npu.tiles import TILE, load_tile, row_mass, row_max, status_of, store_tile, sum_of
-from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, locate_row, slot_of
 from torch_specops.triton_kernels.portable.launch import Args, launch_over_rows, unspecialized
 from torch_specops.triton_kernels.portable.values import INF, INT_MAX, load_float, load_int, row_of
 
@@ -63,16 +63,16 @@ def _lowest_by_min_p(row, vocab, top, temperature, min_p):
 
 @unspecialized
 def apply_top_k_top_p_kernel(
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    temperature, top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
+    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, batch,
+    temperature, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format, param_slots, param_slots_format, num_params,
 ):  # fmt: skip
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        request, j = locate_row(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, row, batch, num_rows)
-        p = slot_of(param_slots, param_slots_step, request, num_params)
+        request, j = locate_row(cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, row, batch, num_rows)
+        p = slot_of(param_slots, param_slots_format, request, num_params)
         if (j >= 0) & (p >= 0):
             own, heat = row_of(logits, logits_stride, row), tl.load(temperature + p)
-            count = load_int(top_k, top_k_step, p)
-            share, fraction = load_float(top_p, top_p_step, p, 1.0), load_float(min_p, min_p_step, p, 0.0)
+            count = load_int(top_k, top_k_format, p)
+            share, fraction = load_float(top_p, top_p_format, p, 1.0), load_float(min_p, min_p_format, p, 0.0)
             by_count = (count > 0) & (count < vocab)
             if (heat >= GREEDY_BELOW) & (by_count | (share < 1) | (fraction > 0)):
                 top = row_max(own, vocab)

@@ -38,17 +38,17 @@ def _refill(best, best_tokens, group, rows, stride, beam_scores, vocab, group_sp
 def beam_candidates_kernel(
     scores, parents, token_ids, reason, stop_index, overshoot, status,
     logprobs, logprobs_stride, vocab, beam_scores, beam_scores_stride, batch, width, group_span, row_groups,
-    num_generated, num_generated_step, min_tokens, min_tokens_step, max_tokens, max_tokens_step,
-    stop_ids, stop_ids_step, stop_ids_stride, stop_ids_width,
+    num_generated, num_generated_format, min_tokens, min_tokens_format, max_tokens, max_tokens_format,
+    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
     stop_bytes, stop_bytes_stride, stop_bytes_stride1, num_strings, string_width,
-    stop_lengths, stop_lengths_step, stop_lengths_stride,
-    vocab_bytes, vocab_offsets, vocab_offsets_step, table_tokens, table_bytes,
-    tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step,
+    stop_lengths, stop_lengths_format, stop_lengths_stride,
+    vocab_bytes, vocab_offsets, vocab_offsets_format, table_tokens, table_bytes,
+    tokens, tokens_format, tokens_stride, history_width, lengths, lengths_format,
 ):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
-        generated = load_long(num_generated, num_generated_step, request)
-        to_min = tokens_until(min_tokens, min_tokens_step, request, generated)
-        to_max = tokens_until(max_tokens, max_tokens_step, request, generated)
+        generated = load_long(num_generated, num_generated_format, request)
+        to_min = tokens_until(min_tokens, min_tokens_format, request, generated)
+        to_max = tokens_until(max_tokens, max_tokens_format, request, generated)
         rows = row_of(logprobs, logprobs_stride, request * width)
         own_scores = row_of(beam_scores, beam_scores_stride, request)
         live_beams = 0
@@ -69,16 +69,16 @@ def beam_candidates_kernel(
             beam = group // row_groups
             history = row_of(tokens, tokens_stride, request * width + beam)
             output_start, output_end = output_span(
-                lengths, lengths_step, request * width + beam, history_width, generated
+                lengths, lengths_format, request * width + beam, history_width, generated
             )
             why, index, extra = stop_of_token(
                 token, to_min == 0, to_max == 1,
-                row_of(stop_ids, stop_ids_stride, request), stop_ids_step, stop_ids_width,
+                row_of(stop_ids, stop_ids_stride, request), stop_ids_format, stop_ids_width,
                 row_of(stop_bytes, stop_bytes_stride, request), stop_bytes_stride1,
-                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_step, num_strings, string_width,
-                vocab_bytes, vocab_offsets, vocab_offsets_step, table_tokens, table_bytes,
-                history, tokens_step, output_start, output_end,
-                history, tokens_step, 0,
+                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format, num_strings, string_width,
+                vocab_bytes, vocab_offsets, vocab_offsets_format, table_tokens, table_bytes,
+                history, tokens_format, output_start, output_end,
+                history, tokens_format, 0,
             )  # fmt: skip
             if (why == 0) | (rank < width):
                 at = columns + tl.where(why == 0, live, width + ended)

@@ -2,10 +2,10 @@
 
 import triton
 import triton.language as tl
+from torch_specops.triton_kernels.portable.batch import slot_of
 
 from torch_specops.csrc_npu.id_lists import low_words
 from torch_specops.csrc_npu.tiles import TILE, positions
-from torch_specops.triton_kernels.portable.batch import slot_of
 from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
 from torch_specops.triton_kernels.portable.values import INF, INT_MAX, clamp, load_count, load_int, row_of
 
@@ -51,28 +51,28 @@ def _match_tile(history, step, length, start, stop, max_n, latest):
 @unspecialized
 def ngram_propose_kernel(
     drafts, num_drafts, batch, k, min_n, max_n, room_at_max_length, latest, periodic, drafts_per_match,
-    tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step,
-    slots, slots_step, num_slots, max_drafts, max_drafts_step,
+    tokens, tokens_format, tokens_stride, history_width, lengths, lengths_format,
+    slots, slots_format, num_slots, max_drafts, max_drafts_format,
 ):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
-        slot = slot_of(slots, slots_step, request, num_slots)
+        slot = slot_of(slots, slots_format, request, num_slots)
         history = row_of(tokens, tokens_stride, slot)
         count, length, end = 0, 0, 0
         if slot >= 0:
-            length = load_count(lengths, lengths_step, slot, history_width)
+            length = load_count(lengths, lengths_format, slot, history_width)
             room = clamp(room_at_max_length.to(tl.int64) + (INT_MAX - length), 0, k).to(tl.int32)
-            count = load_count(max_drafts, max_drafts_step, request, room)
+            count = load_count(max_drafts, max_drafts_format, request, room)
             # Tiles are visited from the preferred side, so only a longer match replaces an earlier one.
             longest, searched = 0, 0
             while (count > 0) & (longest < max_n) & (searched < length - 1):
-                size = tl.minimum(TILE // tokens_step, length - 1 - searched)
+                size = tl.minimum(TILE // tokens_format, length - 1 - searched)
                 start = tl.where(latest != 0, length - searched - size, 1 + searched)
-                n, match_end = _match_tile(history, tokens_step, length, start, start + size, max_n, latest)
+                n, match_end = _match_tile(history, tokens_format, length, start, start + size, max_n, latest)
                 longest, end = tl.maximum(longest, n), tl.where(n > longest, match_end, end)
                 searched += size
             count = tl.minimum(count, (drafts_per_match * longest.to(tl.float32)).to(tl.int32))
             count = tl.where(longest < min_n, 0, tl.where(periodic != 0, count, tl.minimum(count, length - end)))
         for j in range(k):
-            draft = load_int(history, tokens_step, end + j % tl.maximum(length - end, 1), j < count, -1)
+            draft = load_int(history, tokens_format, end + j % tl.maximum(length - end, 1), j < count, -1)
             tl.store(row_of(drafts, k, request) + j, draft)
         tl.store(num_drafts + request, count)

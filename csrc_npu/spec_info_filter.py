@@ -36,27 +36,27 @@ def _as_bytes(field: Tensor, width: int) -> Tensor:
 
 @unspecialized
 def find_entries_kernel(
-    sources, ids, ids_step, batch, keep_ids, keep_ids_step, have_ids, have_ids_step, entries,
+    sources, ids, ids_format, batch, keep_ids, keep_ids_format, have_ids, have_ids_format, entries,
 ):  # fmt: skip
     for position in range(tl.program_id(0), batch, tl.num_programs(0)):
-        wanted = load_long(keep_ids, keep_ids_step, position)
+        wanted = load_long(keep_ids, keep_ids_format, position)
         low, high = wanted.to(tl.int32), (wanted >> 32).to(tl.int32)
-        source = tl.where((have_ids_step == 0) & (wanted >= 0) & (wanted < entries), low, -1)
-        searchable = (wanted >= 0) & ((have_ids_step == 2) | ((have_ids_step == 1) & (wanted <= INT_MAX)))
+        source = tl.where((have_ids_format == 0) & (wanted >= 0) & (wanted < entries), low, -1)
+        searchable = (wanted >= 0) & ((have_ids_format == 2) | ((have_ids_format == 1) & (wanted <= INT_MAX)))
         start = 0
         while searchable & (source < 0) & (start < entries):
-            words = have_ids + start.to(tl.int64) * have_ids_step
-            count = tl.minimum(entries - start, WORDS) * have_ids_step
-            same = (load_words(words, count, WORDS) == low) & low_words(have_ids_step, WORDS)
-            if have_ids_step == 2:
+            words = have_ids + start.to(tl.int64) * have_ids_format
+            count = tl.minimum(entries - start, WORDS) * have_ids_format
+            same = (load_words(words, count, WORDS) == low) & low_words(have_ids_format, WORDS)
+            if have_ids_format == 2:
                 same &= load_words(words + 1, count - 1, WORDS) == high
             lane = first_of(same)
-            source = tl.where(lane < WORDS, start + lane // have_ids_step, -1)
-            start += WORDS // have_ids_step
+            source = tl.where(lane < WORDS, start + lane // have_ids_format, -1)
+            start += WORDS // have_ids_format
         tl.store(sources + position, source)
-        id_words = row_of(ids, ids_step, position)
+        id_words = row_of(ids, ids_format, position)
         tl.store(id_words, tl.where(source < 0, -1, low))
-        if ids_step == 2:
+        if ids_format == 2:
             tl.store(id_words + 1, tl.where(source < 0, -1, high))
 
 

@@ -2,10 +2,10 @@
 
 import triton
 import triton.language as tl
+from torch_specops.triton_kernels.portable.batch import request_rows
 
 from torch_specops.csrc_npu.ranking import group_sizes, leader, no_leaders, refill
 from torch_specops.csrc_npu.tiles import TILE, load_tile, status_of, sum_of
-from torch_specops.triton_kernels.portable.batch import request_rows
 from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
 from torch_specops.triton_kernels.portable.values import INF, load_count, load_int, row_of
 
@@ -40,17 +40,17 @@ def _log_mass_and_rank(row, vocab, top, logit):
 @unspecialized
 def token_logprobs_kernel(
     token_logprobs, ranks, top_ids, top_logprobs, top_n, entries, width, prompt, group_span, row_groups,
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step,
-    token_ids, token_ids_step, token_ids_stride, num_tokens, num_tokens_step,
+    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format,
+    token_ids, token_ids_format, token_ids_stride, num_tokens, num_tokens_format,
 ):  # fmt: skip
     for entry in range(tl.program_id(0), entries, tl.num_programs(0)):
         request, j = entry // width, entry % width
         start, first, end = request_rows(
-            cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows
+            cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, request, num_rows
         )
         first, end = tl.where(prompt != 0, start, first), tl.where(prompt != 0, first, end)
-        counted = j < tl.minimum(end - first, load_count(num_tokens, num_tokens_step, request, width))
-        token = load_int(row_of(token_ids, token_ids_stride, request), token_ids_step, j, counted, -1)
+        counted = j < tl.minimum(end - first, load_count(num_tokens, num_tokens_format, request, width))
+        token = load_int(row_of(token_ids, token_ids_stride, request), token_ids_format, j, counted, -1)
         listed_ids, listed_logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
         logprob, rank, listed = 0.0, -1, 0
         if (token >= 0) & (token < vocab):

@@ -6,11 +6,11 @@ As one kernel this is more than the vendor's synchronisation solver handles in r
 import torch
 import triton
 import triton.language as tl
+from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, load_draft, request_of_row, request_rows, slot_of
 
 from torch_specops.csrc_npu.draw import draw, has_residual
 from torch_specops.csrc_npu.ranking import best_after
 from torch_specops.csrc_npu.tiles import row_mass, row_max, status_of
-from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, load_draft, request_of_row, request_rows, slot_of
 from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
 from torch_specops.triton_kernels.portable.noise import uniform
 from torch_specops.triton_kernels.portable.values import INF, clamp, load_count, load_long, row_of
@@ -70,19 +70,21 @@ def _q_row(q, q_stride, q_stride1, q_kind, request, p, j):
 @unspecialized
 def judge_rows_kernel(
     row_tokens, outcomes, tops, q_tops, q_scales,
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    drafts, drafts_step, drafts_stride, flat, k, q, q_stride, q_stride1, q_kind,
-    temperature, scaled, seeds, seeds_step, seq_lens, seq_lens_step, param_slots, param_slots_step, num_params,
+    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, batch,
+    drafts, drafts_format, drafts_stride, flat, k, q, q_stride, q_stride1, q_kind,
+    temperature, scaled, seeds, seeds_format, seq_lens, seq_lens_format, param_slots, param_slots_format, num_params,
 ):  # fmt: skip
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        request = request_of_row(cu_rows, cu_rows_step, row, batch)
-        _, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-        p, j = slot_of(param_slots, param_slots_step, request, num_params), row - first
+        request = request_of_row(cu_rows, cu_rows_format, row, batch)
+        _, first, end = request_rows(
+            cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, request, num_rows
+        )
+        p, j = slot_of(param_slots, param_slots_format, request, num_params), row - first
         token, outcome, top, q_top, q_scale = -1, 0, 0.0, 0.0, 0.0
         if (j >= 0) & (j <= k) & (row < end) & (p >= 0):
             own, heat = row_of(logits, logits_stride, row), tl.load(temperature + p)
             num_drafts = tl.minimum(end - first - 1, k)
-            draft = load_draft(drafts, drafts_step, drafts_stride, flat, request, first, j, num_drafts)
+            draft = load_draft(drafts, drafts_format, drafts_stride, flat, request, first, j, num_drafts)
             draft = clamp(draft, -1, vocab).to(tl.int32)
             top, token = best_after(own, 0.0, 0, vocab, INF, -1)
             outcome = status_of(top)
@@ -90,11 +92,11 @@ def judge_rows_kernel(
                 # Until the draw, the row's token is its draft.
                 token, outcome = draft, _DRAW
                 if (q_kind != _NO_Q) & (draft >= 0):
-                    position = load_long(seq_lens, seq_lens_step, request) + j
+                    position = load_long(seq_lens, seq_lens_format, request) + j
                     outcome, q_top, q_scale = _test_draft(
                         own, vocab, top, tl.where(scaled != 0, 1.0, heat),
                         _q_row(q, q_stride, q_stride1, q_kind, request, p, j), heat, q_kind == _Q_LOGITS,
-                        draft, uniform(load_long(seeds, seeds_step, p), position, 2, 0),
+                        draft, uniform(load_long(seeds, seeds_format, p), position, 2, 0),
                     )  # fmt: skip
             elif (outcome == 0) & (token == draft):
                 outcome = _ACCEPTED
@@ -108,16 +110,18 @@ def judge_rows_kernel(
 @unspecialized
 def draw_rows_kernel(
     row_tokens, outcomes, tops, q_tops, q_scales,
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
+    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, batch,
     q, q_stride, q_stride1, q_kind,
-    temperature, scaled, seeds, seeds_step, seq_lens, seq_lens_step, param_slots, param_slots_step, num_params,
+    temperature, scaled, seeds, seeds_format, seq_lens, seq_lens_format, param_slots, param_slots_format, num_params,
 ):  # fmt: skip
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         outcome = tl.load(outcomes + row)
         if outcome <= _DRAW:
-            request = request_of_row(cu_rows, cu_rows_step, row, batch)
-            _, first, _ = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-            p, j = slot_of(param_slots, param_slots_step, request, num_params), row - first
+            request = request_of_row(cu_rows, cu_rows_format, row, batch)
+            _, first, _ = request_rows(
+                cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, request, num_rows
+            )
+            p, j = slot_of(param_slots, param_slots_format, request, num_params), row - first
             own, top, q_heat = row_of(logits, logits_stride, row), tl.load(tops + row), tl.load(temperature + p)
             heat, draft = tl.where(scaled != 0, 1.0, q_heat), tl.load(row_tokens + row)
             q_row, q_are_logits = _q_row(q, q_stride, q_stride1, q_kind, request, p, j), q_kind == _Q_LOGITS
@@ -125,7 +129,7 @@ def draw_rows_kernel(
             if outcome == _DRAW_AFTER_REJECTION:
                 left = has_residual(own, vocab, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits)
                 q_scale, stream = tl.where(left, q_scale, 0.0), 3
-            seed, position = load_long(seeds, seeds_step, p), load_long(seq_lens, seq_lens_step, request) + j
+            seed, position = load_long(seeds, seeds_format, p), load_long(seq_lens, seq_lens_format, request) + j
             token = draw(own, vocab, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, seed, position, stream)
             tl.store(row_tokens + row, token)
             tl.store(outcomes + row, tl.where((q_kind == _NO_Q) & (token == draft), _ACCEPTED, 0))
@@ -134,13 +138,15 @@ def draw_rows_kernel(
 @unspecialized
 def walk_rows_kernel(
     new_tokens, num_new, status, k, row_tokens, outcomes,
-    num_rows, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    num_acceptable, num_acceptable_step, param_slots, param_slots_step, num_params,
+    num_rows, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, batch,
+    num_acceptable, num_acceptable_format, param_slots, param_slots_format, num_params,
 ):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
-        _, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-        last = load_count(num_acceptable, num_acceptable_step, request, k)
-        p = slot_of(param_slots, param_slots_step, request, num_params)
+        _, first, end = request_rows(
+            cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, request, num_rows
+        )
+        last = load_count(num_acceptable, num_acceptable_format, request, k)
+        p = slot_of(param_slots, param_slots_format, request, num_params)
         reachable = tl.where(p < 0, 0, tl.minimum(end - first, last + 1))
         count, outcome = 0, _ACCEPTED
         for j in range(k + 1):

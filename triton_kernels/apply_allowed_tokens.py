@@ -1,59 +1,57 @@
-"""The first launch turns each request's list into a bitmask, and the grammar's kernel applies it."""
+"""The plan's launch also turns each request's list into a bitmask, and the grammar's kernel applies it."""
 
-import torch
 import triton.language as tl
 
-from torch_specops.triton_kernels.apply_grammar_bitmask import apply_grammar_bitmask_
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
-from torch_specops.triton_kernels.portable.batch import request_rows, slot_of
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
+from torch_specops.triton_kernels.apply_grammar_bitmask import apply_bitmask_kernel
+from torch_specops.triton_kernels.portable.fuse import fuse
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
+from torch_specops.triton_kernels.portable.plan import (
+    MASK_ROW,
+    PARAM_SLOT,
+    plan_kernel,
+    plan_rows,
+    planned,
+    rows_of,
+    set_rows,
+)
 from torch_specops.triton_kernels.portable.values import load_count, load_int, row_of
-from torch_specops.triton_kernels.tiles import count_of, row_sizes
+from torch_specops.triton_kernels.tiles import launch_over_tiles, set_alignment
 
 # Mask words, or listed ids, that a program handles in one step.
-_STEP = tl.constexpr(512)
+_STEP = tl.constexpr(1024)
 
 
-def apply_allowed_tokens_(args: Args) -> None:
-    sizes = row_sizes(args)
-    batch, words = sizes["batch"], cdiv(sizes["vocab"], 32)
-    num_params, width = args["token_ids"].shape
-    args = args | {
-        "bitmask": args["logits"].new_empty((batch, words), dtype=torch.int32),
-        "mask_starts": args["logits"].new_empty((batch,), dtype=torch.int32),
-    }
-    splits = splits_for(batch, cdiv(words, _STEP.value))
-    launch_split(list_to_bitmask_kernel, batch, splits, args, **sizes, num_params=num_params, width=width)
-    apply_grammar_bitmask_(args, mask_per_row=False)
+def apply_allowed_tokens_(call: Call) -> None:
+    call.scratch("bitmask", call["batch"], cdiv(call["vocab"], 32))
+    call.set(plan_column=MASK_ROW.value)
+    plan_rows(call, "token_ids", plan_lists_kernel, warps=4)
+    set_alignment(call, "logits")
+    launch_over_tiles(call, apply_bitmask_kernel)
 
 
 @unspecialized
 def list_to_bitmask_kernel(
-    bitmask, bitmask_stride, mask_starts, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    token_ids, token_ids_step, token_ids_stride, width, num_ids, num_ids_step,
-    param_slots, param_slots_step, num_params, splits,
+    bitmask, bitmask_width, plan, plan_column, batch,
+    token_ids, token_ids_format, token_ids_stride, token_ids_width, num_ids, num_ids_format,
 ):  # fmt: skip
-    first_request, request_step, split = own_work(splits)
-    # A program owns a range of words, so it can clear them itself and no fill is launched.
-    num_words = count_of(vocab, 32)
-    first_word = split * count_of(num_words, splits)
-    end_word = tl.minimum(first_word + count_of(num_words, splits), num_words)
-    for request in range(first_request, batch, request_step):
-        _, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-        p = slot_of(param_slots, param_slots_step, request, num_params)
-        highest = tl.cast(-1, tl.int32)
-        if (first < end) & (p >= 0):
-            words = row_of(bitmask, bitmask_stride, request)
-            for base in range(first_word, end_word, _STEP):
+    """Notes the mask's row in `plan_column`: -1 for a request that lists nothing."""
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        first, end = rows_of(plan, request)
+        if first < end:
+            p, words = planned(plan, request, PARAM_SLOT), row_of(bitmask, bitmask_width, request)
+            count, highest = load_count(num_ids, num_ids_format, p, token_ids_width), tl.cast(-1, tl.int32)
+            for base in range(0, tl.where(count > 0, bitmask_width, 0), _STEP):
                 cleared = base + tl.arange(0, _STEP)
-                tl.store(words + cleared, 0, mask=cleared < end_word)
+                tl.store(words + cleared, 0, mask=cleared < bitmask_width)
             tl.debug_barrier()
-            count = load_count(num_ids, num_ids_step, p, width)
             for base in range(0, count, _STEP):
                 columns = base + tl.arange(0, _STEP)
-                token = load_int(row_of(token_ids, token_ids_stride, p), token_ids_step, columns, columns < count, -1)
-                word = token >> 5
-                tl.atomic_or(words + word, 1 << (token & 31), (first_word <= word) & (word < end_word), sem="relaxed")
+                token = load_int(row_of(token_ids, token_ids_stride, p), token_ids_format, columns, columns < count, -1)
+                tl.atomic_or(
+                    words + (token >> 5), 1 << (token & 31), (token >= 0) & (token >> 5 < bitmask_width), sem="relaxed"
+                )
                 highest = tl.maximum(highest, tl.max(token, 0))
-        tl.store(mask_starts + request, tl.where(highest >= 0, request, -1), mask=split == 0)
+            set_rows(plan, first, end, plan_column, tl.where(highest >= 0, request, -1))
+
+
+plan_lists_kernel = fuse("plan_lists_kernel", plan_kernel, list_to_bitmask_kernel)

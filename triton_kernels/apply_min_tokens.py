@@ -1,5 +1,5 @@
-"""One launch. Each program looks through its share of a row for a *witness*: a token that is neither banned nor a
-stop id. It ends at the first, which without a grammar is the first it reads, and then bans the stop ids.
+"""Each program looks through its share of a row for a *witness*: a token that is neither masked nor a stop id. It ends
+at the first, which without a grammar is the first it reads, and then bans the stop ids.
 
 Several programs may do that at once. They write the same -inf, and a stop id is no witness before or after, so the
 order does not matter.
@@ -8,9 +8,8 @@ order does not matter.
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
-from torch_specops.triton_kernels.portable.batch import locate_row, slot_of
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_rows, planned
 from torch_specops.triton_kernels.portable.stop import tokens_until
 from torch_specops.triton_kernels.portable.values import (
     INT_MAX,
@@ -18,82 +17,61 @@ from torch_specops.triton_kernels.portable.values import (
     load_count,
     load_int,
     load_long,
+    minus_infinity,
     row_of,
 )
-from torch_specops.triton_kernels.tiles import (
-    BLOCK,
-    count_of,
-    is_aligned,
-    load_tokens,
-    minus_infinity,
-    row_sizes,
-    tokens_of,
-)
+from torch_specops.triton_kernels.tiles import BLOCK, count_of, load_blocks, logits_row, set_alignment, tokens_of
 
 # Less than a tile, because most programs read one probe and no more.
 _PROBE_BLOCKS = tl.constexpr(4)
 _IDS = tl.constexpr(128)
 
 
-def apply_min_tokens_(args: Args) -> None:
-    sizes = row_sizes(args)
-    num_rows = sizes["num_rows"] if sizes["batch"] else 0
-    num_params, width = args["stop_ids"].shape
-    launch_split(
-        apply_min_tokens_kernel,
-        num_rows,
-        splits_for(num_rows, cdiv(sizes["vocab"], _PROBE_BLOCKS.value * BLOCK.value), share=4),
-        args,
-        registers=80,
-        **sizes,
-        num_params=num_params,
-        width=width,
-        ALIGNED=is_aligned(args["logits"]),
-    )
+def apply_min_tokens_(call: Call) -> None:
+    plan_rows(call, "stop_ids")
+    set_alignment(call, "logits")
+    splits = call.splits_for(call["num_rows"], cdiv(call["vocab"], _PROBE_BLOCKS.value * BLOCK.value), share=4)
+    call.launch(ban_stop_ids_kernel, call["num_rows"], splits, warps=4, registers=80)
 
 
 @triton.jit
-def _is_listed(token, ids, ids_step, count):
+def _is_listed(token, ids, ids_format, count):
     found = tl.cast(0, tl.int32)
     for base in range(0, count, _IDS):
         columns = base + tl.arange(0, _IDS)
-        found |= tl.max((load_int(ids, ids_step, columns, columns < count, -1) == token).to(tl.int32), 0)
+        found |= tl.max((load_int(ids, ids_format, columns, columns < count, -1) == token).to(tl.int32), 0)
     return found != 0
 
 
 @triton.jit
-def _has_witness(row, stride, vocab, ids, ids_step, count, split, splits, ALIGNED: tl.constexpr):
-    probe, token = split, tl.cast(INT_MAX, tl.int32)
-    while (token == INT_MAX) & (probe < count_of(vocab, _PROBE_BLOCKS * BLOCK)):
-        tokens = tokens_of(probe * _PROBE_BLOCKS + tl.arange(0, _PROBE_BLOCKS))
-        open_tokens = tl.where(load_tokens(row, stride, tokens, vocab, ALIGNED) <= highest_masked(row), INT_MAX, tokens)
-        token = tl.min(open_tokens)
-        while _is_listed(token, ids, ids_step, tl.where(token == INT_MAX, 0, count)):
-            token = tl.min(tl.where(open_tokens > token, open_tokens, INT_MAX))
-        probe += splits
+def holds_witness(row, blocks, ids, ids_format, count, ALIGNED: tl.constexpr):
+    open_tokens = tl.where(load_blocks(row, blocks, ALIGNED) <= highest_masked(row[0]), INT_MAX, tokens_of(blocks))
+    token = tl.min(open_tokens)
+    while _is_listed(token, ids, ids_format, tl.where(token == INT_MAX, 0, count)):
+        token = tl.min(tl.where(open_tokens > token, open_tokens, INT_MAX))
     return token != INT_MAX
 
 
 @unspecialized
-def apply_min_tokens_kernel(
-    logits, logits_stride, logits_stride1, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    num_generated, num_generated_step, min_tokens, min_tokens_step,
-    stop_ids, stop_ids_step, stop_ids_stride, width, num_stop_ids, num_stop_ids_step,
-    param_slots, param_slots_step, num_params, splits, ALIGNED: tl.constexpr,
+def ban_stop_ids_kernel(
+    logits, logits_stride, logits_stride1, num_rows, vocab, plan,
+    num_generated, num_generated_format, min_tokens, min_tokens_format,
+    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width, num_stop_ids, num_stop_ids_format,
+    splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     first_row, row_step, split = own_work(splits)
-    for row in range(first_row, num_rows, row_step):
-        request, j = locate_row(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, row, batch, num_rows)
-        p = slot_of(param_slots, param_slots_step, request, num_params)
-        if (j >= 0) & (p >= 0):
-            missing = tokens_until(min_tokens, min_tokens_step, p, load_long(num_generated, num_generated_step, p))
-            count = load_count(num_stop_ids, num_stop_ids_step, p, width)
-            if (j < missing) & (count > 0):
-                own, ids = row_of(logits, logits_stride, row), row_of(stop_ids, stop_ids_stride, p)
-                if _has_witness(own, logits_stride1, vocab, ids, stop_ids_step, count, split, splits, ALIGNED):
-                    for base in range(0, count, _IDS):
-                        columns = base + tl.arange(0, _IDS)
-                        token = load_int(ids, stop_ids_step, columns, columns < count, -1)
-                        known = (token >= 0) & (token < vocab)
-                        tl.store(row_of(own, logits_stride1, token), minus_infinity(logits), mask=known)
+    for index in range(first_row, num_rows, row_step):
+        depth, p = planned(plan, index, DEPTH), planned(plan, index, PARAM_ROW)
+        if depth >= 0:
+            missing = tokens_until(min_tokens, min_tokens_format, p, load_long(num_generated, num_generated_format, p))
+            ids = row_of(stop_ids, stop_ids_stride, p)
+            count = tl.where(depth < missing, load_count(num_stop_ids, num_stop_ids_format, p, stop_ids_width), 0)
+            row, probe, found = logits_row(logits, logits_stride, logits_stride1, vocab, None, index), split, count < 0
+            while (count > 0) & ~found & (probe < count_of(vocab, _PROBE_BLOCKS * BLOCK)):
+                blocks = probe * _PROBE_BLOCKS + tl.arange(0, _PROBE_BLOCKS)
+                found = holds_witness(row, blocks, ids, stop_ids_format, count, ALIGNED)
+                probe += splits
+            for base in range(0, tl.where(found, count, 0), _IDS):
+                columns = base + tl.arange(0, _IDS)
+                token = load_int(ids, stop_ids_format, columns, columns < count, -1)
+                tl.store(row_of(row[0], row[1], token), minus_infinity(logits), mask=(token >= 0) & (token < vocab))

@@ -1,28 +1,30 @@
-"""The first launch tallies each request's tokens in a table; the second changes each tallied token's logits once.
+"""One stage tallies each request's tokens in a table; the next changes each tallied token's logits once.
 
-The table is [B, V] but never filled: only the entries of tokens that occur are written or read, so the work follows
-the history and not the vocabulary.
+The table is never filled: only the entries of tokens that occur are written or read, so the work follows the history
+and not the vocabulary.
 """
 
-import torch
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
-from torch_specops.triton_kernels.portable.batch import load_draft, request_rows, slot_of
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
-from torch_specops.triton_kernels.portable.values import (
-    INT_MAX,
-    clamp,
-    entry_of,
-    load_count,
-    load_float,
-    load_token,
-    rounded_for,
-    row_of,
-    to_float,
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.pages import place_of
+from torch_specops.triton_kernels.portable.penalties import any_penalty, penalised, penalties_of
+from torch_specops.triton_kernels.portable.plan import (
+    DEPTH,
+    LENGTH,
+    PARAM_SLOT,
+    PARENT,
+    PROMPT_LENGTH,
+    SLOT,
+    TOKEN,
+    drafts_at,
+    plan_rows,
+    planned,
+    rows_of,
 )
-from torch_specops.triton_kernels.tiles import count_of, row_sizes
+from torch_specops.triton_kernels.portable.values import entry_of, load_token, rounded_for, row_of, to_float
+from torch_specops.triton_kernels.tiles import count_of
 
 # A table entry is the sum of these, the last once for each time that the token is in the output.
 _UNCLAIMED = tl.constexpr(1)
@@ -30,124 +32,95 @@ _IN_PROMPT = tl.constexpr(2)
 _IN_OUTPUT = tl.constexpr(4)
 
 _POSITIONS = tl.constexpr(512)
-# Each program of the first launch reads the whole history, so more would only repeat work.
+# Each program of the tally reads the whole history, so more would only repeat work.
 _MAX_CLASSES = 16
 
 
-def apply_penalties_(args: Args) -> None:
-    sizes = row_sizes(args)
-    batch, (num_slots, history_width) = sizes["batch"], args["tokens"].shape
-    given = [args[name] for name in ("repetition", "frequency", "presence") if args[name] is not None]
-    if not given:
+def apply_penalties_(call: Call) -> None:
+    if not any_penalty(call):
         return
-    args = args | sizes
-    args |= {
-        "tally": args["logits"].new_empty((batch, sizes["vocab"]), dtype=torch.int32),
-        "num_slots": num_slots,
-        "history_width": history_width,
-        "num_params": given[0].shape[0],
-        "flat": int(args["flat_drafts"]),
-        "k": args["drafts"].shape[-1],
-    }
-    tiles = cdiv(history_width, _POSITIONS.value)
-    classes = splits_for(batch, min(tiles, _MAX_CLASSES), share=8)
-    launch_split(tally_tokens_kernel, batch, 1 << (classes.bit_length() - 1), args)
-    launch_split(penalise_kernel, batch, splits_for(batch, tiles), args)
+    plan_rows(call, any_penalty(call))
+    batch, tiles = call["batch"], cdiv(call["tokens"].shape[1], _POSITIONS.value)
+    call.set(pages=None)
+    call.scratch("tally", batch, call["vocab"])
+    classes = call.splits_for(batch, min(tiles, _MAX_CLASSES), share=8)
+    call.launch(tally_tokens_kernel, batch, 1 << (classes.bit_length() - 1), warps=4)
+    call.launch(penalise_kernel, batch, call.splits_for(batch, tiles), warps=4)
 
 
 @triton.jit
-def _penalties(repetition, repetition_step, frequency, frequency_step, presence, presence_step, p):
-    """A request's three penalties, and whether any of them is on."""
-    factor = load_float(repetition, repetition_step, p, 1.0)
-    each, once = load_float(frequency, frequency_step, p, 0.0), load_float(presence, presence_step, p, 0.0)
-    return factor, each, once, (factor != 1.0) | (each != 0.0) | (once != 0.0)
-
-
-@triton.jit
-def _text(
-    history, history_step, length, drafts, drafts_step, drafts_stride, flat, request, first, num_drafts, positions
-):
-    """The tokens at these positions of the history followed by the drafts; -1 past both."""
-    draft = load_draft(drafts, drafts_step, drafts_stride, flat, request, first, positions - length, num_drafts)
-    token = load_token(history, history_step, positions, positions < length)
-    return tl.where(positions < length, token, clamp(draft, -1, INT_MAX).to(tl.int32))
+def _text(history, history_format, length, plan, first, end, positions):
+    """The tokens at these positions of the history followed by all the drafts; -1 past both."""
+    token = load_token(history, history_format, positions, positions < length)
+    return tl.where(positions < length, token, drafts_at(plan, first, end, positions - length))
 
 
 @unspecialized
 def tally_tokens_kernel(
-    tally, num_rows, vocab, cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step, prompt_lengths, prompt_lengths_step,
-    drafts, drafts_step, drafts_stride, flat, k,
-    repetition, repetition_step, frequency, frequency_step, presence, presence_step,
-    slots, slots_step, num_slots, param_slots, param_slots_step, num_params, splits,
+    tally, tally_width, vocab, pages, plan, batch, splits, tokens, tokens_format, tokens_stride,
+    repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
     # A program owns the tokens whose low bits equal its split, so barriers can order its clearing and its counting.
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
-        _, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-        slot = slot_of(slots, slots_step, request, num_slots)
-        p = slot_of(param_slots, param_slots_step, request, num_params)
-        if (first < end) & (slot >= 0) & (p >= 0):
-            on = _penalties(repetition, repetition_step, frequency, frequency_step, presence, presence_step, p)[3]
-            length = load_count(lengths, lengths_step, slot, history_width)
-            prompt = load_count(prompt_lengths, prompt_lengths_step, slot, length)
-            num_drafts = tl.minimum(end - first - 1, k)
-            history, table = row_of(tokens, tokens_stride, slot), row_of(tally, vocab, request)
+        first, end = rows_of(plan, request)
+        if first < end:
+            p = planned(plan, request, PARAM_SLOT)
+            on = penalties_of(repetition, repetition_format, frequency, frequency_format, presence, presence_format, p)[
+                3
+            ]
+            length, prompt = planned(plan, request, LENGTH), planned(plan, request, PROMPT_LENGTH)
+            history = row_of(tokens, tokens_stride, planned(plan, request, SLOT))
             # Three passes: clear the output and the drafts, mark the prompt, count the output.
             for stage in range(tl.where(on, 3, 0)):
-                begin = tl.where(stage == 1, 0, prompt)
-                stop = tl.where(stage == 0, length + num_drafts, tl.where(stage == 1, prompt, length))
-                for base in range(begin, stop, _POSITIONS):
+                stop = tl.where(stage == 0, length + end - first - 1, tl.where(stage == 1, prompt, length))
+                for base in range(tl.where(stage == 1, 0, prompt), stop, _POSITIONS):
                     positions = base + tl.arange(0, _POSITIONS)
-                    token = _text(
-                        history, tokens_step, length,
-                        drafts, drafts_step, drafts_stride, flat, request, first, num_drafts, positions,
-                    )  # fmt: skip
+                    token = _text(history, tokens_format, length, plan, first, end, positions)
                     own = (positions < stop) & (token >= 0) & (token < vocab) & (token & (splits - 1) == split)
+                    entry = row_of(tally, tally_width, request) + place_of(token, own, pages, vocab, request)
                     if stage == 2:
-                        tl.atomic_add(table + token, _IN_OUTPUT, mask=own, sem="relaxed")
+                        tl.atomic_add(entry, _IN_OUTPUT, mask=own, sem="relaxed")
                     else:
-                        tl.store(table + token, _UNCLAIMED + stage * _IN_PROMPT, mask=own)
+                        tl.store(entry, _UNCLAIMED + stage * _IN_PROMPT, mask=own)
                 tl.debug_barrier()
 
 
 @unspecialized
 def penalise_kernel(
-    tally, logits, logits_stride, logits_stride1, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch,
-    tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step,
-    drafts, drafts_step, drafts_stride, flat, k,
-    repetition, repetition_step, frequency, frequency_step, presence, presence_step,
-    slots, slots_step, num_slots, param_slots, param_slots_step, num_params, splits,
+    tally, tally_width, logits, logits_stride, logits_stride1, vocab, pages, plan, batch, splits,
+    tokens, tokens_format, tokens_stride,
+    repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
-        _, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-        slot = slot_of(slots, slots_step, request, num_slots)
-        p = slot_of(param_slots, param_slots_step, request, num_params)
-        if (first < end) & (slot >= 0) & (p >= 0):
-            factor, each, once, on = _penalties(
-                repetition, repetition_step, frequency, frequency_step, presence, presence_step, p
+        first, end = rows_of(plan, request)
+        if first < end:
+            p = planned(plan, request, PARAM_SLOT)
+            factor, each, once, on = penalties_of(
+                repetition, repetition_format, frequency, frequency_format, presence, presence_format, p
             )
-            length = load_count(lengths, lengths_step, slot, history_width)
-            num_drafts = tl.minimum(end - first - 1, k)
-            for tile in range(split, tl.where(on, count_of(length + num_drafts, _POSITIONS), 0), splits):
-                token = _text(
-                    row_of(tokens, tokens_stride, slot), tokens_step, length,
-                    drafts, drafts_step, drafts_stride, flat, request, first, num_drafts,
-                    tl.arange(0, _POSITIONS) + tile * _POSITIONS,
-                )  # fmt: skip
-                # Of all the occurrences of a token, in any program, exactly one gets its entry.
+            history, length = (
+                row_of(tokens, tokens_stride, planned(plan, request, SLOT)),
+                planned(plan, request, LENGTH),
+            )
+            for tile in range(split, tl.where(on, count_of(length + end - first - 1, _POSITIONS), 0), splits):
+                positions = tl.arange(0, _POSITIONS) + tile * _POSITIONS
+                token = _text(history, tokens_format, length, plan, first, end, positions)
                 known = (token >= 0) & (token < vocab)
-                entry = tl.atomic_xchg(row_of(tally, vocab, request) + token, 0, mask=known, sem="relaxed")
-                claimed = known & (entry != 0)
-                count = entry // _IN_OUTPUT
-                for j in range(end - first):
-                    draft = load_draft(drafts, drafts_step, drafts_stride, flat, request, first, j - 1, num_drafts)
-                    count += (token == draft).to(tl.int32)
-                    seen = claimed & ((count > 0) | (entry & _IN_PROMPT != 0))
-                    logit = entry_of(logits, logits_stride, logits_stride1, first + j, token)
-                    value = to_float(tl.load(logit, mask=seen))
-                    value = tl.where(value > 0, tl.div_rn(value, factor), value * factor)
-                    value = tl.where(count > 0, value - each * count.to(tl.float32) - once, value)
-                    tl.store(logit, rounded_for(logits, value), mask=seen)
+                place = place_of(token, known, pages, vocab, request)
+                # Of all the occurrences of a token, in any program, exactly one gets its entry.
+                entry = tl.atomic_xchg(row_of(tally, tally_width, request) + place, 0, mask=known, sem="relaxed")
+                uses = entry // _IN_OUTPUT
+                for row in range(first, end):
+                    # Along a chain each row adds one draft. After a branch the whole path is counted again.
+                    depth, node, chained = planned(plan, row, DEPTH), row, planned(plan, row, PARENT) == row - 1
+                    uses = tl.where(chained, uses, entry // _IN_OUTPUT)
+                    for _ in range(tl.where(chained, 1, depth)):
+                        uses += (token == planned(plan, node, TOKEN)).to(tl.int32)
+                        node = planned(plan, node, PARENT)
+                    if depth >= 0:
+                        seen = known & (entry != 0) & ((uses > 0) | (entry & _IN_PROMPT != 0))
+                        logit = entry_of(logits, logits_stride, logits_stride1, row, place)
+                        value = penalised(to_float(tl.load(logit, mask=seen)), uses.to(tl.float32), factor, each, once)
+                        tl.store(logit, rounded_for(logits, value), mask=seen)

@@ -1,33 +1,42 @@
-"""Three launches: summarise the rows, find each row's threshold, and ban what lies below it.
+"""After the plan, three launches: summarise the rows, find each row's threshold, and ban what lies below it.
 
 The last reads only the blocks that keep a token, so in all the logits are read about once and written once.
 """
 
 import torch
-import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.cut_search import (
-    gather_candidates,
-    highest_reaching,
-    lowest_with_weight,
-    mass_from,
-    nucleus_floor,
+from torch_specops.triton_kernels.cut_search import lowest_kept
+from torch_specops.triton_kernels.portable.cuts import any_cut, cuts_of
+from torch_specops.triton_kernels.portable.fuse import fuse
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.plan import (
+    DEPTH,
+    PARAM_ROW,
+    PARAM_SLOT,
+    plan_kernel,
+    plan_rows,
+    planned,
+    rows_of,
+    set_rows,
 )
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work
-from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, locate_row, slot_of
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
-from torch_specops.triton_kernels.portable.values import INF, load_float, load_int, row_of, to_float
-from torch_specops.triton_kernels.summary import SCAN, new_summaries, row_totals, summarise_split
+from torch_specops.triton_kernels.portable.values import INF, row_of, to_float
+from torch_specops.triton_kernels.summary import (
+    new_block_lists,
+    new_summaries,
+    own_blocks,
+    summarise_kernel,
+    summary_of,
+)
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
     blocks_of,
     count_of,
-    is_aligned,
     launch_over_tiles,
     load_unless,
-    row_sizes,
+    logits_row,
+    set_alignment,
     store_banned,
     tokens_of,
 )
@@ -36,135 +45,79 @@ from torch_specops.triton_kernels.tiles import (
 _SPARE_BITS = {torch.float32: 0, torch.float16: 13, torch.bfloat16: 16}
 
 
-def apply_top_k_top_p_(args: Args) -> None:
-    logits, sizes = args["logits"], row_sizes(args)
-    if sizes["batch"] == 0 or all(args[name] is None for name in ("top_k", "top_p", "min_p")):
+def apply_top_k_top_p_(call: Call) -> None:
+    if not any_cut(call):
         return
-    num_rows, vocab = logits.shape
-    aligned = is_aligned(logits)
+    plan_rows(call, "temperature", plan_cuts_kernel)
+    new_summaries(call)
+    set_alignment(call, "logits")
+    launch_over_tiles(call, summarise_kernel)
+    prepare_thresholds(call)
+    call.launch(find_thresholds_kernel, call["num_rows"], warps=8, registers=128 if call["ALIGNED"] else 255)
+    launch_over_tiles(call, ban_below_kernel)
+
+
+def prepare_thresholds(call: Call) -> None:
+    num_rows, dtype = call["num_rows"], call["logits"].dtype
     # When more than a quarter of a row may survive, copying gains little and the search reads the row itself.
-    capacity = cdiv(vocab, 4 * TILE.value) * TILE.value
-    args = args | sizes
-    args |= {
-        "summaries": new_summaries(logits),
-        "thresholds": logits.new_empty((num_rows,), dtype=torch.float32),
-        "block_lists": logits.new_empty((num_rows, cdiv(vocab, BLOCK.value)), dtype=torch.int32),
-        "candidates": logits.new_empty((num_rows, capacity)),
-        "capacity": capacity,
-        "num_params": args["temperature"].shape[0],
-    }
-    launch_over_tiles(summarise_cut_rows_kernel, logits, aligned, args)
-    constants = {"SPARE_BITS": _SPARE_BITS[logits.dtype], "ALIGNED": aligned}
-    launch_split(find_thresholds_kernel, num_rows, 1, args, 128 if aligned else 255, num_warps=8, **constants)
-    launch_over_tiles(ban_below_kernel, logits, aligned, args)
-
-
-@triton.jit
-def _cuts_of_row(
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, temperature, temperature_step,
-    top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
-    row, num_rows, vocab,
-):  # fmt: skip
-    """(whether the row is cut at all, temperature, top_k or 0, top_p, min_p)."""
-    request, j = locate_row(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, row, batch, num_rows)
-    p = slot_of(param_slots, param_slots_step, request, num_params)
-    heat, k = tl.cast(0.0, tl.float32), tl.cast(0, tl.int32)
-    share, fraction = tl.cast(1.0, tl.float32), tl.cast(0.0, tl.float32)
-    if (j >= 0) & (p >= 0):
-        heat, k = load_float(temperature, temperature_step, p, 0.0), load_int(top_k, top_k_step, p)
-        share, fraction = load_float(top_p, top_p_step, p, 1.0), load_float(min_p, min_p_step, p, 0.0)
-    k = tl.where((k > 0) & (k < vocab), k, 0)
-    return (heat >= GREEDY_BELOW) & ((k > 0) | (share < 1.0) | (fraction > 0.0)), heat, k, share, fraction
+    capacity = cdiv(call["vocab"], 4 * BLOCK.value) * BLOCK.value if any_cut(call) else 0
+    call.scratch("candidates", call.programs_for(num_rows), capacity, dtype=dtype)
+    call.scratch("thresholds", num_rows, dtype=torch.float32)
+    new_block_lists(call, num_rows)
+    call.set(SPARE_BITS=tl.constexpr(_SPARE_BITS[dtype]))
 
 
 @unspecialized
-def summarise_cut_rows_kernel(
-    summaries, summaries_stride, logits, logits_stride, logits_stride1, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, temperature, temperature_step,
-    top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
-    splits, ALIGNED: tl.constexpr,
+def skip_uncut_kernel(
+    plan, batch, vocab, temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format
 ):  # fmt: skip
-    first_row, row_step, split = own_work(splits)
-    for row in range(first_row, num_rows, row_step):
-        cuts = _cuts_of_row(
-            cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, temperature, temperature_step,
-            top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
-            row, num_rows, vocab,
-        )  # fmt: skip
-        if cuts[0]:
-            summary, own = row_of(summaries, summaries_stride, row), row_of(logits, logits_stride, row)
-            summarise_split(summary, own, logits_stride1, vocab, cuts[1], split, splits, ALIGNED)
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        first, end = rows_of(plan, request)
+        if first < end:
+            is_cut = cuts_of(
+                temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
+                planned(plan, request, PARAM_SLOT), vocab,
+            )[0]  # fmt: skip
+            set_rows(plan, first, tl.where(is_cut, first, end), DEPTH, -1)
 
 
-@triton.jit
-def _threshold(
-    summary, block_list, candidates, capacity, row, stride, vocab, heat, k, share, fraction,
-    SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
-):  # fmt: skip
-    num_blocks = count_of(vocab, BLOCK)
-    top, total, status = row_totals(summary, num_blocks, heat)
-    lowest = lowest_with_weight(tl.log(tl.where(fraction > 0.0, tl.minimum(fraction, 1.0), 0.0)), top, heat)
-    if (status == 0) & ((k > 0) | (share < 1.0)):
-        goal, renormalised = k.to(tl.float32), (k > 0) | (fraction > 0.0)
-        if not renormalised:
-            lowest = nucleus_floor(summary, num_blocks, top, heat, (1.0 - share) * total)
-        elif (k > 0) & (k <= num_blocks):
-            # The k-th largest logit is at least the k-th largest of the blocks' maxima.
-            lowest = highest_reaching(goal, False, lowest, summary, 1, num_blocks, top, heat, SPARE_BITS, SCAN, False)
-        count = gather_candidates(candidates, capacity, block_list, summary, row, stride, vocab, lowest, ALIGNED)
-        values, step = candidates, tl.cast(1, tl.int64)
-        if count > capacity:
-            values, step, count = row, stride.to(tl.int64), vocab
-        # Stage 0 is top-k and stage 1 is top-p.
-        for stage in range(tl.where(k > 0, 0, 1), tl.where(share < 1.0, 2, 1)):
-            if stage == 1:
-                if renormalised:
-                    total = mass_from(lowest, values, step, count, top, heat, ALIGNED)
-                goal = share * total
-            lowest = highest_reaching(
-                goal, stage == 1, lowest, values, step, count, top, heat, SPARE_BITS, TILE, ALIGNED
-            )
-    return tl.where(status == 0, lowest, -INF)
+plan_cuts_kernel = fuse("plan_cuts_kernel", plan_kernel, skip_uncut_kernel)
 
 
 @unspecialized
 def find_thresholds_kernel(
-    thresholds, summaries, summaries_stride, block_lists, block_lists_stride, candidates, capacity,
-    logits, logits_stride, logits_stride1, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, temperature, temperature_step,
-    top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
-    splits, SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
+    thresholds, summaries, block_lists, candidates, candidates_width,
+    logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+    temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
+    SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    first_row, row_step, _ = own_work(splits)
-    for row in range(first_row, num_rows, row_step):
-        is_cut, heat, k, share, fraction = _cuts_of_row(
-            cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, temperature, temperature_step,
-            top_k, top_k_step, top_p, top_p_step, min_p, min_p_step, param_slots, param_slots_step, num_params,
-            row, num_rows, vocab,
-        )  # fmt: skip
+    for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         threshold = tl.cast(-INF, tl.float32)
-        if is_cut:
-            threshold = _threshold(
-                row_of(summaries, summaries_stride, row), row_of(block_lists, block_lists_stride, row),
-                row_of(candidates, capacity, row), capacity, row_of(logits, logits_stride, row), logits_stride1, vocab,
-                heat, k, share, fraction, SPARE_BITS, ALIGNED,
+        if planned(plan, index, DEPTH) >= 0:
+            is_cut, divisor, count, share, fraction = cuts_of(
+                temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
+                planned(plan, index, PARAM_ROW), vocab,
             )  # fmt: skip
-        tl.store(thresholds + row, threshold)
+            if is_cut:
+                threshold = lowest_kept(
+                    logits_row(logits, logits_stride, logits_stride1, vocab, edits, index),
+                    summary_of(summaries, vocab, index), own_blocks(block_lists, vocab),
+                    row_of(candidates, candidates_width, tl.program_id(0)), candidates_width,
+                    divisor, count, share, fraction, SPARE_BITS, ALIGNED,
+                )  # fmt: skip
+        tl.store(thresholds + index, threshold)
 
 
 @unspecialized
 def ban_below_kernel(
-    thresholds, summaries, summaries_stride, logits, logits_stride, logits_stride1, num_rows, vocab,
-    splits, ALIGNED: tl.constexpr,
-):  # fmt: skip
+    thresholds, summaries, logits, logits_stride, logits_stride1, num_rows, vocab, splits, ALIGNED: tl.constexpr
+):
     first_row, row_step, split = own_work(splits)
-    for row in range(first_row, num_rows, row_step):
-        threshold = tl.load(thresholds + row)
-        summary, own = row_of(summaries, summaries_stride, row), row_of(logits, logits_stride, row)
+    for index in range(first_row, num_rows, row_step):
+        threshold, summary = tl.load(thresholds + index), summary_of(summaries, vocab, index)
+        row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
         for tile in range(split, tl.where(threshold > -INF, count_of(vocab, TILE), 0), splits):
             blocks = blocks_of(tile)
             maxima = tl.load(summary + blocks[:, None], mask=blocks[:, None] < count_of(vocab, BLOCK), other=-INF)
-            tokens = tokens_of(blocks)
-            values = load_unless(own, logits_stride1, tokens, vocab, maxima < threshold, ALIGNED)
-            banned = to_float(values) < threshold
-            store_banned(own, logits_stride1, tokens, vocab, values, banned, maxima > -INF, ALIGNED)
+            values = load_unless(row, tokens_of(blocks), maxima < threshold, ALIGNED)
+            store_banned(row, tokens_of(blocks), values, to_float(values) < threshold, maxima > -INF, ALIGNED)

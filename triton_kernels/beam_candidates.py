@@ -6,18 +6,18 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
-from torch_specops.triton_kernels.portable.stop import output_span, stop_of_token, stop_sizes, tokens_until
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.stop import output_span, stop_of_token, tokens_until
 from torch_specops.triton_kernels.portable.values import INF, entry_of, load_long, row_of, to_float
 from torch_specops.triton_kernels.ranking import best_head, take
 from torch_specops.triton_kernels.tiles import (
     TILE,
     blocks_of,
     count_of,
-    is_aligned,
     launch_over_tiles,
-    load_tokens,
+    load_blocks,
+    logits_row,
+    set_alignment,
     tokens_of,
 )
 
@@ -25,14 +25,13 @@ from torch_specops.triton_kernels.tiles import (
 _COLUMNS = tl.constexpr(256)
 
 
-def beam_candidates(args: Args) -> None:
-    logprobs, (batch, width) = args["logprobs"], args["beam_scores"].shape
-    num_rows, vocab = logprobs.shape
-    aligned = is_aligned(logprobs)
-    args = args | stop_sizes(args) | {"batch": batch, "width": width, "vocab": vocab}
-    args["heads"] = logprobs.new_empty((num_rows, cdiv(vocab, TILE.value)), dtype=torch.float32)
-    launch_over_tiles(tile_heads_kernel, logprobs, aligned, args)
-    launch_split(take_candidates_kernel, batch, 1, args, ALIGNED=aligned, num_warps=8)
+def beam_candidates(call: Call) -> None:
+    batch, width = call["beam_scores"].shape
+    call.set(batch=batch, width=width)
+    call.scratch("heads", call["num_rows"], cdiv(call["vocab"], TILE.value), dtype=torch.float32)
+    set_alignment(call, "logprobs")
+    launch_over_tiles(call, tile_heads_kernel)
+    call.launch(take_candidates_kernel, batch, warps=8)
 
 
 @triton.jit
@@ -46,21 +45,23 @@ def _beam_score(beam_scores, stride, stride1, request, beam, live=True):
 def tile_heads_kernel(
     heads, logprobs, logprobs_stride, logprobs_stride1, vocab,
     beam_scores, beam_scores_stride, beam_scores_stride1, batch, width,
-    num_generated, num_generated_step, max_tokens, max_tokens_step, splits, ALIGNED: tl.constexpr,
+    num_generated, num_generated_format, max_tokens, max_tokens_format, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     first_row, row_step, split = own_work(splits)
     num_tiles = count_of(vocab, TILE)
     for row in range(first_row, batch * width, row_step):
         request = row // width
-        room = tokens_until(max_tokens, max_tokens_step, request, load_long(num_generated, num_generated_step, request))
+        room = tokens_until(
+            max_tokens, max_tokens_format, request, load_long(num_generated, num_generated_format, request)
+        )
         so_far, alive = _beam_score(
             beam_scores, beam_scores_stride, beam_scores_stride1, request, row % width, room > 0
         )
         for tile in range(split, num_tiles, splits):
             head = tl.cast(-INF, tl.float32)
             if alive:
-                own = row_of(logprobs, logprobs_stride, row)
-                scores = so_far + load_tokens(own, logprobs_stride1, tokens_of(blocks_of(tile)), vocab, ALIGNED)
+                own = logits_row(logprobs, logprobs_stride, logprobs_stride1, vocab, None, row)
+                scores = so_far + load_blocks(own, blocks_of(tile), ALIGNED)
                 # NaN becomes +inf, so the best head alone tells the status.
                 head = tl.max(tl.where(scores < INF, scores, INF))
             tl.store(row_of(heads, num_tiles, row) + tile, head)
@@ -71,19 +72,18 @@ def take_candidates_kernel(
     scores, parents, token_ids, reason, stop_index, overshoot, status,
     heads, logprobs, logprobs_stride, logprobs_stride1, vocab,
     beam_scores, beam_scores_stride, beam_scores_stride1, batch, width,
-    num_generated, num_generated_step, min_tokens, min_tokens_step, max_tokens, max_tokens_step,
-    stop_ids, stop_ids_step, stop_ids_stride, stop_ids_width,
-    stop_bytes, stop_bytes_stride, stop_bytes_stride1, num_strings, string_width,
-    stop_lengths, stop_lengths_step, stop_lengths_stride,
-    vocab_bytes, vocab_offsets, vocab_offsets_step, table_tokens, table_bytes,
-    tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step, splits, ALIGNED: tl.constexpr,
+    num_generated, num_generated_format, min_tokens, min_tokens_format, max_tokens, max_tokens_format,
+    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
+    stop_bytes, stop_bytes_stride, stop_bytes_stride1, stop_lengths_width, stop_bytes_width,
+    stop_lengths, stop_lengths_format, stop_lengths_stride,
+    vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
+    tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    first_request, request_step, _ = own_work(splits)
     num_tiles = count_of(vocab, TILE)
-    for request in range(first_request, batch, request_step):
-        generated = load_long(num_generated, num_generated_step, request)
-        to_min = tokens_until(min_tokens, min_tokens_step, request, generated)
-        room = tokens_until(max_tokens, max_tokens_step, request, generated)
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        generated = load_long(num_generated, num_generated_format, request)
+        to_min = tokens_until(min_tokens, min_tokens_format, request, generated)
+        room = tokens_until(max_tokens, max_tokens_format, request, generated)
         own_heads, first_column = row_of(heads, num_tiles, request * width), tl.cast(request, tl.int64) * 2 * width
         score, chunk = best_head(own_heads, width * num_tiles)
 
@@ -97,20 +97,24 @@ def take_candidates_kernel(
         # On the last step every candidate ends, so none past the first W matters.
         while (tl.abs(score) < INF) & (going < width) & ((room > 1) | (rank < width)):
             beam = chunk // num_tiles
-            row, ids = request * width + beam, tokens_of(blocks_of(chunk % num_tiles))
-            values = load_tokens(row_of(logprobs, logprobs_stride, row), logprobs_stride1, ids, vocab, ALIGNED)
+            row, blocks = request * width + beam, blocks_of(chunk % num_tiles)
+            values = load_blocks(
+                logits_row(logprobs, logprobs_stride, logprobs_stride1, vocab, None, row), blocks, ALIGNED
+            )
             values += _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, beam)[0]
-            last_index = take(own_heads + chunk, values, beam * vocab + ids, score, last_score, last_index)
+            last_index = take(
+                own_heads + chunk, values, beam * vocab + tokens_of(blocks), score, last_score, last_index
+            )
             last_score, token = score, last_index - beam * vocab
             history = row_of(tokens, tokens_stride, row)
-            output_start, output_end = output_span(lengths, lengths_step, row, history_width, generated)
+            output_start, output_end = output_span(lengths, lengths_format, row, tokens_width, generated)
             why, index, extra = stop_of_token(
                 token, to_min == 0, room == 1,
-                row_of(stop_ids, stop_ids_stride, request), stop_ids_step, stop_ids_width,
+                row_of(stop_ids, stop_ids_stride, request), stop_ids_format, stop_ids_width,
                 row_of(stop_bytes, stop_bytes_stride, request), stop_bytes_stride1,
-                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_step, num_strings, string_width,
-                vocab_bytes, vocab_offsets, vocab_offsets_step, table_tokens, table_bytes,
-                history, tokens_step, output_start, output_end, history, tokens_step, 0,
+                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format, stop_lengths_width, stop_bytes_width,
+                vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
+                history, tokens_format, output_start, output_end, history, tokens_format, 0,
             )  # fmt: skip
             if (why == 0) | (rank < width):
                 column = first_column + tl.where(why == 0, going, width + ended)

@@ -8,37 +8,30 @@ so a row's result is the same in any batch.
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.values import rounded_for
+from torch_specops.triton_kernels.portable.values import INF, minus_infinity, rounded_for
 from torch_specops.triton_kernels.ranking import order_key, value_of_key
-from torch_specops.triton_kernels.summary import SCAN, load_blocks, weight
-from torch_specops.triton_kernels.tiles import (
-    BLOCK,
-    GROUP,
-    TILE,
-    count_of,
-    groups_from,
-    load_tokens,
-    minus_infinity,
-    tokens_of,
-)
+from torch_specops.triton_kernels.summary import SCAN, list_blocks, listed_blocks, row_totals, scan_summary, weight
+from torch_specops.triton_kernels.tiles import BLOCK, GROUP, TILE_BLOCKS, count_of, dense_row_like, load_blocks
 
 _LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
 # Half a tile, since each copied logit needs an address of its own.
 _GATHERED_BLOCKS = tl.constexpr(8)
+# The blocks with the highest maxima, whose tokens tighten the floor of top-p.
+_SAMPLED_BLOCKS = tl.constexpr(16)
 _LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
-def lowest_with_weight(log_weight, top, heat):
+def lowest_with_weight(log_weight, top, temperature):
     """The lowest finite fp32 logit whose weight is at least exp(log_weight)."""
-    drop = log_weight * heat
+    drop = log_weight * temperature
     value = tl.maximum(top + drop, _LOWEST_FINITE)
     # With a large top and a small temperature, the rounding of that sum alone can admit a wrong token.
     return value_of_key(order_key(value) + (value - top < drop).to(tl.int32))
 
 
 @triton.jit
-def nucleus_floor(summary, num_blocks, top, heat, spare_mass):
+def nucleus_floor(summary, num_blocks, top, temperature, spare_mass):
     """A logit such that all lower ones together weigh at most `spare_mass`.
 
     A block's tokens that are lighter than w weigh at most 256 w, and at most the whole block.
@@ -49,28 +42,30 @@ def nucleus_floor(summary, num_blocks, top, heat, spare_mass):
         tried = exponent + (32 >> bit)
         bound = tl.cast(0.0, tl.float32)
         for base in range(0, num_blocks, SCAN):
-            _, maxima, masses = load_blocks(summary, num_blocks, base)
-            bound += tl.sum(tl.minimum(masses * weight(maxima, top, heat), BLOCK * tl.exp2(-tried.to(tl.float32))), 0)
+            _, maxima, masses = scan_summary(summary, num_blocks, base)
+            bound += tl.sum(
+                tl.minimum(masses * weight(maxima, top, temperature), BLOCK * tl.exp2(-tried.to(tl.float32))), 0
+            )
         exponent = tl.where(bound > spare_mass, tried, exponent)
-    return lowest_with_weight(-_LN_2 * (exponent + 1).to(tl.float32), top, heat)
+    return lowest_with_weight(-_LN_2 * (exponent + 1).to(tl.float32), top, temperature)
 
 
 @triton.jit
-def gather_candidates(candidates, capacity, block_list, summary, row, stride, vocab, floor, ALIGNED: tl.constexpr):
-    """Copy the logits from `floor` up, and return their number padded to whole groups; over `capacity` if too many."""
-    num_blocks = count_of(vocab, BLOCK)
-    listed = tl.cast(0, tl.int32)
-    for base in range(0, num_blocks, SCAN):
-        blocks, maxima, _ = load_blocks(summary, num_blocks, base)
-        holds = (maxima >= floor).to(tl.int32)
-        tl.store(block_list + listed + tl.cumsum(holds, 0) - 1, blocks, mask=(holds != 0) & (blocks < num_blocks))
-        listed += tl.sum(holds, 0)
-    tl.debug_barrier()
+def _gather(candidates, capacity, block_list, summary, row, floor, block_floor, ALIGNED: tl.constexpr):
+    """Copy the logits from `floor` up, but only the maximum of a block that lies below `block_floor`.
+
+    Returns their number padded to whole groups; over `capacity` if there are too many.
+    """
+    num_blocks = count_of(row[2], BLOCK)
+    listed = list_blocks(block_list, summary, num_blocks, block_floor)
     done, count = tl.cast(0, tl.int32), tl.cast(0, tl.int32)
-    while (done < tl.minimum(listed, num_blocks)) & (count <= capacity):
-        places = done + tl.arange(0, _GATHERED_BLOCKS)
-        chosen = tl.load(block_list + places, mask=places < tl.minimum(listed, num_blocks), other=num_blocks)
-        values = load_tokens(row, stride, tokens_of(chosen), vocab, ALIGNED)
+    for base in range(0, tl.where(floor < block_floor, num_blocks, 0), SCAN):
+        _, maxima, _ = scan_summary(summary, num_blocks, base)
+        alone = ((maxima >= floor) & (maxima < block_floor)).to(tl.int32)
+        tl.store(candidates + count + tl.cumsum(alone, 0) - 1, rounded_for(candidates, maxima), mask=alone != 0)
+        count += tl.sum(alone, 0)
+    while (done < listed) & (count <= capacity):
+        values = load_blocks(row, listed_blocks(block_list, listed, num_blocks, done, _GATHERED_BLOCKS), ALIGNED)
         kept = (values >= floor).to(tl.int32)
         in_block = tl.sum(kept, 1)
         slots = (count + tl.cumsum(in_block, 0) - in_block)[:, None] + tl.cumsum(kept, 1) - 1
@@ -84,20 +79,25 @@ def gather_candidates(candidates, capacity, block_list, summary, row, stride, vo
 
 
 @triton.jit
-def mass_from(floor, values, stride, count, top, heat, ALIGNED: tl.constexpr):
-    masses = tl.zeros((TILE // GROUP,), tl.float32)
-    for base in range(0, count, TILE):
-        loaded = load_tokens(values, stride, groups_from(base, TILE), count, ALIGNED)
-        masses += tl.sum(tl.where(loaded >= floor, weight(loaded, top, heat), 0.0), 1)
+def _groups_from(row, block, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr):
+    """[groups, GROUP], so that a sum over the last axis stays inside a thread."""
+    return tl.reshape(load_blocks(row, block + tl.arange(0, BLOCKS), ALIGNED), (BLOCKS * BLOCK // GROUP, GROUP))
+
+
+@triton.jit
+def _mass_from(floor, row, top, temperature, ALIGNED: tl.constexpr):
+    masses = tl.zeros((TILE_BLOCKS * BLOCK // GROUP,), tl.float32)
+    for block in range(0, count_of(row[2], BLOCK), TILE_BLOCKS):
+        loaded = _groups_from(row, block, TILE_BLOCKS, ALIGNED)
+        masses += tl.sum(tl.where(loaded >= floor, weight(loaded, top, temperature), 0.0), 1)
     return tl.sum(masses, 0)
 
 
 @triton.jit
-def highest_reaching(
-    goal, by_mass, floor, values, stride, count, top, heat,
-    SPARE_BITS: tl.constexpr, STEP: tl.constexpr, ALIGNED: tl.constexpr,
-):  # fmt: skip
-    """The highest t in [floor, top] such that the values from t up reach `goal`, in number or in weight.
+def _highest_reaching(
+    goal, by_mass, floor, row, top, temperature, SPARE_BITS: tl.constexpr, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr
+):
+    """The highest t in [floor, top] such that the row's values from t up reach `goal`, in number or in weight.
 
     If none does, the result cuts as `floor` does. Each pass settles two bits; the low SPARE_BITS of all values are 0.
     """
@@ -108,11 +108,11 @@ def highest_reaching(
         first = value_of_key(((low + quarter) << SPARE_BITS).to(tl.int32))
         second = value_of_key((tl.minimum(low + 2 * quarter, high) << SPARE_BITS).to(tl.int32))
         third = value_of_key((tl.minimum(low + 3 * quarter, high) << SPARE_BITS).to(tl.int32))
-        from_first = tl.zeros((STEP // GROUP,), tl.float32)
+        from_first = tl.zeros((BLOCKS * BLOCK // GROUP,), tl.float32)
         from_second, from_third = from_first, from_first
-        for base in range(0, count, STEP):
-            loaded = load_tokens(values, stride, groups_from(base, STEP), count, ALIGNED)
-            measure = tl.where(by_mass, weight(loaded, top, heat), 1.0)
+        for block in range(0, count_of(row[2], BLOCK), BLOCKS):
+            loaded = _groups_from(row, block, BLOCKS, ALIGNED)
+            measure = tl.where(by_mass, weight(loaded, top, temperature), 1.0)
             from_first += tl.sum(tl.where(loaded >= first, measure, 0.0), 1)
             from_second += tl.sum(tl.where(loaded >= second, measure, 0.0), 1)
             from_third += tl.sum(tl.where(loaded >= third, measure, 0.0), 1)
@@ -121,3 +121,44 @@ def highest_reaching(
         low = tl.minimum(low + reached * quarter, high)
         high = tl.minimum(low + quarter - 1, high)
     return value_of_key((low << SPARE_BITS).to(tl.int32))
+
+
+@triton.jit
+def lowest_kept(
+    row, summary, block_list, candidates, capacity, temperature, top_k, top_p, min_p,
+    SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
+):  # fmt: skip
+    """-inf for a row that has no softmax."""
+    num_blocks = count_of(row[2], BLOCK)
+    top, total, status = row_totals(summary, num_blocks, temperature)
+    lowest = lowest_with_weight(tl.log(tl.where(min_p > 0.0, tl.minimum(min_p, 1.0), 0.0)), top, temperature)
+    if (status == 0) & ((top_k > 0) | (top_p < 1.0)):
+        renormalised = (top_k > 0) | (min_p > 0.0)
+        if not renormalised:
+            lowest = nucleus_floor(summary, num_blocks, top, temperature, (1.0 - top_p) * total)
+        wanted, block_floor = tl.where(top_k > 0, top_k, _SAMPLED_BLOCKS), lowest
+        if (wanted <= num_blocks) & ((top_k > 0) | ~renormalised):
+            maxima = summary, 1, num_blocks
+            block_floor = _highest_reaching(
+                wanted.to(tl.float32), False, lowest, maxima, top, temperature, SPARE_BITS, SCAN // BLOCK, False
+            )
+        # The k-th largest logit is at least the k-th largest of the blocks' maxima.
+        lowest = tl.where(top_k > 0, block_floor, lowest)
+        # Stage 0 is top-k, and stage 2 is top-p. Stage 1 is top-p on part of the row, whose cut can only be lower:
+        # a real row has a token above `nucleus_floor` in most blocks, and one above that cut in few.
+        first_stage = tl.where(top_k > 0, 0, tl.where(block_floor > lowest, 1, 2))
+        searched = dense_row_like(row, candidates, num_blocks)
+        for stage in range(first_stage, tl.where(top_p < 1.0, 3, 1), tl.where(top_k > 0, 2, 1)):
+            if (stage == 0) | (top_k == 0):
+                block_floor = tl.where(stage == 1, block_floor, lowest)
+                count = _gather(candidates, capacity, block_list, summary, row, lowest, block_floor, ALIGNED)
+                searched = dense_row_like(row, candidates, tl.minimum(count, capacity))
+                if (count > capacity) & (stage != 1):
+                    searched = row
+            if (stage == 2) & renormalised:
+                total = _mass_from(lowest, searched, top, temperature, ALIGNED)
+            goal = tl.where(stage == 0, top_k.to(tl.float32), top_p * total)
+            lowest = _highest_reaching(
+                goal, stage > 0, lowest, searched, top, temperature, SPARE_BITS, TILE_BLOCKS, ALIGNED
+            )
+    return tl.where(status == 0, lowest, -INF)

@@ -4,9 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
-from torch_specops.triton_kernels.portable.batch import slot_of
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.plan import slot_of
 from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, load_int, load_token, row_of
 from torch_specops.triton_kernels.tiles import count_of
 
@@ -17,34 +16,26 @@ _MAX_SPLITS = tl.constexpr(256)
 _DRAFTS = tl.constexpr(128)
 
 
-def ngram_propose(args: Args) -> None:
-    (batch, k), (num_slots, history_width) = args["drafts"].shape, args["tokens"].shape
-    splits = splits_for(batch, min(cdiv(history_width, _POSITIONS.value), _MAX_SPLITS.value))
-    max_len, per_match = args["max_len"], args["drafts_per_match"]
-    args = args | {
-        "matches": args["tokens"].new_empty((batch, splits), dtype=torch.int64),
-        "batch": batch,
-        "num_slots": num_slots,
-        "history_width": history_width,
-        "latest": int(args["latest"]),
-        "periodic": int(args["periodic"]),
-        # The longest history that has room for all k drafts.
-        "roomy_length": INT_MAX.value if max_len is None else min(max_len - 1 - k, INT_MAX.value),
-        "drafts_per_match": float(k if per_match is None else per_match),
-    }
-    launch_split(find_matches_kernel, batch, splits, args, registers=80, num_warps=8)
-    launch_split(copy_drafts_kernel, batch, 1, args, num_matches=splits)
+def ngram_propose(call: Call) -> None:
+    (batch, k), max_len, per_match = call["drafts"].shape, call["max_len"], call["drafts_per_match"]
+    splits = call.splits_for(batch, min(cdiv(call["tokens"].shape[1], _POSITIONS.value), _MAX_SPLITS.value))
+    call.scratch("matches", batch, splits, dtype=torch.int64)
+    # The longest history that has room for all k drafts.
+    roomy_length = INT_MAX.value if max_len is None else min(max_len - 1 - k, INT_MAX.value)
+    call.set(batch=batch, roomy_length=roomy_length, drafts_per_match=float(k if per_match is None else per_match))
+    call.launch(find_matches_kernel, batch, splits, warps=8, registers=80)
+    call.launch(copy_drafts_kernel, batch, warps=4)
 
 
 @triton.jit
-def _draft_limit(slot, length, max_drafts, max_drafts_step, request, k, roomy_length):
+def _draft_limit(slot, length, max_drafts, max_drafts_format, request, k, roomy_length):
     room = k + tl.minimum(roomy_length - length.to(tl.int64), 0)
-    limit = clamp(load_int(max_drafts, max_drafts_step, request, True, k), 0, room)
+    limit = clamp(load_int(max_drafts, max_drafts_format, request, True, k), 0, room)
     return tl.where(slot >= 0, limit, 0).to(tl.int32)
 
 
 @triton.jit
-def _best_in_tile(history, step, length, tile, max_n, latest):
+def _best_in_tile(history, format, length, tile, max_n, latest):
     """(n, end) of the tile's best match, which is `history[end - n:end]`."""
     lanes = tl.arange(0, _POSITIONS)
     ends = lanes + tile * _POSITIONS
@@ -55,8 +46,8 @@ def _best_in_tile(history, step, length, tile, max_n, latest):
         for _ in tl.static_range(_UNROLL):
             compared += 1
             live = running & (ends >= compared) & (compared <= max_n)
-            wanted = load_token(history, step, length - compared, compared <= length)
-            same = load_token(history, step, ends - compared, live) == wanted
+            wanted = load_token(history, format, length - compared, compared <= length)
+            same = load_token(history, format, ends - compared, live) == wanted
             matched += (live & same & (matched == compared - 1)).to(tl.int32)
         best = tl.max(matched * _POSITIONS + tl.where(latest != 0, lanes, _POSITIONS - 1 - lanes), 0)
     lane = best % _POSITIONS
@@ -71,40 +62,39 @@ def _preference(end, latest):
 
 @unspecialized
 def find_matches_kernel(
-    matches, batch, tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step,
-    slots, slots_step, num_slots, max_drafts, max_drafts_step, k, roomy_length, max_n, latest, splits,
+    matches, batch, tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
+    slots, slots_format, tokens_len, max_drafts, max_drafts_format, k, roomy_length, max_n, latest, splits,
 ):  # fmt: skip
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
-        slot = slot_of(slots, slots_step, request, num_slots)
-        length = clamp(load_int(lengths, lengths_step, slot, slot >= 0), 0, history_width)
-        limit = _draft_limit(slot, length, max_drafts, max_drafts_step, request, k, roomy_length)
+        slot = slot_of(slots, slots_format, request, tokens_len)
+        length = clamp(load_int(lengths, lengths_format, slot, slot >= 0), 0, tokens_width)
+        limit = _draft_limit(slot, length, max_drafts, max_drafts_format, request, k, roomy_length)
         best = tl.cast(0, tl.int64)
         for tile in range(split, tl.where(limit > 0, count_of(length, _POSITIONS), 0), splits):
-            n, end = _best_in_tile(row_of(tokens, tokens_stride, slot), tokens_step, length, tile, max_n, latest)
+            n, end = _best_in_tile(row_of(tokens, tokens_stride, slot), tokens_format, length, tile, max_n, latest)
             best = tl.maximum(best, (n.to(tl.int64) << 32) + _preference(end, latest))
         tl.store(row_of(matches, splits, request) + split, best)
 
 
 @unspecialized
 def copy_drafts_kernel(
-    drafts, num_drafts, matches, num_matches, batch,
-    tokens, tokens_step, tokens_stride, history_width, lengths, lengths_step, slots, slots_step, num_slots,
-    max_drafts, max_drafts_step, k, roomy_length, min_n, latest, drafts_per_match, periodic, splits,
+    drafts, num_drafts, matches, matches_width, batch,
+    tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format, slots, slots_format, tokens_len,
+    max_drafts, max_drafts_format, k, roomy_length, min_n, latest, drafts_per_match, periodic,
 ):  # fmt: skip
-    first_request, request_step, _ = own_work(splits)
-    for request in range(first_request, batch, request_step):
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         found = tl.arange(0, _MAX_SPLITS)
-        best = tl.max(tl.load(row_of(matches, num_matches, request) + found, mask=found < num_matches, other=0), 0)
+        best = tl.max(tl.load(row_of(matches, matches_width, request) + found, mask=found < matches_width, other=0), 0)
         n, end = (best >> 32).to(tl.int32), _preference(best.to(tl.int32), latest)
-        slot = slot_of(slots, slots_step, request, num_slots)
-        length = clamp(load_int(lengths, lengths_step, slot, slot >= 0), 0, history_width)
+        slot = slot_of(slots, slots_format, request, tokens_len)
+        length = clamp(load_int(lengths, lengths_format, slot, slot >= 0), 0, tokens_width)
         following = tl.maximum(length - end, 1)
-        count = _draft_limit(slot, length, max_drafts, max_drafts_step, request, k, roomy_length)
+        count = _draft_limit(slot, length, max_drafts, max_drafts_format, request, k, roomy_length)
         count = tl.minimum(count, (tl.cast(drafts_per_match, tl.float32) * n.to(tl.float32)).to(tl.int32))
         count = tl.where(n < min_n, 0, tl.where(periodic != 0, count, tl.minimum(count, following)))
         for base in range(0, k, _DRAFTS):
             j = base + tl.arange(0, _DRAFTS)
-            copied = load_token(row_of(tokens, tokens_stride, slot), tokens_step, end + j % following, j < count)
+            copied = load_token(row_of(tokens, tokens_stride, slot), tokens_format, end + j % following, j < count)
             tl.store(row_of(drafts, k, request) + j, tl.where(j < count, copied, -1), mask=j < k)
         tl.store(num_drafts + request, count)

@@ -2,6 +2,7 @@
 device and a captured graph holds them.
 """
 
+import functools
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_specops.triton_kernels.grid import cdiv, launch_split, own_work, splits_for
-from torch_specops.triton_kernels.portable.launch import Args, size_of, unspecialized
+from torch_specops.triton_kernels.launches import GpuCall
+from torch_specops.triton_kernels.portable.launch import Args, cdiv, own_work, unspecialized
 from torch_specops.triton_kernels.portable.values import INT_MAX, load_long
 
 # Units, or ids, that a program handles in one step.
@@ -24,39 +25,40 @@ _FEWEST_RECORDS = 8
 # Flags above the unit's width in a record's `kind`.
 _SIGNED = tl.constexpr(16)
 _BY_POSITION = tl.constexpr(32)
-_HEADER_WORDS = tl.constexpr(6)
+# A record's words, which its dimensions follow.
+_SOURCE, _RESULT, _FIRST_PART, _ENTRY_STRIDE, _UNITS, _KIND, _HEADER_WORDS = map(tl.constexpr, range(7))
 
 
 class _Field(NamedTuple):
     """A field's entries as `units` of up to 8 bytes. `dims` are (size, stride), innermost first, in bytes."""
 
-    source: int
-    result: int
+    place: int
+    """Among the fields; -1 for the ids."""
     entry_stride: int
     units: int
     kind: int
     dims: list[tuple[int, int]]
 
 
-def spec_info_filter(args: Args) -> None:
-    keep_ids, have_ids = args["keep_ids"], args["have_ids"]
-    batch = keep_ids.shape[0]
-    if batch == 0:
+def spec_info_filter(call: GpuCall) -> None:
+    keep_ids, have_ids = call["keep_ids"], call["have_ids"]
+    if len(keep_ids) == 0:
         return
-    pairs = zip(args["fields"], args["kept_fields"], strict=True)
+    call.set(batch=len(keep_ids), num_have=len(call["fields"][0] if have_ids is None else have_ids))
+    pairs = enumerate(zip(call["fields"], call["kept_fields"], strict=True))
     # The ids are one more field, taken from keep_ids by position.
-    fields = [_describe(keep_ids, args["ids"], _BY_POSITION.value)]
-    fields += [_describe(source, result) for source, result in pairs if result.numel()]
+    fields = [_describe(-1, keep_ids, call["ids"], _BY_POSITION.value)]
+    fields += [_describe(place, source, result) for place, (source, result) in pairs if result.numel()]
     rank = max(len(field.dims) for field in fields)
     limit = _MAX_WORDS // (_HEADER_WORDS.value + 2 * rank - 1)
-    num_have = size_of(args["fields"][0] if have_ids is None else have_ids, 0)
     for start in range(0, len(fields), limit):
-        records, parts = _records(fields[start : start + limit], rank, limit)
-        splits = splits_for(batch, parts)
-        launch_split(filter_kernel, batch, splits, args, records=records, parts=parts, batch=batch, num_have=num_have)
+        layouts, parts = _layouts(fields[start : start + limit], rank)
+        call.set(parts=parts)
+        call.compute("records", functools.partial(_records, layouts, limit))
+        call.launch(filter_kernel, len(keep_ids), call.splits_for(len(keep_ids), parts), warps=4)
 
 
-def _describe(source: Tensor, result: Tensor, flags: int = 0) -> _Field:
+def _describe(place: int, source: Tensor, result: Tensor, flags: int = 0) -> _Field:
     item = source.element_size()
     dims = [(item, 1)]
     for size, stride in zip(source.shape[:0:-1], source.stride()[:0:-1], strict=True):
@@ -74,21 +76,30 @@ def _describe(source: Tensor, result: Tensor, flags: int = 0) -> _Field:
     if source.dtype in (torch.int8, torch.int16, torch.int32, torch.int64):
         flags |= _SIGNED.value
     count = result.nbytes // result.shape[0] // unit
-    return _Field(source.data_ptr(), result.data_ptr(), entry_stride, count, unit | flags, dims)
+    return _Field(place, entry_stride, count, unit | flags, dims)
 
 
-def _records(fields: list[_Field], rank: int, limit: int) -> tuple[tuple[tuple[int, ...], ...], int]:
-    """The kernel's records, and how many parts of _STEP units they have in all."""
-    records, parts, tag = [], 0, _TAG.value
+def _layouts(fields: list[_Field], rank: int) -> tuple[dict[int, tuple[int, ...]], int]:
+    """Each field's record without its two addresses, and how many parts of _STEP units they have in all."""
+    layouts, parts = {}, 0
     for field in fields:
-        words = [parts, *field[:-1]]
+        words = [parts, field.entry_stride, field.units, field.kind]
         for size, stride in field.dims + [(1, 0)] * (rank - len(field.dims)):
             words += stride, size
-        records.append(tuple(2 * word + tag for word in words[:-1]))
+        layouts[field.place] = tuple(2 * word + _TAG.value for word in words[:-1])
         parts += cdiv(field.units, _STEP.value)
+    return layouts, parts
+
+
+def _records(layouts: dict[int, tuple[int, ...]], limit: int, args: Args) -> tuple[tuple[int, ...], ...]:
+    sources, results, tag = [*args["fields"], args["keep_ids"]], [*args["kept_fields"], args["ids"]], _TAG.value
+    records = [
+        (2 * sources[place].data_ptr() + tag, 2 * results[place].data_ptr() + tag, *layout)
+        for place, layout in layouts.items()
+    ]
     # Repeating the last record keeps the number of compiled kernels small.
     padded = min(max(1 << (len(records) - 1).bit_length(), _FEWEST_RECORDS), limit)
-    return (*records, *records[-1:] * (padded - len(records))), parts
+    return (*records, *records[-1:] * (padded - len(records)))
 
 
 @triton.jit
@@ -97,12 +108,12 @@ def _untagged(word):
 
 
 @triton.jit
-def _find(wanted, have_ids, have_ids_step, num_have):
+def _find(wanted, have_ids, have_ids_format, num_have):
     """The first entry with this id, or INT_MAX."""
-    found = tl.where((have_ids_step == 0) & (wanted < num_have), wanted, INT_MAX).to(tl.int32)
-    for base in range(0, tl.where(have_ids_step != 0, num_have, 0), _STEP):
+    found = tl.where((have_ids_format == 0) & (wanted < num_have), wanted, INT_MAX).to(tl.int32)
+    for base in range(0, tl.where(have_ids_format != 0, num_have, 0), _STEP):
         entries = base + tl.arange(0, _STEP)
-        ids = load_long(have_ids, have_ids_step, entries, entries < num_have, -1)
+        ids = load_long(have_ids, have_ids_format, entries, entries < num_have, -1)
         found = tl.minimum(found, tl.min(tl.where(ids == wanted, entries, INT_MAX), 0))
     return tl.where(wanted >= 0, found, INT_MAX)
 
@@ -114,26 +125,26 @@ def _move(sources, results, live, present, fill, UNIT: tl.constexpr):
 
 
 @unspecialized
-def filter_kernel(records, parts, keep_ids, keep_ids_step, batch, have_ids, have_ids_step, num_have, splits):
+def filter_kernel(records, parts, keep_ids, keep_ids_format, batch, have_ids, have_ids_format, num_have, splits):
     first_position, position_step, split = own_work(splits)
     for position in range(first_position, batch, position_step):
-        found = _find(load_long(keep_ids, keep_ids_step, position), have_ids, have_ids_step, num_have)
+        found = _find(load_long(keep_ids, keep_ids_format, position), have_ids, have_ids_format, num_have)
         for part in range(split, parts, splits):
             record = records[0]
             for index in tl.static_range(1, len(records)):
-                if part >= _untagged(records[index][0]):
+                if part >= _untagged(records[index][_FIRST_PART]):
                     record = records[index]
-            count, kind = _untagged(record[4]), _untagged(record[5])
-            units = (part - _untagged(record[0])) * _STEP + tl.arange(0, _STEP)
+            count, kind = _untagged(record[_UNITS]), _untagged(record[_KIND])
+            units = (part - _untagged(record[_FIRST_PART])) * _STEP + tl.arange(0, _STEP)
             entry = tl.where(kind & _BY_POSITION != 0, position, found)
-            sources, outer = _untagged(record[1]) + entry * _untagged(record[3]) + 0 * units, units
+            sources, outer = _untagged(record[_SOURCE]) + entry * _untagged(record[_ENTRY_STRIDE]) + 0 * units, units
             for word in tl.static_range(_HEADER_WORDS, len(record) - 1, 2):
                 size = _untagged(record[word + 1])
                 sources += outer % size * _untagged(record[word])
                 outer //= size
             sources += outer * _untagged(record[len(record) - 1])
             width = kind & (_SIGNED - 1)
-            results = _untagged(record[2]) + (position * count + units) * width
+            results = _untagged(record[_RESULT]) + (position * count + units) * width
             live, present = units < count, units < tl.where(found == INT_MAX, 0, count)
             fill = tl.where(kind & _SIGNED != 0, -1, 0)
             if width == 8:

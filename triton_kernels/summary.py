@@ -1,53 +1,89 @@
 """A row's summary: each block's largest logit, then each block's mass relative to that logit.
 
-One pass over the logits writes it, and later launches work from its V/256 entries. Blocks are fixed, so a row's
+One pass over the logits writes it, and later stages work from its V/256 entries. Blocks are fixed, so a row's
 sums do not depend on the batch or on how the row was split. A NaN or +inf logit makes its block's mass NaN.
 """
 
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from torch_specops.triton_kernels.grid import cdiv
-from torch_specops.triton_kernels.portable.values import INF
-from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_tokens, tokens_of
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, GREEDY_BELOW, PARAM_ROW, planned
+from torch_specops.triton_kernels.portable.values import INF, load_float, row_of
+from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_raw, logits_row, with_edits
 
 # Blocks that a program looks at in one step: all of them, up to 131,072 tokens.
 SCAN = tl.constexpr(512)
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
 
-def new_summaries(logits: Tensor, planes: int = 2) -> Tensor:
-    """Uninitialised [R, planes * blocks]. An op may keep further values for each block after the first two planes."""
-    num_rows, vocab = logits.shape
-    return logits.new_empty((num_rows, planes * cdiv(vocab, BLOCK.value)), dtype=torch.float32)
+def new_summaries(call: Call, name: str = "summaries", wanted: bool = True) -> None:
+    call.default(temperature=None, scaled_logits=False, edits=None, raw_summaries=None)
+    call.scratch(name, call["num_rows"] * wanted, 2 * cdiv(call["vocab"], BLOCK.value), dtype=torch.float32)
+
+
+def new_block_lists(call: Call, items: int) -> None:
+    """Room for each program to list the blocks of one row."""
+    call.scratch("block_lists", call.programs_for(items), cdiv(call["vocab"], BLOCK.value))
 
 
 @triton.jit
-def weight(values, top, heat):
-    """exp((values - top) / heat), and 0 when everything is -inf."""
-    return tl.exp2((values - tl.where(top == -INF, 0.0, top)) * (_LOG2_E / heat))
+def summary_of(summaries, vocab, row):
+    return row_of(summaries, 2 * count_of(vocab, BLOCK), row)
 
 
 @triton.jit
-def summarise_tile(summary, num_blocks, blocks, values, heat):
+def own_blocks(block_lists, vocab):
+    return row_of(block_lists, count_of(vocab, BLOCK), tl.program_id(0))
+
+
+@triton.jit
+def temperature_of(temperatures, temperatures_format, scaled_logits, plan, row):
+    """(whether the row is greedy, what its logits are divided by)."""
+    temperature = load_float(temperatures, temperatures_format, planned(plan, row, PARAM_ROW), 1.0)
+    greedy = temperature < GREEDY_BELOW
+    return greedy, tl.where(greedy | (scaled_logits != 0), 1.0, temperature)
+
+
+@triton.jit
+def weight(values, top, temperature):
+    """exp((values - top) / temperature), and 0 when everything is -inf."""
+    return tl.exp2((values - tl.where(top == -INF, 0.0, top)) * (_LOG2_E / temperature))
+
+
+@triton.jit
+def summarise_blocks(summary, num_blocks, blocks, values, temperature):
     maxima = tl.max(values, 1)
-    masses = tl.sum(weight(values, maxima[:, None], heat), 1)
+    masses = tl.sum(weight(values, maxima[:, None], temperature), 1)
     tl.store(summary + blocks, maxima, mask=blocks < num_blocks)
     tl.store(summary + num_blocks + blocks, masses, mask=blocks < num_blocks)
 
 
-@triton.jit
-def summarise_split(summary, row, stride, vocab, heat, split, splits, ALIGNED: tl.constexpr):
-    for tile in range(split, count_of(vocab, TILE), splits):
-        blocks = blocks_of(tile)
-        values = load_tokens(row, stride, tokens_of(blocks), vocab, ALIGNED)
-        summarise_tile(summary, count_of(vocab, BLOCK), blocks, values, heat)
+@unspecialized
+def summarise_kernel(
+    summaries, raw_summaries, raw_summaries_len, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+    temperature, temperature_format, scaled_logits, splits, ALIGNED: tl.constexpr,
+):  # fmt: skip
+    """The only dense pass. For the step's logprobs it also summarises the raw logits, if there is room for that."""
+    first_row, row_step, split = own_work(splits)
+    num_blocks = count_of(vocab, BLOCK)
+    for index in range(first_row, num_rows, row_step):
+        if planned(plan, index, DEPTH) >= 0:
+            row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
+            divisor = temperature_of(temperature, temperature_format, scaled_logits, plan, index)[1]
+            for tile in range(split, count_of(vocab, TILE), splits):
+                blocks = blocks_of(tile)
+                raw = load_raw(row, blocks, ALIGNED)
+                if raw_summaries is not None:
+                    if raw_summaries_len > 0:
+                        summarise_blocks(summary_of(raw_summaries, vocab, index), num_blocks, blocks, raw, 1.0)
+                values = with_edits(row, blocks, raw)
+                summarise_blocks(summary_of(summaries, vocab, index), num_blocks, blocks, values, divisor)
 
 
 @triton.jit
-def load_blocks(summary, num_blocks, base):
+def scan_summary(summary, num_blocks, base):
     """(blocks, maxima, masses) of SCAN blocks from `base` on."""
     blocks = base + tl.arange(0, SCAN)
     maxima = tl.load(summary + blocks, mask=blocks < num_blocks, other=-INF)
@@ -55,12 +91,33 @@ def load_blocks(summary, num_blocks, base):
 
 
 @triton.jit
-def row_totals(summary, num_blocks, heat):
+def row_totals(summary, num_blocks, temperature):
     """(largest logit, total weight, `Status`) of a row."""
     top, total = tl.cast(-INF, tl.float32), tl.cast(0.0, tl.float32)
     for base in range(0, num_blocks, SCAN):
-        _, maxima, masses = load_blocks(summary, num_blocks, base)
+        _, maxima, masses = scan_summary(summary, num_blocks, base)
         new_top = tl.maximum(top, tl.max(maxima, 0))
-        total = total * weight(top, new_top, heat) + tl.sum(masses * weight(maxima, new_top, heat), 0)
+        total = total * weight(top, new_top, temperature) + tl.sum(masses * weight(maxima, new_top, temperature), 0)
         top = new_top
     return top, total, tl.where(total < INF, tl.where(top == -INF, 1, 0), 2)
+
+
+@triton.jit
+def list_blocks(block_list, summary, num_blocks, floor):
+    """List the blocks that hold a logit from `floor` up, in order, and return their number."""
+    listed = tl.cast(0, tl.int32)
+    tl.debug_barrier()
+    for base in range(0, num_blocks, SCAN):
+        blocks, maxima, _ = scan_summary(summary, num_blocks, base)
+        holds = ((maxima >= floor) & (blocks < num_blocks)).to(tl.int32)
+        tl.store(block_list + listed + tl.cumsum(holds, 0) - 1, blocks, mask=holds != 0)
+        listed += tl.sum(holds, 0)
+    tl.debug_barrier()
+    return listed
+
+
+@triton.jit
+def listed_blocks(block_list, listed, num_blocks, done, COUNT: tl.constexpr):
+    """The next COUNT blocks of a list, and then one that lies past the row."""
+    places = done + tl.arange(0, COUNT)
+    return tl.load(block_list + places, mask=places < listed, other=num_blocks)

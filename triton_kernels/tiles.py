@@ -1,7 +1,8 @@
 """Reads and bans a vocabulary row in tiles of 16 blocks of 256 tokens.
 
 A block is what one warp reduces without shared memory, and what the two-level draw races. With `ALIGNED`, every
-access moves 16 bytes; without it, any strides work.
+access moves 16 bytes; without it, any strides work. A *row* is (pointer, stride, size), and in the step also the
+address of its edits (see `edits.py`), through which it is then read.
 """
 
 from typing import Any
@@ -10,10 +11,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_specops.triton_kernels.grid import cdiv, launch_split, splits_for
-from torch_specops.triton_kernels.portable.launch import Args
+from torch_specops.triton_kernels.edits import edited, edits_address
+from torch_specops.triton_kernels.portable.launch import Call, cdiv
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
-from torch_specops.triton_kernels.portable.values import INF, rounded_for, to_float
+from torch_specops.triton_kernels.portable.values import INF, minus_infinity, row_of, to_float
 
 BLOCK = DRAW_BLOCK
 TILE_BLOCKS = tl.constexpr(16)
@@ -22,32 +23,26 @@ TILE = tl.constexpr(TILE_BLOCKS.value * BLOCK.value)
 GROUP = tl.constexpr(8)
 
 
-def is_aligned(*tensors: Tensor | None) -> bool:
-    """Whether every row is a whole number of aligned groups. That follows from the model, not from the batch."""
-    group = GROUP.value
-    return all(
+def set_alignment(call: Call, *names: str) -> None:
+    """`ALIGNED`: whether every row is a whole number of aligned groups. That follows from the model, not the batch."""
+    call.set(ALIGNED=tl.constexpr(all(_is_aligned(call[name]) for name in names if call[name] is not None)))
+
+
+def _is_aligned(tensor: Tensor) -> bool:
+    outer = zip(tensor.shape[:-1], tensor.stride(), strict=False)
+    return (
         tensor.data_ptr() % 16 == 0
         and tensor.stride(-1) == 1
-        and tensor.shape[-1] % group == 0
-        and all(
-            size < 2 or stride % group == 0 for size, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False)
-        )
-        for tensor in tensors
-        if tensor is not None
+        and tensor.shape[-1] % GROUP.value == 0
+        and all(size < 2 or stride % GROUP.value == 0 for size, stride in outer)
     )
 
 
-def row_sizes(args: Args) -> dict[str, int]:
-    num_rows, vocab = args["logits"].shape
-    return {"num_rows": num_rows, "vocab": vocab, "batch": args["cu_rows"].shape[0] - 1}
-
-
-def launch_over_tiles(kernel: Any, rows: Tensor, aligned: bool, args: Args, **values: Any) -> None:
-    """Launch a kernel that streams through `rows` [R, V], splitting each row by tiles."""
-    num_rows, vocab = rows.shape
-    splits = splits_for(num_rows, cdiv(vocab, TILE.value))
+def launch_over_tiles(call: Call, kernel: Any) -> None:
+    """Launch a kernel that streams through the rows, splitting each by tiles."""
+    splits = call.splits_for(call["num_rows"], cdiv(call["vocab"], TILE.value))
     # Single accesses need an address each, so a thread takes half as many.
-    launch_split(kernel, num_rows, splits, args, 128, ALIGNED=aligned, num_warps=4 if aligned else 8, **values)
+    call.launch(kernel, call["num_rows"], splits, warps=4 if call["ALIGNED"] else 8, registers=128)
 
 
 @triton.jit
@@ -62,51 +57,91 @@ def blocks_of(tile):
 
 
 @triton.jit
+def only(block):
+    return block + tl.arange(0, 1)
+
+
+@triton.jit
 def tokens_of(blocks):
     """[blocks, BLOCK] token ids."""
     return blocks[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
 
 
 @triton.jit
-def groups_from(base, SIZE: tl.constexpr):
-    """[SIZE / GROUP, GROUP] token ids from `base` on."""
-    return (tl.arange(0, SIZE // GROUP) * GROUP + base)[:, None] + tl.arange(0, GROUP)[None, :]
+def logits_row(logits, stride, stride1, vocab, edits, index):
+    """`edits` is None outside the step."""
+    if edits is None:
+        row = row_of(logits, stride, index), stride1.to(tl.int64), vocab
+    else:
+        row = row_of(logits, stride, index), stride1.to(tl.int64), vocab, edits_address(edits, index)
+    return row
 
 
 @triton.jit
-def _access(row, stride, tokens, vocab, ALIGNED: tl.constexpr):
+def dense_row_like(row, pointer, size):
+    """A row without edits, of the same type as `row`."""
+    if len(row) == 3:
+        dense = pointer, tl.cast(1, tl.int64), size
+    else:
+        dense = pointer, tl.cast(1, tl.int64), size, tl.cast(0, tl.int64)
+    return dense
+
+
+@triton.jit
+def access(row, tokens, ALIGNED: tl.constexpr):
     """Pointers to runs of consecutive tokens, and which of them lie inside the row."""
     if ALIGNED:
         # Kernels are not specialised on their arguments' values, so the compiler must be told.
-        pointers = tl.multiple_of(row + tokens, [16, 16])
-        inside = tokens < vocab // GROUP * GROUP
+        pointers = tl.multiple_of(row[0] + tokens, [16, 16])
+        inside = tokens < row[2] // GROUP * GROUP
     else:
-        pointers = row + tokens.to(tl.int64) * stride
-        inside = tokens < vocab
+        pointers = row[0] + tokens.to(tl.int64) * row[1]
+        inside = tokens < row[2]
     return pointers, inside
 
 
 @triton.jit
-def load_tokens(row, stride, tokens, vocab, ALIGNED: tl.constexpr):
-    """The row's values in fp32, and -inf past its end."""
-    pointers, inside = _access(row, stride, tokens, vocab, ALIGNED)
+def load_raw(row, blocks, ALIGNED: tl.constexpr):
+    """[blocks, BLOCK] values in fp32 as they lie in memory, and -inf past the row's end."""
+    pointers, inside = access(row, tokens_of(blocks), ALIGNED)
     return tl.where(inside, to_float(tl.load(pointers, mask=inside)), -INF)
 
 
 @triton.jit
-def minus_infinity(row):
-    return rounded_for(row, tl.cast(-INF, tl.float32))
+def with_edits(row, blocks, values):
+    if len(row) > 3:
+        groups = blocks[:, None] * (BLOCK // GROUP) + tl.arange(0, BLOCK // GROUP)[None, :]
+        flat = tl.reshape(groups, (groups.numel,))
+        values = tl.reshape(
+            edited(tl.reshape(values, (groups.numel, GROUP)), flat, row[0], row[2], row[3]), values.shape
+        )
+    return values
 
 
 @triton.jit
-def load_unless(row, stride, tokens, vocab, skipped, ALIGNED: tl.constexpr):
+def load_blocks(row, blocks, ALIGNED: tl.constexpr):
+    return with_edits(row, blocks, load_raw(row, blocks, ALIGNED))
+
+
+@triton.jit
+def load_one(row, token):
+    if len(row) == 3:
+        value = to_float(tl.load(row_of(row[0], row[1], token)))
+    else:
+        block = only(token // BLOCK)
+        value = tl.max(tl.where(tokens_of(block) == token, load_blocks(row, block, False), -INF))
+    return value
+
+
+@triton.jit
+def load_unless(row, tokens, skipped, ALIGNED: tl.constexpr):
     """The row's values in its own dtype; the runs that are `skipped` are not read, and come as -inf."""
-    pointers, inside = _access(row, stride, tokens, vocab, ALIGNED)
-    return tl.where(skipped, minus_infinity(row), tl.load(pointers, mask=inside & ~skipped))
+    pointers, inside = access(row, tokens, ALIGNED)
+    return tl.where(skipped, minus_infinity(row[0]), tl.load(pointers, mask=inside & ~skipped))
 
 
 @triton.jit
-def store_banned(row, stride, tokens, vocab, values, banned, changed, ALIGNED: tl.constexpr):
+def store_banned(row, tokens, values, banned, changed, ALIGNED: tl.constexpr):
     """Write back the runs that have `changed`. Whole runs, since a mask for each token would split the accesses."""
-    pointers, inside = _access(row, stride, tokens, vocab, ALIGNED)
-    tl.store(pointers, tl.where(banned, minus_infinity(row), values), mask=inside & changed)
+    pointers, inside = access(row, tokens, ALIGNED)
+    tl.store(pointers, tl.where(banned, minus_infinity(row[0]), values), mask=inside & changed)

@@ -1,98 +1,104 @@
-"""The first launch summarises the scored rows; the second normalises, ranks and lists the likeliest tokens."""
+"""Plan; summarise the scored rows; then normalise, rank and list the likeliest tokens from the blocks that matter."""
 
+import torch
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.grid import launch_split, own_work
-from torch_specops.triton_kernels.portable.batch import request_of_row, request_rows
-from torch_specops.triton_kernels.portable.launch import Args, unspecialized
-from torch_specops.triton_kernels.portable.values import INF, load_count, load_int, row_of, to_float
-from torch_specops.triton_kernels.ranking import best_head, take
-from torch_specops.triton_kernels.summary import SCAN, new_summaries, row_totals, summarise_tile
+from torch_specops.triton_kernels.portable.fuse import fuse
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, cell, plan_kernel, plan_rows, rows_of, set_rows
+from torch_specops.triton_kernels.portable.scored import scored_entries
+from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_of
+from torch_specops.triton_kernels.ranking import best_head, order_key, take, value_of_key
+from torch_specops.triton_kernels.summary import (
+    SCAN,
+    list_blocks,
+    listed_blocks,
+    new_block_lists,
+    new_summaries,
+    own_blocks,
+    row_totals,
+    scan_summary,
+    summarise_kernel,
+    summary_of,
+)
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
-    TILE,
-    blocks_of,
+    TILE_BLOCKS,
     count_of,
-    is_aligned,
     launch_over_tiles,
-    load_tokens,
-    row_sizes,
+    load_blocks,
+    load_one,
+    logits_row,
+    only,
+    set_alignment,
     tokens_of,
 )
 
-_NAN = tl.constexpr(0x7FC00000)
 
-
-def token_logprobs(args: Args) -> None:
-    logits, (batch, width) = args["logits"], args["token_ids"].shape
-    if batch * width == 0:
+def token_logprobs(call: Call) -> None:
+    if call["token_ids"].numel() == 0:
         return
-    args = args | row_sizes(args) | {"width": width, "prompt": int(args["prompt"])}
-    # The third plane counts each block's logits above the scored token's.
-    args["summaries"] = new_summaries(logits, 3)
-    launch_over_tiles(summarise_scored_kernel, logits, is_aligned(logits), args)
-    launch_split(score_tokens_kernel, batch, min(width, 1024), args)
+    plan_rows(call, kernel=plan_scores_kernel)
+    new_summaries(call)
+    set_alignment(call, "logits")
+    launch_over_tiles(call, summarise_kernel)
+    # Each program has scratch, so there are no more of them than rows.
+    programs = min(call["token_ids"].numel(), max(call["num_rows"], 1))
+    new_block_lists(call, programs)
+    new_heads(call, programs)
+    call.launch(score_tokens_kernel, programs, warps=8)
 
 
-@triton.jit
-def _scored_rows(
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, num_tokens, num_tokens_step,
-    request, num_rows, width, prompt,
-):  # fmt: skip
-    """The request's first scored row, and how many of its entries have a row."""
-    start, first, end = request_rows(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, request, num_rows)
-    count = tl.where(prompt != 0, first - start, end - first)
-    count = tl.minimum(count, load_count(num_tokens, num_tokens_step, request, width))
-    return tl.where(prompt != 0, start, first), count
+def new_heads(call: Call, items: int) -> None:
+    call.scratch("heads", call.programs_for(items), cdiv(call["vocab"], BLOCK.value), dtype=torch.float32)
 
 
 @unspecialized
-def summarise_scored_kernel(
-    summaries, summaries_stride, logits, logits_stride, logits_stride1, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, prompt,
-    token_ids, token_ids_step, token_ids_stride, width, num_tokens, num_tokens_step, splits, ALIGNED: tl.constexpr,
+def skip_unscored_kernel(
+    plan, batch, vocab, token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
+    path, path_format, path_stride,
 ):  # fmt: skip
-    first_row, row_step, split = own_work(splits)
-    num_blocks = count_of(vocab, BLOCK)
-    for row in range(first_row, num_rows, row_step):
-        request = request_of_row(cu_rows, cu_rows_step, row, batch)
-        first, count = _scored_rows(
-            cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, num_tokens, num_tokens_step,
-            request, num_rows, width, prompt,
-        )  # fmt: skip
-        j = row - first
-        token = load_int(row_of(token_ids, token_ids_stride, request), token_ids_step, j, (j >= 0) & (j < count), -1)
-        if (token >= 0) & (token < vocab):
-            own, summary = row_of(logits, logits_stride, row), row_of(summaries, summaries_stride, row)
-            scored = to_float(tl.load(row_of(own, logits_stride1, token)))
-            for tile in range(split, count_of(vocab, TILE), splits):
-                blocks = blocks_of(tile)
-                values = load_tokens(own, logits_stride1, tokens_of(blocks), vocab, ALIGNED)
-                summarise_tile(summary, num_blocks, blocks, values, 1.0)
-                above = tl.sum(tl.where(values > scored, 1.0, 0.0), 1)
-                tl.store(summary + 2 * num_blocks + blocks, above, mask=blocks < num_blocks)
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        first, end = rows_of(plan, request)
+        set_rows(plan, first, end, DEPTH, -1)
+        tl.debug_barrier()
+        for base in range(0, token_ids_width, LANES):
+            rows, tokens = scored_entries(
+                token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
+                path, path_format, path_stride, plan, vocab, request, base + lanes(),
+            )  # fmt: skip
+            tl.store(cell(plan, rows, DEPTH), 0, mask=tokens >= 0)
+
+
+plan_scores_kernel = fuse("plan_scores_kernel", plan_kernel, skip_unscored_kernel)
 
 
 @triton.jit
-def _rank(above, num_blocks):
-    rank = tl.cast(1, tl.int32)
-    for base in range(0, num_blocks, SCAN):
-        blocks = base + tl.arange(0, SCAN)
-        rank += tl.sum(tl.load(above + blocks, mask=blocks < num_blocks, other=0.0).to(tl.int32), 0)
-    return rank
+def _rank(logit, row, summary, block_list, ALIGNED: tl.constexpr):
+    num_blocks, larger = count_of(row[2], BLOCK), tl.zeros((TILE_BLOCKS,), tl.float32)
+    listed = list_blocks(block_list, summary, num_blocks, value_of_key(order_key(logit) + 1))
+    for done in range(0, listed, TILE_BLOCKS):
+        values = load_blocks(row, listed_blocks(block_list, listed, num_blocks, done, TILE_BLOCKS), ALIGNED)
+        larger += tl.sum(tl.where(values > logit, 1.0, 0.0), 1)
+    return 1 + tl.sum(larger, 0).to(tl.int32)
 
 
 @triton.jit
-def _list_likeliest(ids, logprobs, top_n, maxima, row, stride, vocab, top, log_total):
-    """Returns how many it listed. The blocks' maxima serve as heads, and are used up."""
+def _list_likeliest(ids, logprobs, top_n, row, summary, heads, top, log_total):
+    """Returns how many it listed. The heads start as the blocks' maxima."""
+    num_blocks = count_of(row[2], BLOCK)
+    for base in range(0, tl.where(top_n > 0, num_blocks, 0), SCAN):
+        blocks, maxima, _ = scan_summary(summary, num_blocks, base)
+        tl.store(heads + blocks, maxima, mask=blocks < num_blocks)
+    tl.debug_barrier()
     listed, last_score, last_token = tl.cast(0, tl.int32), tl.cast(INF, tl.float32), tl.cast(0, tl.int32)
     while (listed < top_n) & (last_score > -INF):
-        score, block = best_head(maxima, count_of(vocab, BLOCK))
+        score, block = best_head(heads, num_blocks)
         if score > -INF:
-            tokens = block * BLOCK + tl.arange(0, BLOCK)
-            values = load_tokens(row, stride, tokens, vocab, False)
-            last_token = take(maxima + block, values, tokens, score, last_score, last_token)
+            values = load_blocks(row, only(block), False)
+            last_token = take(heads + block, values, tokens_of(only(block)), score, last_score, last_token)
             tl.store(ids + listed, last_token)
             tl.store(logprobs + listed, score - top - log_total)
             listed += 1
@@ -100,37 +106,46 @@ def _list_likeliest(ids, logprobs, top_n, maxima, row, stride, vocab, top, log_t
     return listed
 
 
+@triton.jit
+def score_token(
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, summary, block_lists, heads,
+    ALIGNED: tl.constexpr,
+):  # fmt: skip
+    """Fills one entry of the four results; with padding, if the token is negative."""
+    ids, logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
+    logprob, rank, listed = tl.cast(0.0, tl.float32), tl.cast(-1, tl.int32), tl.cast(0, tl.int32)
+    if token >= 0:
+        top, total, status = row_totals(summary, count_of(row[2], BLOCK), 1.0)
+        logprob = not_a_number()
+        if status == 0:
+            logit, log_total = load_one(row, token), tl.log(total)
+            logprob, rank = (
+                logit - top - log_total,
+                _rank(logit, row, summary, own_blocks(block_lists, row[2]), ALIGNED),
+            )
+            listed = _list_likeliest(ids, logprobs, top_n, row, summary, own_blocks(heads, row[2]), top, log_total)
+    tl.store(token_logprobs + entry, logprob)
+    tl.store(ranks + entry, rank)
+    for base in range(listed, top_n, BLOCK):
+        places = base + tl.arange(0, BLOCK)
+        tl.store(ids + places, -1, mask=places < top_n)
+        tl.store(logprobs + places, -INF, mask=places < top_n)
+
+
 @unspecialized
 def score_tokens_kernel(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n,
-    summaries, summaries_stride, logits, logits_stride, logits_stride1, num_rows, vocab,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, batch, prompt,
-    token_ids, token_ids_step, token_ids_stride, width, num_tokens, num_tokens_step, splits,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, summaries, block_lists, heads,
+    logits, logits_stride, logits_stride1, vocab, plan, batch,
+    token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
+    path, path_format, path_stride, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    first_request, request_step, split = own_work(splits)
-    num_blocks = count_of(vocab, BLOCK)
-    for request in range(first_request, batch, request_step):
-        first, count = _scored_rows(
-            cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, num_tokens, num_tokens_step,
-            request, num_rows, width, prompt,
+    for entry in range(tl.program_id(0), batch * token_ids_width, tl.num_programs(0)):
+        index, token = scored_entries(
+            token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
+            path, path_format, path_stride, plan, vocab, entry // token_ids_width, entry % token_ids_width,
         )  # fmt: skip
-        for j in range(split, width, splits):
-            entry = tl.cast(request, tl.int64) * width + j
-            ids, logprobs = top_ids + entry * top_n, top_logprobs + entry * top_n
-            logprob, rank, listed = tl.cast(0.0, tl.float32), tl.cast(-1, tl.int32), tl.cast(0, tl.int32)
-            token = load_int(row_of(token_ids, token_ids_stride, request), token_ids_step, j, j < count, -1)
-            if (token >= 0) & (token < vocab):
-                own, summary = row_of(logits, logits_stride, first + j), row_of(summaries, summaries_stride, first + j)
-                top, total, status = row_totals(summary, num_blocks, 1.0)
-                logprob = tl.cast(_NAN, tl.int32).to(tl.float32, bitcast=True)
-                if status == 0:
-                    log_total = tl.log(total)
-                    logprob = to_float(tl.load(row_of(own, logits_stride1, token))) - top - log_total
-                    rank = _rank(summary + 2 * num_blocks, num_blocks)
-                    listed = _list_likeliest(ids, logprobs, top_n, summary, own, logits_stride1, vocab, top, log_total)
-            tl.store(token_logprobs + entry, logprob)
-            tl.store(ranks + entry, rank)
-            for base in range(listed, top_n, BLOCK):
-                places = base + tl.arange(0, BLOCK)
-                tl.store(ids + places, -1, mask=places < top_n)
-                tl.store(logprobs + places, -INF, mask=places < top_n)
+        score_token(
+            token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
+            logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
+            summary_of(summaries, vocab, index), block_lists, heads, ALIGNED,
+        )  # fmt: skip

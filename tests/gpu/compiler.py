@@ -17,7 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.gpu.roomy_stack import on_roomy_stack
-from torch_specops.triton_kernels import entry, grid
+from torch_specops.triton_kernels import entry, launches
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -31,7 +31,7 @@ _state = SimpleNamespace(target="sm_90", kernels=[])
 def compiled_for(target, function, *args, **kwargs):
     """The distinct kernels that `function` would launch on this target."""
     _state.target, _state.kernels = target, []
-    with mock.patch.object(grid, "IS_NVIDIA", TARGETS[target].backend == "cuda"):
+    with mock.patch.object(launches, "IS_NVIDIA", TARGETS[target].backend == "cuda"):
         on_roomy_stack(function, *args, **kwargs)
     return list({kernel.hash: kernel for kernel in _state.kernels}.values())
 

@@ -29,7 +29,8 @@ from tests.gpu.limits import LAUNCHES
 from tests.gpu.memory import ATOMIC, LOAD, STORE, Memory, MemoryFault, Region
 from tests.gpu.roomy_stack import on_roomy_stack
 from torch_specops import backends
-from torch_specops.triton_kernels import entry, grid
+from torch_specops.triton_kernels import entry, launches
+from torch_specops.triton_kernels.portable.launch import own_work
 
 _DESCRIBING = {
     *("__get__", "__len__", "size", "stride", "dim", "numel", "element_size", "data_ptr", "is_contiguous"),
@@ -39,7 +40,7 @@ _ALLOCATING = {"new_empty", "empty"}
 # Its programs may all write the same -inf; see triton_kernels/apply_min_tokens.py.
 _RACES_HARMLESSLY = ("apply_min_tokens_",)
 # (MAX_PROGRAMS, FULL_GRID): tiny ones make small inputs take the loops that large inputs take on a GPU.
-_GRIDS = ((grid.MAX_PROGRAMS, grid.FULL_GRID), (grid.MAX_PROGRAMS, 24), (3, grid.FULL_GRID), (2, 1))
+_GRIDS = ((launches.MAX_PROGRAMS, launches.FULL_GRID), (launches.MAX_PROGRAMS, 24), (3, launches.FULL_GRID), (2, 1))
 
 _builder = interpreter.interpreter_builder
 _random = random.Random(0)
@@ -104,13 +105,13 @@ def _watched_kernel(op, find=entry.kernel):
                 group[name] = value
             elif isinstance(value, list):
                 group |= {f"{name}[{index}]": tensor for index, tensor in enumerate(value)}
-        most, full = _random.choice(_GRIDS) if call.vary_grid else (grid.MAX_PROGRAMS, grid.FULL_GRID)
+        most, full = _random.choice(_GRIDS) if call.vary_grid else (launches.MAX_PROGRAMS, launches.FULL_GRID)
         # Kernel arguments hold the layouts of a limited number of fields.
-        launches = LAUNCHES[op] + len(args.get("fields", ())) // 32
+        limit = LAUNCHES[op] + len(args.get("fields", ())) // 32
         exact, races = _has_right_values(op, args), op in _RACES_HARMLESSLY
         with (
-            mock.patch.multiple(grid, MAX_PROGRAMS=most, FULL_GRID=full),
-            watching(read, written, outputs, launches=launches, exact=exact, races=races),
+            mock.patch.multiple(launches, MAX_PROGRAMS=most, FULL_GRID=full),
+            watching(read, written, outputs, launches=limit, exact=exact, races=races),
         ):
             kernel(args, device)
 
@@ -155,9 +156,11 @@ def _store(pointers, value, mask, *rest, store=_builder.create_masked_store):
     return store(pointers, value, mask, *rest)
 
 
-def _atomic(operation, pointers, value, mask, *rest, atomic=_builder.create_atomic_rmw):
+def _atomic(operation, pointers, value, mask, order, scope, atomic=_builder.create_atomic_rmw):
     call.memory.access(ATOMIC, pointers.data, mask.data, _width(pointers))
-    return atomic(operation, pointers, value, mask, *rest)
+    if order.name == "ACQUIRE_RELEASE" and pointers.data.size == 1 and mask.data.all():
+        call.memory.synchronise(pointers.data.item())
+    return atomic(operation, pointers, value, mask, order, scope)
 
 
 _patched_modules = set()
@@ -189,7 +192,7 @@ def pytest_configure(config):
     if backends.CPU_BACKEND != "triton":
         raise pytest.UsageError("torch_specops was imported before this plugin could select the Triton backend")
     if not config.option.plain_interpreter:
-        _patch_language_once(grid.own_work.fn)
+        _patch_language_once(own_work.fn)
         shortcuts.install()
     config.addinivalue_line("filterwarnings", "ignore:All-NaN:RuntimeWarning")
     config.addinivalue_line("filterwarnings", "ignore:Conversion of an array:DeprecationWarning")

@@ -1,20 +1,11 @@
-"""How many kernels each op launches."""
+"""How many kernels an op launches."""
 
-LAUNCHES = {
-    "append_tokens_": 1,
-    "apply_allowed_tokens_": 2,
-    "apply_bad_words_": 1,
-    "apply_grammar_bitmask_": 1,
-    "apply_logit_bias_": 1,
-    "apply_min_tokens_": 1,
-    "apply_penalties_": 2,
-    "apply_top_k_top_p_": 3,
-    "beam_candidates": 2,
-    "check_stop": 1,
-    "grammar_invalid_drafts": 1,
-    "grammar_reject_drafts": 1,
-    "ngram_propose": 2,
-    "spec_info_filter": 1,
-    "token_logprobs": 2,
-    "verify_drafts": 2,
-}
+import collections
+
+# Most take two: the row plan, and their own kernel.
+LAUNCHES = collections.defaultdict(
+    lambda: 2,
+    **dict.fromkeys(("append_tokens_", "check_stop", "grammar_reject_drafts", "spec_info_filter"), 1),
+    **dict.fromkeys(("apply_penalties_", "token_logprobs", "verify_drafts", "verify_tree"), 3),
+    **dict.fromkeys(("apply_top_k_top_p_", "decode_step_"), 4),
+)

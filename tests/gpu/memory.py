@@ -54,16 +54,23 @@ class Memory:
         self.program = self.stretch = 0
 
     def begin_launch(self):
+        self.released = {}
         for region in self.regions:
             if region.writable:
                 region.forget_launch()
 
     def begin_program(self, program):
-        self.program = program
+        self.program, self.acquired = program, {}
         self.barrier()
 
     def barrier(self):
         self.stretch += 1
+
+    def synchronise(self, address):
+        """An atomic that releases what this program stored before its last barrier, and acquires what others did."""
+        released = self.released.setdefault(address, {})
+        self.acquired |= released
+        released[self.program] = self.stretch
 
     def access(self, kind, pointers, mask, width, changes=None):
         """`changes()` tells which of a store's lanes alter memory."""
@@ -93,6 +100,8 @@ class Memory:
         for earlier, programs in region.programs.items():
             others = programs[cells]
             foreign = (others != _NOBODY) & (others != self.program)
+            if (earlier, kind) == (STORE, LOAD) and self.acquired:
+                foreign &= region.stretches[STORE][cells] >= [self.acquired.get(other, 0) for other in others]
             if earlier == kind:
                 programs[cells] = np.where(foreign, _SEVERAL, self.program)
             if (earlier != kind or kind == STORE) and foreign.any():

@@ -1,32 +1,23 @@
-"""Each row finds its own request, so every flag is written exactly once, padding rows included."""
+"""Each row's flag follows from its depth, so every flag is written exactly once, padding rows included."""
 
-import torch
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.batch import locate_row
-from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, store_if
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, REQUEST, cell, plan_rows
 from torch_specops.triton_kernels.portable.values import load_int
 
 
-def grammar_invalid_drafts(args: Args, max_programs: int) -> None:
-    launch(
-        grammar_invalid_drafts_kernel,
-        min(args["num_rows"], max_programs),
-        args,
-        invalid=args["invalid"].view(torch.int8),
-        batch=len(args["num_acceptable"]),
-        num_warps=1,
-    )
+def grammar_invalid_drafts(call: Call) -> None:
+    plan_rows(call)
+    call.launch(flag_rows_kernel, cdiv(call["num_rows"], LANES.value))
 
 
 @unspecialized
-def grammar_invalid_drafts_kernel(
-    invalid, num_rows, batch,
-    cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, num_acceptable, num_acceptable_step,
-):  # fmt: skip
-    for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        flag = 0
-        if batch > 0:
-            request, j = locate_row(cu_rows, cu_rows_step, num_prompt_rows, num_prompt_rows_step, row, batch, num_rows)
-            flag = ((j >= 0) & (j > load_int(num_acceptable, num_acceptable_step, request))).to(tl.int32)
-        tl.store(invalid + row, flag.to(tl.int8))
+def flag_rows_kernel(invalid, num_rows, plan, num_acceptable, num_acceptable_format):
+    for base in range(tl.program_id(0) * LANES, num_rows, tl.num_programs(0) * LANES):
+        rows = base + lanes()
+        inside = rows < num_rows
+        depth, request = load_if(cell(plan, rows, DEPTH), inside), load_if(cell(plan, rows, REQUEST), inside)
+        limit = load_int(num_acceptable, num_acceptable_format, request, depth > 0, depth)
+        store_if(invalid + rows, tl.where(depth > limit, 1, 0).to(tl.int8), inside)

@@ -1,5 +1,8 @@
 """Reads and writes arguments whose presence and integer width are known only at run time (see `launch.py`).
 
+A tensor's *format* is 0 if it is absent. Otherwise its low two bits count the pointer's units in one element, which is
+2 for int64 and else 1, and the others count the elements skipped between two, so a dense tensor has 1 or 2.
+
 Each load takes scalars or lanes, touches no memory where it is not `live`, and gives `other` there and for an absent
 tensor. For a row of a table, pass `row_of(table, table_stride, row)` as the pointer.
 """
@@ -32,17 +35,22 @@ def entry_of(table, stride, stride1, row, column):
 
 
 @triton.jit
-def _element(pointer, step, index):
-    if not ASCEND:
-        step = tl.cast((step >> 2) + 1, tl.int64) * (step & 3)
-    return pointer + tl.cast(index, tl.int64) * step
+def _is_wide(format):
+    return (format & 3) == 2
 
 
 @triton.jit
-def load_long(words, step, index, live=True, other=0):
+def _element(pointer, format, index):
+    # On Ascend every last dimension is dense.
+    units = format if ASCEND else tl.cast((format >> 2) + 1, tl.int64) * (format & 3)
+    return pointer + tl.cast(index, tl.int64) * units
+
+
+@triton.jit
+def load_long(words, format, index, live=True, other=0):
     """The whole value, as int64."""
-    live, wide = (step != 0) & live, (step & 3) == 2
-    pointer = _element(words, step, index)
+    live, wide = (format != 0) & live, _is_wide(format)
+    pointer = _element(words, format, index)
     low = load_if(pointer, live).to(tl.int64)
     high = load_if(pointer + 1, live & wide).to(tl.int64)
     value = tl.where(wide, (high << 32) + tl.where(low < 0, low + 2**32, low), low)
@@ -50,35 +58,35 @@ def load_long(words, step, index, live=True, other=0):
 
 
 @triton.jit
-def load_int(words, step, index, live=True, other=0):
+def load_int(words, format, index, live=True, other=0):
     """The value as int32, saturated."""
-    return clamp(load_long(words, step, index, live, other), -INT_MAX, INT_MAX).to(tl.int32)
+    return clamp(load_long(words, format, index, live, other), -INT_MAX, INT_MAX).to(tl.int32)
 
 
 @triton.jit
-def load_token(words, step, index, live=True):
+def load_token(words, format, index, live=True):
     """A history token, which fits int32, in one load; 0 where not `live`."""
-    return load_if(_element(words, step, index), (step != 0) & live)
+    return load_if(_element(words, format, index), (format != 0) & live)
 
 
 @triton.jit
-def load_count(words, step, index, limit):
+def load_count(words, format, index, limit):
     """A count or length, forced into 0..limit. An absent tensor gives the limit."""
-    return clamp(load_long(words, step, index, True, limit), 0, limit).to(tl.int32)
+    return clamp(load_long(words, format, index, True, limit), 0, limit).to(tl.int32)
 
 
 @triton.jit
-def store_int(words, step, index, value, live):
+def store_int(words, format, index, value, live):
     """Write an int32 value in the tensor's own width."""
-    pointer = _element(words, step, index)
+    pointer = _element(words, format, index)
     store_if(pointer, value, live)
-    store_if(pointer + 1, value >> 31, live & ((step & 3) == 2))
+    store_if(pointer + 1, value >> 31, live & _is_wide(format))
 
 
 @triton.jit
-def load_float(values, step, index, other):
+def load_float(values, format, index, other):
     """An optional per-request parameter, as fp32."""
-    return tl.where(step != 0, to_float(load_if(_element(values, step, index), step != 0)), other)
+    return tl.where(format != 0, to_float(load_if(_element(values, format, index), format != 0)), other)
 
 
 @triton.jit
@@ -110,3 +118,13 @@ def rounded_for(pointer, value):
     else:
         result = value.to(pointer.dtype.element_ty)
     return result
+
+
+@triton.jit
+def minus_infinity(pointer):
+    return rounded_for(pointer, tl.cast(-INF, tl.float32))
+
+
+@triton.jit
+def not_a_number():
+    return tl.cast(0x7FC00000, tl.int32).to(tl.float32, bitcast=True)

@@ -1,0 +1,185 @@
+"""Four launches, made of the separate ops' kernels. Only the second is dense, and none writes the logits.
+
+1. For each request: the plan, and the sparse controls, in a patch of copies.
+2. For each tile: the summaries of the edited logits, and of the raw ones if logprobs are wanted.
+3. For each row: `min_tokens`, the cuts, the verdict and the logprobs, from the blocks that matter.
+4. For each request: walk, stop and append.
+"""
+
+import triton
+import triton.language as tl
+
+from torch_specops.triton_kernels.apply_allowed_tokens import list_to_bitmask_kernel
+from torch_specops.triton_kernels.apply_min_tokens import holds_witness
+from torch_specops.triton_kernels.apply_penalties import penalise_kernel, tally_tokens_kernel
+from torch_specops.triton_kernels.apply_top_k_top_p import find_thresholds_kernel, prepare_thresholds
+from torch_specops.triton_kernels.edits import patch_of, set_lowest
+from torch_specops.triton_kernels.judge import judge_kernel, reject_drafts_kernel
+from torch_specops.triton_kernels.patch import note_masks_kernel, open_patch_kernel, prepare_patch
+from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
+from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
+from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
+from torch_specops.triton_kernels.portable.fuse import fuse
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.pages import PAGE
+from torch_specops.triton_kernels.portable.plan import (
+    DEPTH,
+    LENGTH,
+    PARAM_ROW,
+    PROMPT_LENGTH,
+    REQUEST,
+    plan_kernel,
+    plan_rows,
+    planned,
+)
+from torch_specops.triton_kernels.portable.stop import tokens_until
+from torch_specops.triton_kernels.portable.values import (
+    INF,
+    highest_masked,
+    load_count,
+    load_int,
+    minus_infinity,
+    row_of,
+)
+from torch_specops.triton_kernels.portable.walk import prepare_walk, verdict_of
+from torch_specops.triton_kernels.summary import (
+    SCAN,
+    list_blocks,
+    listed_blocks,
+    new_summaries,
+    own_blocks,
+    scan_summary,
+    summarise_blocks,
+    summary_of,
+    temperature_of,
+)
+from torch_specops.triton_kernels.tiles import (
+    BLOCK,
+    TILE_BLOCKS,
+    count_of,
+    load_blocks,
+    logits_row,
+    only,
+    set_alignment,
+)
+from torch_specops.triton_kernels.token_logprobs import new_heads, score_token
+from torch_specops.triton_kernels.verify_drafts import summarise
+
+
+def decode_step_(call: Call) -> None:
+    if call["batch"] == 0:
+        return
+    if call["word_starts"] is None:
+        call.alias(word_starts="prompt_lengths")
+    prepare_walk(call)
+    prepare_patch(call)
+    set_alignment(call, "logits", "proposal")
+    plan_rows(call, "seeds", edit_requests_kernel, warps=8)
+
+    prepare_scores(call)
+    new_summaries(call, "raw_summaries", call["scored"])
+    summarise(call)
+
+    prepare_thresholds(call)
+    new_heads(call, call["num_rows"] * call["scored"])
+    call.launch(decide_rows_kernel if call["proposal"] is None else decide_proposals_kernel, call["num_rows"], warps=8)
+    finish_step(call)
+
+
+@triton.jit
+def _has_witness(row, summary, ids, ids_format, count):
+    """Reads only blocks that hold an open token, so no more than one for each stop id and one other."""
+    num_blocks, base, found = count_of(row[2], BLOCK), tl.cast(0, tl.int32), count < 0
+    while ~found & (base < num_blocks):
+        blocks, maxima, masses = scan_summary(summary, num_blocks, base)
+        block = tl.min(tl.where((maxima <= highest_masked(row[0])) & (masses < INF), base + SCAN, blocks), 0)
+        if block < base + SCAN:
+            found = holds_witness(row, only(block), ids, ids_format, count, False)
+            block += 1
+        base = block
+    return found
+
+
+@unspecialized
+def hold_back_stop_ids_kernel(
+    summaries, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan, temperature, temperature_format,
+    min_tokens, min_tokens_format, stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
+    num_stop_ids, num_stop_ids_format,
+):  # fmt: skip
+    """`min_tokens` must see what every other ban left, so it follows the summaries and mends those that it changes."""
+    for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        depth, request, p = planned(plan, index, DEPTH), planned(plan, index, REQUEST), planned(plan, index, PARAM_ROW)
+        if depth >= 0:
+            generated = (planned(plan, request, LENGTH) - planned(plan, request, PROMPT_LENGTH)).to(tl.int64)
+            ids, count = (
+                row_of(stop_ids, stop_ids_stride, p),
+                load_count(num_stop_ids, num_stop_ids_format, p, stop_ids_width),
+            )
+            if (depth < tokens_until(min_tokens, min_tokens_format, p, generated)) & (count > 0):
+                row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
+                summary = summary_of(summaries, vocab, index)
+                divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
+                for column in range(tl.where(_has_witness(row, summary, ids, stop_ids_format, count), count, 0)):
+                    token = load_int(ids, stop_ids_format, column)
+                    if (token >= 0) & (token < vocab):
+                        page, copied = patch_of(row[3], row[0], token // PAGE, vocab)
+                        tl.debug_barrier()
+                        tl.store(page + token % PAGE, minus_infinity(logits), mask=copied)
+                        tl.debug_barrier()
+                        block = only(token // BLOCK)
+                        summarise_blocks(
+                            summary, count_of(vocab, BLOCK), block, load_blocks(row, block, False), divisor
+                        )
+
+
+@unspecialized
+def cut_summaries_kernel(
+    thresholds, summaries, block_lists, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+    temperature, temperature_format, ALIGNED: tl.constexpr,
+):  # fmt: skip
+    """From here on a row is read without the logits below its threshold, and its summary is of the survivors."""
+    num_blocks, block_list = count_of(vocab, BLOCK), own_blocks(block_lists, vocab)
+    for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        threshold, summary = tl.load(thresholds + index), summary_of(summaries, vocab, index)
+        if threshold > -INF:
+            set_lowest(edits, index, threshold, True)
+            listed = list_blocks(block_list, summary, num_blocks, threshold)
+            for base in range(0, num_blocks, SCAN):
+                blocks = base + tl.arange(0, SCAN)
+                tl.store(summary + blocks, -INF, mask=blocks < num_blocks)
+            tl.debug_barrier()
+            row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
+            divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
+            for done in range(0, listed, TILE_BLOCKS):
+                chosen = listed_blocks(block_list, listed, num_blocks, done, TILE_BLOCKS)
+                summarise_blocks(summary, num_blocks, chosen, load_blocks(row, chosen, ALIGNED), divisor)
+
+
+@unspecialized
+def score_rows_kernel(
+    row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts, raw_summaries, block_lists, heads,
+    logits, logits_stride, logits_stride1, num_rows, vocab, plan, ALIGNED: tl.constexpr,
+):  # fmt: skip
+    for index in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
+        if planned(plan, index, DEPTH) >= 0:
+            score_token(
+                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, verdict_of(verdicts, index)[0],
+                logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
+                summary_of(raw_summaries, vocab, index), block_lists, heads, ALIGNED,
+            )  # fmt: skip
+
+
+edit_requests_kernel = fuse(
+    "edit_requests_kernel",
+    plan_kernel,
+    open_patch_kernel,
+    (add_biases_kernel, {"logits": "patch", "token_ids": "bias_ids", "num_ids": "num_bias_ids"}),
+    tally_tokens_kernel,
+    (penalise_kernel, {"logits": "patch"}),
+    (ban_words_kernel, {"logits": "patch"}),
+    (list_to_bitmask_kernel, {"bitmask": "allowed", "token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),
+    note_masks_kernel,
+)
+_CUT_AND_JUDGE = hold_back_stop_ids_kernel, find_thresholds_kernel, cut_summaries_kernel, judge_kernel
+decide_rows_kernel = fuse("decide_rows_kernel", *_CUT_AND_JUDGE, score_rows_kernel)
+decide_proposals_kernel = fuse("decide_proposals_kernel", *_CUT_AND_JUDGE, reject_drafts_kernel, score_rows_kernel)

@@ -1,0 +1,32 @@
+"""The penalties' arithmetic. How tokens are counted depends on the chip."""
+
+import triton
+import triton.language as tl
+
+from torch_specops.triton_kernels.portable.lanes import ASCEND
+from torch_specops.triton_kernels.portable.launch import Call
+from torch_specops.triton_kernels.portable.values import load_float
+
+
+def any_penalty(call: Call) -> str | None:
+    """The name of one that is given."""
+    return next((name for name in ("repetition", "frequency", "presence") if call[name] is not None), None)
+
+
+@triton.jit
+def penalties_of(repetition, repetition_format, frequency, frequency_format, presence, presence_format, p):
+    """A request's three penalties, and whether any of them is on."""
+    factor = load_float(repetition, repetition_format, p, 1.0)
+    each, once = load_float(frequency, frequency_format, p, 0.0), load_float(presence, presence_format, p, 0.0)
+    return factor, each, once, (factor != 1.0) | (each != 0.0) | (once != 0.0)
+
+
+@triton.jit
+def penalised(values, uses, factor, each, once):
+    """Of tokens that the text holds. `uses` is how often the output does, in fp32."""
+    if ASCEND:
+        divided = values / factor
+    else:
+        divided = tl.div_rn(values, factor)
+    values = tl.where(values > 0, divided, values * factor)
+    return tl.where(uses > 0, values - each * uses - once, values)

@@ -1,0 +1,79 @@
+"""The last stage of verification: follow the rows' verdicts from a request's root, whether it is a chain or a tree."""
+
+import triton
+import triton.language as tl
+
+from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lanes, load_if, store_if
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, PARENT, TOKEN, cell, rows_of
+from torch_specops.triton_kernels.portable.values import row_of
+
+# A verdict is a row's token and its outcome: one of these, or the `Status` of a row that emits nothing.
+GOES_ON, ENDS = tl.constexpr(0), tl.constexpr(-1)
+
+
+def prepare_walk(call: Call) -> None:
+    """Before the plan. Names the draft distribution, if there is one, `proposal`."""
+    call.default(draft_probs=None, draft_logits=None, scaled_logits=False)
+    from_logits = call["draft_logits"] is not None
+    call.set(k=call["new_tokens"].shape[1] - 1, from_logits=from_logits)
+    call.alias(max_depths="num_acceptable", proposal="draft_logits" if from_logits else "draft_probs")
+    call.scratch("verdicts", call["num_rows"], 2)
+    for name, like in (("path", "new_tokens"), ("num_new", "status")):
+        if name not in call.values:
+            call.scratch(name, *call[like].shape)
+
+
+@triton.jit
+def verdict_of(verdicts, row):
+    return tl.load(row_of(verdicts, 2, row)), tl.load(row_of(verdicts, 2, row) + 1)
+
+
+@triton.jit
+def set_verdict(verdicts, row, token, outcome):
+    tl.store(row_of(verdicts, 2, row), token)
+    tl.store(row_of(verdicts, 2, row) + 1, outcome)
+
+
+@triton.jit
+def _child(plan, row, token, end):
+    """The first child that holds the token, or `end`."""
+    child, base = end, row + 1
+    while (child == end) & (base < end):
+        rows = base + lanes()
+        holds = load_if(cell(plan, rows, DEPTH), rows < end) > 0
+        holds &= (load_if(cell(plan, rows, PARENT), holds) == row) & (load_if(cell(plan, rows, TOKEN), holds) == token)
+        child = lane_min(tl.where(holds, rows, end))
+        base += LANES
+    return child
+
+
+@triton.jit
+def pad_from(tokens, rows, count, width):
+    for base in range(count, width, LANES):
+        columns = base + lanes()
+        store_if(tokens + columns, -1, columns < width)
+        store_if(rows + columns, -1, columns < width)
+
+
+@triton.jit
+def walk(new_tokens, path, num_new, status, k, verdicts, plan, request):
+    first, end = rows_of(plan, request)
+    emitted, visited = row_of(new_tokens, k + 1, request), row_of(path, k + 1, request)
+    row, count, outcome = first, 0, 0
+    while row < end:
+        token, outcome = verdict_of(verdicts, row)
+        if outcome <= 0:
+            tl.store(emitted + count, token)
+            tl.store(visited + count, row - first)
+            count += 1
+        row = _child(plan, tl.where(outcome == GOES_ON, row, end), token, end)
+    pad_from(emitted, visited, count, k + 1)
+    tl.store(num_new + request, count)
+    tl.store(status + request, tl.maximum(outcome, 0))
+
+
+@unspecialized
+def walk_kernel(new_tokens, path, num_new, status, k, verdicts, plan, batch):
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        walk(new_tokens, path, num_new, status, k, verdicts, plan, request)
