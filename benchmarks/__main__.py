@@ -1,6 +1,7 @@
 """Runs the named sections (default: all) and rewrites their tables in docs/performance.md."""
 
 import argparse
+import importlib
 import re
 import subprocess
 import sys
@@ -8,27 +9,26 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import decoding, drafts, floors, peers, step
-from benchmarks.chart import draw_chart
-from benchmarks.table import Table
-
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+# Imported only when chosen, since two of them select a backend.
 SECTIONS = {
-    "step": step.against_separate_ops,
-    "trees": step.tree_against_chain,
-    "peers": peers.against_peers,
-    "floors": floors.against_floors,
-    "threads": floors.threads_and_memory,
-    "growth": floors.growth,
-    "drafts": drafts.replay,
-    "decoding": decoding.end_to_end,
+    "step": ("step", "against_separate_ops"),
+    "trees": ("step", "tree_against_chain"),
+    "gpu-traffic": ("gpu_traffic", "launches_and_reads"),
+    "gpu-host": ("gpu_host", "host_time"),
+    "peers": ("peers", "against_peers"),
+    "floors": ("floors", "against_floors"),
+    "threads": ("floors", "threads_and_memory"),
+    "growth": ("floors", "growth"),
+    "drafts": ("drafts", "replay"),
+    "decoding": ("decoding", "end_to_end"),
 }
 
 
-def record(section: str, table: Table) -> None:
+def record(section: str, markdown: str) -> None:
     page = DOCS / "performance.md"
     between_markers = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(between_markers.sub(lambda _: table.markdown(), page.read_text(), count=1))
+    page.write_text(between_markers.sub(lambda _: markdown, page.read_text(), count=1))
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -42,7 +42,10 @@ if len(chosen) > 1:
         subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
 else:
     torch.set_num_threads(1)
-    result = SECTIONS[chosen[0]]()
-    record(chosen[0], result)
+    module, function = SECTIONS[chosen[0]]
+    result = getattr(importlib.import_module(f"benchmarks.{module}"), function)()
+    record(chosen[0], result.markdown())
     if result.headlines:
+        from benchmarks.chart import draw_chart
+
         draw_chart(result.headlines, DOCS / "speedup.svg")

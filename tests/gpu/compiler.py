@@ -42,11 +42,28 @@ def resources(kernel):
         names = ("vgpr_count", "vgpr_spill_count", "private_segment_fixed_size")
         registers, spilled, private = (_number(rf"\.{name}: +", kernel.asm["amdgcn"]) for name in names)
         return registers, 4 * spilled + private
+    usage = _inspect(kernel, triton.knobs.nvidia.cuobjdump.path, "-res-usage")
+    return _number("REG:", usage), _number("STACK:", usage) + _number("LOCAL:", usage)
+
+
+def chains_clamps(kernel):
+    """Whether one VIMNMX.RELU feeds another, which ptxas before 13.4 can get wrong on sm_90 (NVIDIA/cccl 11306)."""
+    clamped, listing = set(), _inspect(kernel, triton.knobs.nvidia.nvdisasm.path, "-c")
+    for opcode, result, operands in re.findall(r"([A-Z][\w.]+) (R\d+),([^;]*);", listing):
+        if not opcode.startswith("VIMNMX.RELU"):
+            clamped.discard(result)
+        elif clamped.intersection(re.findall(r"\bR\d+", operands)):
+            return True
+        else:
+            clamped.add(result)
+    return False
+
+
+def _inspect(kernel, *command):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
         cubin.flush()
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
-    return _number("REG:", usage), _number("STACK:", usage) + _number("LOCAL:", usage)
+        return subprocess.check_output([*command, cubin.name], text=True)
 
 
 def _number(label, text):

@@ -10,7 +10,6 @@ import os
 
 os.environ |= {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1"}
 
-import collections
 import contextlib
 import dataclasses
 import random
@@ -45,7 +44,7 @@ _GRIDS = ((launches.MAX_PROGRAMS, launches.FULL_GRID), (launches.MAX_PROGRAMS, 2
 _builder = interpreter.interpreter_builder
 _random = random.Random(0)
 # The call in progress, and afterwards the latest.
-call = SimpleNamespace(memory=None, launches=[], order=[], loads=collections.Counter(), vary_grid=True)
+call = SimpleNamespace(memory=None, launches=[], order=[], vary_grid=True)
 
 
 class _Launcher(TorchFunctionMode):
@@ -74,7 +73,7 @@ def watching(read, written=None, outputs=None, *, launches, exact=True, races=Fa
     results = [_poisoned(name, tensor) for name, tensor in (outputs or {}).items()]
     regions = [Region(name, tensor, writable=True) for name, tensor in (written or {}).items()]
     memory = call.memory = Memory(results + regions + [Region(name, tensor) for name, tensor in read.items()])
-    call.launches, call.loads = [], collections.Counter()
+    call.launches = []
     with _Launcher(), np.errstate(all="ignore"):
         yield
     faults = [f"{len(call.launches)} launches, not {launches}: {call.launches}"] * (len(call.launches) > launches)
@@ -143,7 +142,6 @@ def _width(pointers):
 
 def _load(pointers, mask, *rest, load=_builder.create_masked_load):
     call.memory.access(LOAD, pointers.data, mask.data, _width(pointers))
-    call.loads[pointers.get_element_ty().name] += np.count_nonzero(mask.data)
     return load(pointers, mask, *rest)
 
 
@@ -184,6 +182,11 @@ _builder.create_barrier = lambda: call.memory.barrier()
 _builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
 
 
+def speed_up():
+    _patch_language_once(own_work.fn)
+    shortcuts.install()
+
+
 def pytest_addoption(parser):
     parser.addoption("--plain-interpreter", action="store_true", help="do without tests/gpu/shortcuts.py")
 
@@ -192,8 +195,7 @@ def pytest_configure(config):
     if backends.CPU_BACKEND != "triton":
         raise pytest.UsageError("torch_specops was imported before this plugin could select the Triton backend")
     if not config.option.plain_interpreter:
-        _patch_language_once(own_work.fn)
-        shortcuts.install()
+        speed_up()
     config.addinivalue_line("filterwarnings", "ignore:All-NaN:RuntimeWarning")
     config.addinivalue_line("filterwarnings", "ignore:Conversion of an array:DeprecationWarning")
 

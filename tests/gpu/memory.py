@@ -1,5 +1,7 @@
 """Judges every memory access that an op's interpreted programs make."""
 
+import collections
+
 import numpy as np
 
 LOAD, STORE, ATOMIC = "load", "store", "atomic"
@@ -52,6 +54,10 @@ class Memory:
     def __init__(self, regions):
         self.regions, self.races, self.unset = regions, [], []
         self.program = self.stretch = 0
+        self.elements_read = collections.Counter()
+
+    def scratch_bytes(self):
+        return sum(region.tensor.nbytes for region in self.regions if region.name.startswith("scratch"))
 
     def begin_launch(self):
         self.released = {}
@@ -82,6 +88,7 @@ class Memory:
         low, high = int(addresses.min()), int(addresses.max()) + width
         for region in self.regions:
             if region.start <= low and high <= region.end and (region.writable or kind == LOAD):
+                self.elements_read[region.name] += addresses.size * (kind == LOAD)
                 if region.offsets is None and not region.writable:
                     return
                 if (cells := region.cells_at(addresses, width)) is not None:

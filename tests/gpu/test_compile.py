@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from tests.gpu.compiler import TARGETS, compiled_for, resources
+from tests.gpu.compiler import TARGETS, chains_clamps, compiled_for, resources
 from tests.ops.calls import VALID, as_tensors
 from torch_specops import testing, triton_kernels, warmup
 from torch_specops.bench import BUILDERS, SyntheticData
@@ -20,10 +20,13 @@ from torch_specops.testing.subject import invoke
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # Shared memory that a program may use on every target without opting in to more.
 SHARED_BYTES = 48 * 1024
-STREAMING = {
-    *("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel"),
-    *("summarise_targets_kernel", "summarise_cut_rows_kernel", "summarise_scored_kernel"),
+STREAMING = ("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel", "summarise_kernel")
+WITH_DRAFT_DISTRIBUTIONS = {
+    *("summarise_proposals_kernel", "summarise_both_kernel"),
+    *("reject_drafts_kernel", "verify_proposals_kernel", "decide_proposals_kernel"),
 }
+# Their builders run the op, which here computes nothing.
+RUN_BY_BUILDERS = ("verify_drafts", "verify_tree", "decode_step_")
 
 
 @functools.cache
@@ -32,6 +35,10 @@ def all_kernel_names():
     return {
         name for module in modules for name in vars(importlib.import_module(module.name)) if name.endswith("_kernel")
     }
+
+
+def names_with_stages(kernels):
+    return {name for kernel in kernels for name in re.findall(r"\b(\w+_kernel)\(", kernel.src.fn.src)}
 
 
 def call_every_op(dtype, vocab):
@@ -51,16 +58,17 @@ def require_no_spills(kernels):
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_kernel_compiles_without_spills(target, dtype):
     kernels = compiled_for(target, call_every_op, dtype, 8)
-    assert {kernel.name for kernel in kernels} == all_kernel_names()
+    assert names_with_stages(kernels) == all_kernel_names() - WITH_DRAFT_DISTRIBUTIONS
     require_no_spills(kernels)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("target", TARGETS)
 def test_aligned_rows_move_16_bytes_at_a_time(target, dtype):
-    kernels = {kernel.name: kernel.asm for kernel in compiled_for(target, call_every_op, dtype, 8)}
-    for name in STREAMING:
-        code = kernels[name].get("ptx") or kernels[name]["amdgcn"]
+    kernels = [kernel for kernel in compiled_for(target, call_every_op, dtype, 8) if kernel.name in STREAMING]
+    assert {kernel.name for kernel in kernels} == set(STREAMING)
+    for kernel in kernels:
+        name, code = kernel.name, kernel.asm.get("ptx") or kernel.asm["amdgcn"]
         assert re.search(r"ld\.global\.v4\.b32|global_load_dwordx4", code), name
         if name in ("apply_bitmask_kernel", "ban_below_kernel"):
             stores = set(re.findall(r"st\.global[.\w]*|global_store\w*", code))
@@ -79,7 +87,11 @@ def variants():
 
 @pytest.mark.parametrize(("target", "dtype", "draft_dtype"), list(variants()))
 def test_every_variant_compiles_without_spills(target, dtype, draft_dtype):
-    require_no_spills(compiled_for(target, warmup, "cpu", dtype, draft_dtype=draft_dtype))
+    kernels = compiled_for(target, warmup, "cpu", dtype, draft_dtype=draft_dtype)
+    assert names_with_stages(kernels) >= WITH_DRAFT_DISTRIBUTIONS
+    require_no_spills(kernels)
+    if target == "sm_90":
+        assert [kernel.name for kernel in kernels if chains_clamps(kernel)] == []
 
 
 def hashes_of(function, *args, **kwargs):
@@ -116,8 +128,7 @@ def test_no_call_compiles_after_warmup(op, warm, examples):
 @pytest.mark.parametrize("batch", [1, 16, 33])
 def test_no_workload_compiles_after_warmup(batch, warm):
     for name, build in BUILDERS.items():
-        # The builders of these run the op, which here computes nothing.
-        if not name.startswith("verify_drafts"):
+        if not name.startswith(RUN_BY_BUILDERS):
             workload = build(SyntheticData(4112, 3, 2048), batch, "cpu", torch.bfloat16)
             require_warm(warm, workload.op, workload.args)
 
@@ -132,7 +143,7 @@ def test_warmup_covers_the_example_fields_and_any_fewer():
 
 def test_another_dtype_is_seen_to_compile(warm):
     args = as_tensors(VALID["apply_min_tokens_"], "cpu")
-    with pytest.raises(AssertionError, match="apply_min_tokens_kernel"):
+    with pytest.raises(AssertionError, match="ban_stop_ids_kernel"):
         require_warm(warm, "apply_min_tokens_", args | {"logits": torch.zeros(5, 8)})
 
 
@@ -152,3 +163,15 @@ def test_a_spill_is_seen(target, options):
         require_no_spills(
             compiled_for(target, hold_too_much[(1,)], torch.zeros(8192), enable_fp_fusion=False, **options)
         )
+
+
+@triton.jit
+def clamp_twice(values, first, second):
+    once = tl.maximum(tl.minimum(tl.load(values), first), 0)
+    tl.store(values, tl.maximum(tl.minimum(once, second), 0))
+    tl.store(values + 1, once)
+
+
+def test_chained_clamps_are_seen():
+    (kernel,) = compiled_for("sm_90", clamp_twice[(1,)], torch.zeros(2, dtype=torch.int32), 5, 7)
+    assert chains_clamps(kernel)

@@ -41,6 +41,14 @@ def note_arrival(counter, arrivals):
     tl.store(arrivals + tl.atomic_add(counter, 1), tl.program_id(0))
 
 
+@triton.jit
+def last_one_sums(counter, values, total, ORDER: tl.constexpr):
+    tl.store(values + tl.program_id(0), 1)
+    tl.debug_barrier()
+    if tl.atomic_add(counter, 1, sem=ORDER) == 3:
+        tl.store(total, tl.sum(tl.load(values + tl.arange(0, 4)), 0))
+
+
 def watch(launcher):
     """The launcher gets a source with gaps between its elements, a written tensor and an output."""
     source, written, output = torch.arange(8.0)[::2], torch.zeros(4), torch.empty(4)
@@ -84,3 +92,15 @@ def test_programs_run_in_shuffled_order():
     with watching({}, {"counter": counter}, {"arrivals": arrivals}, launches=1):
         note_arrival[(20,)](counter, arrivals)
     assert arrivals.tolist() == call.order != sorted(call.order) == list(range(20))
+
+
+def test_only_an_ordering_atomic_hands_stores_to_another_program():
+    def run(order):
+        counter, values, total = torch.zeros(1, dtype=torch.int32), torch.empty(4), torch.empty(1)
+        with watching({}, {"counter": counter}, {"values": values, "total": total}, launches=1):
+            last_one_sums[(4,)](counter, values, total, order)
+        return total.item()
+
+    assert run("acq_rel") == 4
+    with pytest.raises(MemoryFault, match="race on values"):
+        run("relaxed")

@@ -5,7 +5,7 @@ import torch
 
 from tests.ops.calls import NAN, as_tensors, call, one_hot
 from tests.ops.test_wrong_values import checks_values, run_wrong
-from torch_specops import testing
+from torch_specops import backends, testing
 from torch_specops.ops import OPS
 from torch_specops.testing.separate_ops import taken_by
 from torch_specops.testing.subject import Subject
@@ -45,26 +45,30 @@ def test_a_node_sees_its_ancestors_only(device):
     assert (depths, mask) == ([[0, 1, 1, 2]], [[[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 0, 1]]])
 
 
-NODES = 1024
-LARGEST = {
-    "deep": ([3] * 2 + [1] * (NODES - 2), [-1, 0, -1, *range(2, NODES - 1)], [0, *range(3, NODES + 1)]),
-    "wide": ([3] * (NODES - 1) + [1], [-1] * NODES, [0, NODES]),
+# Interpreted, the limit takes minutes. The smaller size still passes the width of a kernel's lanes.
+SIZES = [130, pytest.param(1024, marks=[pytest.mark.long] * (backends.CPU_BACKEND in ("triton", "npu-host")))]
+# (drafts, parents, the path to the last node)
+SHAPES = {
+    "deep": lambda nodes: ([3] * 2 + [1] * (nodes - 2), [-1, 0, -1, *range(2, nodes - 1)], [0, *range(3, nodes + 1)]),
+    "wide": lambda nodes: ([3] * (nodes - 1) + [1], [-1] * nodes, [0, nodes]),
 }
 
 
-@pytest.mark.parametrize("shape", LARGEST)
-def test_layout_of_the_largest_tree(shape, device):
-    drafts, parents, _ = LARGEST[shape]
+@pytest.mark.parametrize("nodes", SIZES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_layout_of_a_large_tree(shape, nodes, device):
+    drafts, parents, _ = SHAPES[shape](nodes)
     args = as_tensors({"drafts": [drafts], "parents": [parents]}, "cpu")
     testing.replay("tree_layout", torch.ops.specops.tree_layout, "equals_reference", args, device=device)
 
 
+@pytest.mark.parametrize("nodes", SIZES)
 @pytest.mark.parametrize("op", ["verify_tree", "decode_step_"])
-@pytest.mark.parametrize("shape", LARGEST)
-def test_walk_to_the_last_node_of_the_largest_tree(shape, op, device):
-    drafts, parents, path = LARGEST[shape]
-    results = run(op, batch(one_hot([1] * NODES + [2], 4), [drafts], [parents]), device)
-    padding = [-1] * (NODES + 1 - len(path))
+@pytest.mark.parametrize("shape", SHAPES)
+def test_walk_to_the_last_node_of_a_large_tree(shape, op, nodes, device):
+    drafts, parents, path = SHAPES[shape](nodes)
+    results = run(op, batch(one_hot([1] * nodes + [2], 4), [drafts], [parents]), device)
+    padding = [-1] * (nodes + 1 - len(path))
     assert results["path"].tolist() == [path + padding]
     assert results["new_tokens"].tolist() == [[1] * (len(path) - 1) + [2] + padding]
 

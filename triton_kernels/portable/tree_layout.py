@@ -18,13 +18,16 @@ def tree_layout(call: Call) -> None:
 @unspecialized
 def mask_rows_kernel(depths, mask, mask_width, num_rows, plan):
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        depth, root = planned(plan, row, DEPTH), row - row % mask_width
-        tl.store(depths + row, depth)
-        for base in range(0, mask_width, _COLUMNS):
+        root, node = row - row % mask_width, row
+        tl.store(depths + row, planned(plan, row, DEPTH))
+        # A parent lies before its child, so the climb passes the columns from right to left.
+        for chunk in range((mask_width - 1) // _COLUMNS, -1, -1):
             # In fp32, which Ascend's vector unit compares.
-            places, seen, node = tl.arange(0, _COLUMNS).to(tl.float32), tl.zeros((_COLUMNS,), tl.float32), row
-            for _ in range(tl.maximum(depth, 0) + 1):
+            places, seen = tl.arange(0, _COLUMNS).to(tl.float32), tl.zeros((_COLUMNS,), tl.float32)
+            base = chunk * _COLUMNS
+            while node >= root + base:
                 seen = tl.where(places == (node - root - base).to(tl.float32), 1.0, seen)
-                node = planned(plan, node, PARENT)
+                parent = planned(plan, node, PARENT)
+                node = tl.where(parent < node, parent, -1)
             columns = base + tl.arange(0, _COLUMNS)
             tl.store(row_of(mask, mask_width, row) + columns, seen.to(tl.int8), mask=columns < mask_width)
