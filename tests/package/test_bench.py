@@ -83,7 +83,7 @@ def test_command_refuses_an_unknown_device(capsys):
 
 def test_a_failing_workload_costs_no_other_timing(capsys, monkeypatch):
     monkeypatch.setitem(BUILDERS, "ngram_propose", lambda *_: 1 / 0)
-    assert main([*SMALL, "--op=ngram_propose", "--op=check_stop", "--batch", "1", "2"]) == 1
+    assert main([*SMALL, "--op=ngram_propose", "--op=check_stop", "--batch=1", "--also-batch=2"]) == 1
     printed = capsys.readouterr().out
     assert [printed.count(words) for words in ("FAILED", "ZeroDivisionError", "\ncheck_stop ")] == [2, 2, 2]
 

@@ -54,7 +54,8 @@ def test_an_ascii_locale(monkeypatch):
     [
         (["--vocab=16777217"], "--vocab must be at least 16 and at most 16777216, got 16777217"),
         (["--batch=100000", "--vocab=16777216"], "the inputs alone take 40,267 GB"),
-        (["--batch", "1", "0"], "--batch must be at least 1"),
+        (["--batch=0"], "--batch must be at least 1"),
+        (["--also-batch", "1", "0"], "--batch must be at least 1"),
         ([f"--history={10**30}"], "--history must be"),
         ([f"--threads={10**30}"], "--threads must be"),
     ],

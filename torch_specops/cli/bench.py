@@ -27,12 +27,9 @@ _RANGES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--op", action="append", choices=OP_NAMES, metavar="NAME", help="repeatable; default: all")
-    parser.add_argument(
-        "--dtype", choices=("float32", "float16", "bfloat16"), help="default: float32, and bfloat16 on a GPU"
-    )
-    parser.add_argument(
-        "--batch", type=int, nargs="+", help="requests, each with 5 drafts; default: 32, and 32 1 256 on a GPU"
-    )
+    parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    parser.add_argument("--batch", type=int, default=32, help="requests, each with 5 drafts")
+    parser.add_argument("--also-batch", type=int, nargs="+", default=[], metavar="N", help="further sizes to time")
     parser.add_argument("--vocab", type=int, default=128_256)
     parser.add_argument("--history", type=int, default=4096, help="tokens in each history")
     parser.add_argument("--threads", type=int, default=1)
@@ -41,19 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     device = usable_device(args.device)
-    on_gpu = device.type == "cuda"
-    args.batch = args.batch or ([32, 1, 256] if on_gpu else [32])
-    args.dtype = args.dtype or ("bfloat16" if on_gpu else "float32")
-    _check_sizes(args)
+    batches = [args.batch, *args.also_batch]
+    _check_sizes(args, batches)
     torch.set_num_threads(args.threads)
     print(describe(device), flush=True)
-    if on_gpu:
+    if device.type == "cuda":
         print(_yardsticks(device), flush=True)
 
     data, dtype = HeavyTailedData(args.vocab, _DRAFTS, args.history), getattr(torch, args.dtype)
     names = [name for name in BUILDERS if not args.op or name.partition(",")[0] in args.op]
     failed = False
-    for batch in args.batch:
+    for batch in batches:
         print(f"\n{batch} requests, {args.vocab} {args.dtype} logits, {args.threads} thread(s)")
         print(_LINE.format("op", "ours us", "floor us", "ours/floor (quartiles)", "GB/s", "tiny us"), flush=True)
         for name in names:
@@ -68,13 +63,13 @@ def run(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _check_sizes(args: argparse.Namespace) -> None:
+def _check_sizes(args: argparse.Namespace, batches: list[int]) -> None:
     for name, (low, high) in _RANGES.items():
-        for value in args.batch if name == "batch" else [getattr(args, name)]:
+        for value in batches if name == "batch" else [getattr(args, name)]:
             if not low <= value <= high:
                 raise CommandError(f"--{name} must be at least {low} and at most {high}, got {value}")
     # Linux may grant more memory than it has, and then kill the process without a word.
-    needed = 4 * max(args.batch) * (args.history + (0 if args.op else (_DRAFTS + 1) * args.vocab))
+    needed = 4 * max(batches) * (args.history + (0 if args.op else (_DRAFTS + 1) * args.vocab))
     if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise CommandError(
             f"the inputs alone take {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f}: "
