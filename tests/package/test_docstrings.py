@@ -35,3 +35,16 @@ def test_function_and_reference_have_the_schemas_signature(op):
     for function in (decode_step_ if op == "decode_step_" else PUBLIC[op], getattr(torch_specops.reference, op)):
         parameters = inspect.signature(function).parameters.values()
         assert [(p.name, p.kind == p.KEYWORD_ONLY, p.default) for p in parameters] == expected
+
+
+def test_the_steps_groups_hold_each_of_the_schemas_arguments_once_with_its_default():
+    """`test_typed_functions.py` sees each of them reach the op."""
+    parameters = dict(inspect.signature(torch_specops.decode_step_).parameters)
+    groups = [inspect.signature(PUBLIC[name]).parameters for name in ("History", "Sampling", "Stops", "Controls")]
+    *required, controls = (parameters.pop(name) for name in ("history", "sampling", "stops", "controls"))
+    assert [each.default for each in required] == [inspect.Parameter.empty] * 3
+    # Leaving the controls out must mean what Controls() means.
+    assert controls.default is None and set(torch_specops.Controls()) == {None}
+    grouped = [(each.name, each.default) for group in (parameters, *groups) for each in group.values()]
+    flat = [(each.name, each.default) for each in inspect.signature(decode_step_).parameters.values()]
+    assert sorted(grouped) == sorted(flat)
