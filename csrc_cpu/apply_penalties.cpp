@@ -66,20 +66,31 @@ class Penalties {
     node_ = j;
   }
 
+  // One bit for each token that may be penalised, or nothing.
+  const void* tokens_mask() const { return are_on() ? present_.data() : nullptr; }
+
+  // Calls take(tokens, count, their penalised logits) for the tokens of these blocks. `row` begins at token `origin`.
+  template <class Take>
+  void for_each_run(const Row& row, int64_t origin, int64_t first_block, int64_t end_block, Take take) const {
+    for (int64_t first = first_entry(first_block), end = first_entry(end_block); first < end; first += kBlock) {
+      const int64_t count = std::min<int64_t>(kBlock, end - first);
+      // Reading first keeps many cache misses in flight, and whole vectors need no branch on a logit's sign.
+      alignas(64) float values[kBlock + kLanes];
+      store(values + count / kLanes * kLanes, F32{});
+      row.gather(&tokens_[first], count, origin, values);
+      for (int64_t i = 0; i < count; i += kLanes) {
+        store(values + i, penalised(load<F32>(values + i), load<U32>(&marks_[first + i])));
+      }
+      take(&tokens_[first], count, values);
+    }
+  }
+
   // Penalises the tokens of these blocks. `row` begins with the first of them.
   void apply(const Row& row, int64_t first_block, int64_t end_block) const {
     const int64_t origin = first_block * kBlock;
-    for (int64_t first = first_entry(first_block), end = first_entry(end_block); first < end; first += kBlock) {
-      const int64_t count = std::min<int64_t>(kBlock, end - first);
-      const int32_t* tokens = &tokens_[first];
-      // Reading first keeps many cache misses in flight, and whole vectors need no branch on a logit's sign.
-      alignas(64) float values[kBlock + kLanes];
-      row.gather(tokens, count, origin, values);
-      store(values + count, F32{});
-      for (int64_t i = 0; i < count; i += kLanes)
-        store(values + i, penalised(load<F32>(values + i), load<U32>(&marks_[first + i])));
+    for_each_run(row, origin, first_block, end_block, [&](const int32_t* tokens, int64_t count, const float* values) {
       row.scatter(tokens, count, origin, values);
-    }
+    });
   }
 
  private:

@@ -35,15 +35,20 @@ class Cuts {
     if (top_p == 1) return floor;
     if (top_p == 0) return profile.top;
     const Scale scale(profile.top, temperature);
-    const double mass = profile.mass(scale, by_rank(p, profile.row) || min_p > 0 ? floor : -kInf, &next);
+    const auto weight_of = [=](F32 logits) { return scale.weight(logits); };
+    const bool renormalised = by_rank(p, profile.row) || min_p > 0;
+    Candidates& left = Candidates::of_this_thread();
+    if (renormalised && left.gather(profile, floor, [=](F32 logits) { return logits >= floor; })) {
+      return left.select(top_p * left.weigh(weight_of), profile.top);
+    }
+    const double mass = profile.mass(scale, renormalised ? floor : -kInf, &next);
     // The logit of which `count` tokens would make up the mass that is cut.
     const auto spread_over = [&](double count) {
       return logit_of_weight((1.0 - top_p) * mass / count, profile.top, temperature);
     };
     // That mass lies in no more tokens than there are, and in a language model's row, in about a thousand.
-    return find_cut(
-        profile, std::max(floor, spread_over(1.01 * profile.row.size)), top_p * mass,
-        [=](F32 logits) { return scale.weight(logits); }, spread_over(1024));
+    floor = std::max(floor, spread_over(1.01 * profile.row.size));
+    return find_cut(profile, floor, top_p * mass, weight_of, spread_over(1024));
   }
 
  private:
@@ -68,7 +73,7 @@ void apply_top_k_top_p_(const Args& args) {
   for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t j, const Row row) {
     if (!cuts.apply_to(requests.param_slot(b), row)) return;
     const Profile profile(row);
-    if (profile.status != kOk) return;
+    if (profile.status() != kOk) return;
     const Row next(logits, std::min(requests.sampling(b).first + j + 1, requests.used() - 1));
     const float lowest = cuts.lowest_kept(profile, requests.param_slot(b), next);
     constexpr uint32_t kNone[kBlockWords] = {};

@@ -10,7 +10,7 @@ class BeamRace {
   explicit BeamRace(size_t width) : overall_(width), live_(width) {}
 
   Status enter(const Profile& profile, int32_t beam, float beam_score, StopWalk& walk) {
-    if (profile.status == kNotFinite || beam_score + profile.top == kInf) return kNotFinite;
+    if (profile.status() == kNotFinite || beam_score + profile.top == kInf) return kNotFinite;
     // At the length limit nothing goes on, so only the best overall matter.
     const Leaders<BeamCandidate>& wanted = walk.room() == 1 ? overall_ : live_;
     for (int64_t block = 0; block < profile.row.blocks(); ++block) {

@@ -45,7 +45,7 @@ class RequestEditor : public Editor {
   }
 
   // Sampling row j after every control but the cuts. The row before it is no longer valid.
-  Row edited(const Row& raw, int64_t j) {
+  Profile edited(const Row& raw, int64_t j) {
     lowest_ = -kInf;
     penalties_.move_to(j);
     mask(raw, j);
@@ -56,7 +56,7 @@ class RequestEditor : public Editor {
     };
     controls_.bad_words.for_each_ban(slot_, p_, tree_, {j, 1}, raw.size, [&](int64_t, int64_t token) { ban(token); });
     controls_.min_tokens.for_each_ban(raw.through(this), p_, generated_, tree_[j].depth, ban);
-    return rewrites_ || !kept_.empty() ? raw.through(this) : raw;
+    return rewrites_ || !kept_.empty() ? profile(raw) : Profile(raw);
   }
 
   // The same row after the cuts too.
@@ -71,24 +71,46 @@ class RequestEditor : public Editor {
     const uint8_t changes = changes_[block];
     if (!changes && lowest_ == -kInf) return raw;
     const Row copy(spare, dtype);
-    if (changes & (kBiased | kPenalised)) {
-      keep_in_copy(raw, copy, nullptr);
-      raw = copy.contiguous(1);
-    }
+    // Masking may come first, since no bias or penalty lifts a ban.
+    keep_in_copy(raw, copy, changes & kMasked ? &kept_[block * kBlockWords] : nullptr);
     if (changes & kBiased) {
       auto next = std::lower_bound(biases_.begin(), biases_.end(), std::pair<int64_t, float>{block * kBlock, -kInf});
       for (; next != biases_.end() && next->first / kBlock == block; ++next)
         Biases::add(copy, next->first % kBlock, next->second);
     }
     if (changes & kPenalised) penalties_.apply(copy, block, block + 1);
-    if (changes & kMasked || raw != copy.contiguous(1))
-      keep_in_copy(raw, copy, changes & kMasked ? &kept_[block * kBlockWords] : nullptr);
     if (lowest_ > -kInf) ban_below(copy, 0, lowest_);
     return copy.raw(0, spare);
   }
 
  private:
   enum Change : uint8_t { kBiased = 1, kPenalised = 2, kMasked = 4, kAllBanned = 8 };
+
+  // Copies next to nothing: the scan passes over the tokens that change, and those are added while they are cached.
+  Profile profile(const Row& raw) {
+    same_ = kept_;
+    same_.resize(raw.blocks() * kBlockWords, ~0u);
+    if (const auto* penalised = static_cast<const char*>(penalties_.tokens_mask())) {
+      uint32_t* same = same_.data();
+      for (size_t w = 0, end = same_.size(); w < end; ++w) same[w] &= ~read<uint32_t>(penalised + 4 * w);
+    }
+    for (const auto& [token, bias] : biases_) std::fill_n(&same_[token / kBlock * kBlockWords], kBlockWords, 0);
+    Profile profile(raw.through(this), raw, same_.data());
+
+    const auto include = [&](const int32_t* tokens, int64_t count, const float* logits) {
+      for (int64_t i = 0; i < count; ++i) {
+        const uint32_t token = tokens[i];
+        if (logits[i] <= profile.block_max[token / kBlock]) continue;
+        if (kept_.empty() || kept_[token / 32] >> token % 32 & 1) profile.include(token, raw.rounded(logits[i]));
+      }
+    };
+    for (int64_t first = 0, end = 0; rewrites_ && first < raw.blocks(); first = ++end) {
+      while (end < raw.blocks() && !(changes_[end] & (kBiased | kAllBanned))) ++end;
+      if (penalties_.are_on()) penalties_.for_each_run(raw, 0, first, end, include);
+      if (end < raw.blocks() && !(changes_[end] & kAllBanned)) profile.include_block(end);
+    }
+    return profile;
+  }
 
   // The allowed tokens and the grammar, as one mask.
   void mask(const Row& raw, int64_t j) {
@@ -119,6 +141,7 @@ class RequestEditor : public Editor {
   std::vector<std::pair<int64_t, float>> biases_;  // In order of token.
   std::vector<uint8_t> changes_;                   // For each block.
   std::vector<uint32_t> kept_;                     // The row's mask; empty if it bans nothing.
+  std::vector<uint32_t> same_;                     // The tokens that nothing changes.
   bool rewrites_;
   float lowest_ = -kInf;
 };
@@ -153,8 +176,8 @@ void decode_step_(const Args& args) {
     int32_t kept = 0;
     for (int64_t j = 0; j >= 0;) {
       const Row raw(logits, rows.first + j), next(logits, std::min(rows.first + j + 1, requests.used() - 1));
-      const Profile edited(editor.edited(raw, j));
-      if ((status[b] = edited.status) != kOk) break;
+      const Profile edited = editor.edited(raw, j);
+      if ((status[b] = edited.status()) != kOk) break;
       const float lowest = controls.cuts.lowest_kept(edited, p, next);
       const Verdict verdict = judge(lowest > -kInf ? editor.cut(edited, raw, lowest) : edited, b, p, tree, j, length);
       // Past the stop the walk goes on only for the status that the separate ops would give.

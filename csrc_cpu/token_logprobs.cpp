@@ -38,7 +38,7 @@ class Scores {
   // `next` is the row to start loading meanwhile.
   void score(const Profile& profile, int64_t token, const Row& next, int64_t entry) const {
     logprobs_[entry] = std::numeric_limits<float>::quiet_NaN();
-    if (profile.status != kOk) return;
+    if (profile.status() != kOk) return;
     const double log_mass = std::log(profile.mass(Scale(profile.top, 1), -kInf, &next));
     const auto logprob = [&](double logit) { return static_cast<float>(logit - profile.top - log_mass); };
     logprobs_[entry] = logprob(profile.row.get(token));

@@ -18,7 +18,7 @@ void verify_drafts(const Args& args) {
                                   const Tree tree = drafts.tree(b, rows);
                                   for (int64_t j = 0; j >= 0;) {
                                     const Profile target(Row(logits, rows.first + j));
-                                    if ((status[b] = target.status) != kOk) return;
+                                    if ((status[b] = target.status()) != kOk) return;
                                     const Verdict verdict = judge(target, b, p, tree, j, seq_lens(b));
                                     const int64_t entry = b * (drafts.slots + 1) + num_new[b]++;
                                     new_tokens[entry] = static_cast<int32_t>(verdict.token);

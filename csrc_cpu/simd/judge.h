@@ -107,7 +107,7 @@ class Judge {
       q.emplace(Row(draft_probs_, b, j));
     } else if (draft >= 0) {
       const Profile drafted(Row(draft_logits_, p, j));
-      if (drafted.status == kOk) q.emplace(drafted, Scale(drafted.top, temperature_(p)));
+      if (drafted.status() == kOk) q.emplace(drafted, Scale(drafted.top, temperature_(p)));
     }
     return rejection_sample(target, scale, q, draft, noise);
   }

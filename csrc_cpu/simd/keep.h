@@ -1,7 +1,5 @@
 // Bans the tokens whose bits in a mask are clear.
 
-constexpr int kBlockWords = kBlock / 32;
-
 // For one block that is in the cache, or has any stride.
 [[gnu::always_inline]] inline void keep_in_block(const Row& row, int64_t block, const uint32_t* words) {
   uint32_t all = ~0u, any = 0;

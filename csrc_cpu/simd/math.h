@@ -4,17 +4,28 @@
 // Several vectors go through each step together, because one alone is a chain too long for the processor to hide.
 template <int Count>
 [[gnu::always_inline]] inline void exp2(F32 (&x)[Count]) {
-  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
   constexpr float kTerms[] = {0.00132647272f, 0.00967151281f, 0.0555073374f, 0.240222421f, 0.693146978f, 1.f};
-  F32 shifted[Count], rest[Count], series[Count];
+  F32 rest[Count], series[Count];
+#if SPECOPS_VECTOR_BYTES == 64
+  for (int i = 0; i < Count; ++i) rest[i] = in_order(_mm512_reduce_ps(x[i], _MM_FROUND_NO_EXC));
+#else
+  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
+  F32 shifted[Count];
   for (int i = 0; i < Count; ++i) shifted[i] = in_order(x[i] + kRounder);
   for (int i = 0; i < Count; ++i) rest[i] = in_order(x[i] - (shifted[i] - kRounder));
+#endif
   for (int i = 0; i < Count; ++i) series[i] = splat(kTerms[0]);
 #pragma GCC unroll 5
   for (int term = 1; term < 6; ++term) {
     for (int i = 0; i < Count; ++i) series[i] = in_order(series[i] * rest[i] + kTerms[term]);
   }
-  for (int i = 0; i < Count; ++i) x[i] = x[i] > -125.f ? (F32)((U32)series[i] + ((U32)shifted[i] << 23)) : F32{};
+  for (int i = 0; i < Count; ++i) {
+#if SPECOPS_VECTOR_BYTES == 64
+    x[i] = _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x[i], splat(-125.f), _CMP_GT_OQ), series[i], x[i] - rest[i]);
+#else
+    x[i] = x[i] > -125.f ? (F32)((U32)series[i] + ((U32)shifted[i] << 23)) : F32{};
+#endif
+  }
 }
 
 // For positive normal x. Uses log(m) = 2 atanh((m - 1) / (m + 1)), which keeps its relative accuracy near 1.

@@ -2,9 +2,24 @@
 
 class Profile {
  public:
-  explicit Profile(const Row& row) : row(row), block_max(row.blocks() + kLanes, -kInf) {
-    row.with_word([&](auto banned) { scan(banned); });
+  explicit Profile(const Row& row) : Profile(row, row, nullptr) {}
+
+  // Of `edited`, as far as it agrees with `raw`: on the tokens whose bits in `same` are set. `include` adds the others.
+  Profile(const Row& edited, const Row& raw, const uint32_t* same)
+      : row(edited), block_max(row.blocks() + kLanes, -kInf) {
+    row.with_word([&](auto banned) { same ? scan<true>(raw, same, banned) : scan<false>(raw, same, banned); });
   }
+  void include(int64_t token, float logit) {
+    finite_ &= logit < kInf;
+    block_max[token / kBlock] = std::max(block_max[token / kBlock], logit);
+    top = std::max(top, logit);
+  }
+  void include_block(int64_t block) {
+    F32 high = splat(-kInf);
+    row.for_each_vector(block, [&](int, F32 logits) { high = larger(high, logits == logits ? logits : splat(kInf)); });
+    include(block * kBlock, largest<float>(high));
+  }
+  Status status() const { return !finite_ ? kNotFinite : top == -kInf ? kAllBanned : kOk; }
 
   // Of `cut`, which is the other's row without the logits below `lowest`.
   Profile(const Profile& other, const Row& cut, const float lowest)
@@ -30,8 +45,7 @@ class Profile {
     double total = 0;
     for (int64_t block = 0; block < row.blocks(); ++block) {
       if (block_max[block] < floor || scale(block_max[block]) < negligible) continue;
-      if (next) next->prefetch<kIntoL2>(block);
-      total += row.mass(block, scale, floor);
+      total += row.mass(block, scale, floor, next);
     }
     return total;
   }
@@ -39,7 +53,6 @@ class Profile {
   const Row row;
   std::vector<float> block_max;  // Padded with -inf, so that whole vectors can be read.
   float top = -kInf;
-  Status status = kOk;
 
  private:
   // Flips a negative float's magnitude, so that floats order as integers. It is its own inverse.
@@ -49,24 +62,27 @@ class Profile {
   }
 
   // Works on the raw bits: 16-bit logits need no conversion, and a NaN of either sign sorts beyond an infinity.
-  template <class Word>
-  void scan(const Word banned) {
+  template <bool Masked, class Word>
+  void scan(const Row local, const uint32_t* words, const Word banned) {
     using V = Vec<Word>;
-    const Row local = row;
+    const auto wanted = [&](int64_t block) {
+      return !Masked || (block < local.blocks() && any_bit(words + block * kBlockWords));
+    };
     V row_low = splat(ordered<Word>(banned));
     Word row_high = ordered<Word>(banned);
     float* maxima = block_max.data();
     constexpr int kAhead = 8192 / (kBlock * sizeof(Word));  // Two pages.
-    for (int64_t block = 0; block < kAhead; ++block) local.prefetch(block);
-    for (int64_t block = 0; block < local.blocks(); ++block) {
-      local.prefetch(block + kAhead);
-      if (local.is_banned(block)) continue;
+    for (int64_t block = -kAhead; block < local.blocks(); ++block) {
+      if (wanted(block + kAhead)) local.prefetch(block + kAhead);
+      if (block < 0 || !wanted(block)) continue;
       Block spare;
       const char* at = local.raw(block, spare);
       V high = splat(std::numeric_limits<Word>::min()), low = splat(std::numeric_limits<Word>::max());
 #pragma GCC unroll 16
-      for (size_t offset = 0; offset < kBlock * sizeof(Word); offset += sizeof(V)) {
-        const V keys = ordered<Word>(load<V>(at + offset));
+      for (int t = 0; t < kBlock; t += kLanesOf<Word>) {
+        V logits = load<V>(at + t * sizeof(Word));
+        if constexpr (Masked) logits = kept_lanes(logits, words[block * kBlockWords + t / 32] >> t % 32, banned);
+        const V keys = ordered<Word>(logits);
         high = larger(high, keys);
         low = smaller(low, keys);
       }
@@ -77,7 +93,7 @@ class Profile {
     }
     top = to_float(row_high, local.dtype);
     const bool negative_nan = ~largest<Word>(~row_low) < ordered<Word>(banned);
-    status = negative_nan || !(top < kInf) ? kNotFinite : top == -kInf ? kAllBanned : kOk;
+    finite_ = !negative_nan && top < kInf;
   }
 
   template <class Word>
@@ -86,4 +102,6 @@ class Profile {
     if constexpr (sizeof(Word) == 4) return read<float>(&bits);
     return dtype == DType::f16 ? f16_to_float(static_cast<uint16_t>(bits)) : bf16_to_float(static_cast<uint16_t>(bits));
   }
+
+  bool finite_ = true;
 };

@@ -1,9 +1,14 @@
 // One row of logits, in any float dtype and with any stride, handled in blocks of 256 tokens.
 
-constexpr int kBlock = 256;
-constexpr int kIntoL1 = 3, kIntoL2 = 2;
+constexpr int kBlock = 256, kBlockWords = kBlock / 32;
+constexpr int kIntoL2 = 2;
 
 inline int bytes_in(DType logit) { return logit == DType::f32 ? 4 : 2; }
+
+// In one block's words of a mask.
+inline bool any_bit(const uint32_t* words) {
+  return read<uint64_t>(words) | read<uint64_t>(words + 2) | read<uint64_t>(words + 4) | read<uint64_t>(words + 6);
+}
 
 struct alignas(64) Block {
   float values[kBlock];
@@ -41,6 +46,11 @@ class Row {
   bool has(int64_t token) const { return token >= 0 && token < size; }
   float get(int64_t token) const { return editor_ ? get_edited(token) : read_float(data_ + token * step_, dtype); }
   void set(int64_t token, float value) const { write_float(data_ + token * step_, dtype, value); }
+  float rounded(float value) const {
+    char stored[8] = {};
+    write_float(stored, dtype, value);
+    return read_float(stored, dtype);
+  }
   void ban(int64_t token) const {
     with_word([&](auto banned) { write(data_ + token * step_, banned); });
   }
@@ -71,12 +81,11 @@ class Row {
   }
 
   // Starts loading a block. Hardware prefetchers stop at each page, and lose their way when blocks are skipped.
-  template <int Locality = kIntoL1>
   [[gnu::always_inline]] void prefetch(int64_t block) const {
-    if (block >= direct_blocks_ || is_banned(block)) return;
+    if (block >= direct_blocks_) return;
     const char* at = data_ + block * kBlock * step_;
     for (const char* end = at + kBlock * step_; at < end; at += 512) {
-      for (int line = 0; line < 512; line += 64) __builtin_prefetch(at + line, 0, Locality);
+      for (int line = 0; line < 512; line += 64) __builtin_prefetch(at + line);
     }
   }
 
@@ -107,11 +116,18 @@ class Row {
     for_each_group<1>(block, [&](int i, F32 (&one)[1]) __attribute__((always_inline)) { visit(i, one[0]); });
   }
 
-  // The sum of a block's exp(x), over the logits that are at least `floor`.
-  [[gnu::always_inline]] float mass(int64_t block, const Scale scale, const float floor = -kInf) const {
-    constexpr int kCount = kVectorBytes == 64 ? 8 : 4;
+  // The sum of a block's exp(x), over the logits that are at least `floor`. Meanwhile it starts loading the same block
+  // of `next`, a few lines at a time, since a burst would wait for memory.
+  [[gnu::always_inline]] float mass(int64_t block, const Scale scale, const float floor = -kInf,
+                                    const Row* next = nullptr) const {
+    constexpr int kCount = 4;
+    const char* ahead = next && block < next->direct_blocks_ ? next->data_ + block * kBlock * step_ : nullptr;
+    const int64_t width = bytes_in(dtype);
     F32 total{};
-    for_each_group<kCount>(block, [&](int, F32 (&group)[kCount]) __attribute__((always_inline)) {
+    for_each_group<kCount>(block, [&](int i, F32 (&group)[kCount]) __attribute__((always_inline)) {
+      for (int line = 0; ahead && line < kCount * kLanes; line += 16) {
+        __builtin_prefetch(ahead + (i + line) * width, 0, kIntoL2);
+      }
       if (floor > -kInf) {
         for (F32& logits : group) logits = logits >= floor ? logits : splat(-kInf);
       }

@@ -30,4 +30,4 @@ def mask_rows_kernel(depths, mask, mask_width, num_rows, plan):
                 parent = planned(plan, node, PARENT)
                 node = tl.where(parent < node, parent, -1)
             columns = base + tl.arange(0, _COLUMNS)
-            tl.store(row_of(mask, mask_width, row) + columns, seen.to(tl.int8), mask=columns < mask_width)
+            tl.store(row_of(mask, mask_width, row) + columns, seen.to(tl.int32).to(tl.int8), mask=columns < mask_width)
