@@ -31,7 +31,8 @@ def check_stop_kernel(
     stop_lengths, stop_lengths_format, stop_lengths_stride,
     vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
     tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
-    prompt_lengths, prompt_lengths_format, slots, slots_format, num_slots, param_slots, param_slots_format, max_tokens_len,
+    prompt_lengths, prompt_lengths_format, slots, slots_format, num_slots,
+    param_slots, param_slots_format, max_tokens_len,
 ):  # fmt: skip
     """Without `num_generated`, a request has generated what follows its prompt."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
@@ -54,7 +55,8 @@ def check_stop_kernel(
                     load_long(new, new_tokens_format, kept), kept >= to_min, kept + 1 >= to_max,
                     row_of(stop_ids, stop_ids_stride, p), stop_ids_format, num_ids,
                     row_of(stop_bytes, stop_bytes_stride, p), stop_bytes_stride1,
-                    row_of(stop_lengths, stop_lengths_stride, p), stop_lengths_format, stop_lengths_width, stop_bytes_width,
+                    row_of(stop_lengths, stop_lengths_stride, p), stop_lengths_format,
+                    stop_lengths_width, stop_bytes_width,
                     vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
                     row_of(tokens, tokens_stride, slot), tokens_format, output_start, output_end,
                     new, new_tokens_format, kept,
