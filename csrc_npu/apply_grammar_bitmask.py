@@ -1,31 +1,31 @@
-"""Each core takes rows in turn and expands their mask words tile by tile."""
+"""A program expands the mask words of its rows, tile by tile."""
 
 import triton.language as tl
-from torch_specops.triton_kernels.portable.batch import locate_row
 
-from torch_specops.csrc_npu.tiles import TILE, ban_unless
-from torch_specops.triton_kernels.portable.launch import Args, launch_over_rows, unspecialized
-from torch_specops.triton_kernels.portable.values import load_int, row_of
+from torch_specops.csrc_npu.tiles import TILE, ban_unless, launch_over_tiles, own_share
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.plan import MASK_ROW, plan_rows, planned, rows_of
+from torch_specops.triton_kernels.portable.values import row_of
 
 
-def apply_grammar_bitmask_(args: Args, cores: int) -> None:
-    mask_rows, mask_words = args["bitmask"].shape
-    launch_over_rows(apply_grammar_bitmask_kernel, cores, args, mask_rows=mask_rows, mask_words=mask_words)
+def apply_grammar_bitmask_(call: Call) -> None:
+    plan_rows(call)
+    launch_over_tiles(call, apply_bitmask_kernel)
 
 
 @unspecialized
-def apply_grammar_bitmask_kernel(
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, batch,
-    bitmask, bitmask_stride, mask_rows, mask_words, mask_starts, mask_starts_format,
-):  # fmt: skip
+def apply_bitmask_kernel(
+    logits, logits_stride, vocab, plan, batch, splits, by_tiles, bitmask, bitmask_stride, bitmask_width
+):
     # A shift by a vector runs lane by lane, so it is done once, here.
     bits = tl.full((32,), 1, tl.int32) << tl.arange(0, 32)
-    for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        request, j = locate_row(cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, row, batch, num_rows)
-        start = load_int(mask_starts, mask_starts_format, request)
-        if (j >= 0) & (start >= 0) & (j < mask_rows - start):
-            for base in range(0, vocab, TILE):
+    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles)
+    for request in range(first_request, batch, request_step):
+        first, end = rows_of(plan, request)
+        for row in range(first + first_row, end, row_step):
+            mask_row = planned(plan, row, MASK_ROW)
+            for base in range(first_base, tl.where(mask_row >= 0, vocab, 0), base_step):
                 columns = base // 32 + tl.arange(0, TILE // 32)
-                words = tl.load(row_of(bitmask, bitmask_stride, start + j) + columns, columns < mask_words, other=0)
+                words = tl.load(row_of(bitmask, bitmask_stride, mask_row) + columns, columns < bitmask_width, other=0)
                 allowed = tl.reshape(words[:, None] & bits[None, :], (TILE,)).to(tl.float32) != 0
                 ban_unless(row_of(logits, logits_stride, row), base, vocab, allowed)

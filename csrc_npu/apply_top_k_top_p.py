@@ -2,17 +2,19 @@
 
 import triton
 import triton.language as tl
-from torch_specops.triton_kernels.portable.batch import GREEDY_BELOW, locate_row, slot_of
 
 from torch_specops.csrc_npu.tiles import TILE, load_tile, row_mass, row_max, status_of, store_tile, sum_of
-from torch_specops.triton_kernels.portable.launch import Args, launch_over_rows, unspecialized
-from torch_specops.triton_kernels.portable.values import INF, INT_MAX, load_float, load_int, row_of
+from torch_specops.triton_kernels.portable.cuts import cuts_of
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_rows, planned
+from torch_specops.triton_kernels.portable.values import INF, INT_MAX, row_of
 
 _LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
 
 
-def apply_top_k_top_p_(args: Args, cores: int) -> None:
-    launch_over_rows(apply_top_k_top_p_kernel, cores, args, num_params=len(args["temperature"]))
+def apply_top_k_top_p_(call: Call) -> None:
+    plan_rows(call, "temperature")
+    call.launch(cut_rows_kernel, call["num_rows"], writes=("logits",))
 
 
 @triton.jit
@@ -62,30 +64,28 @@ def _lowest_by_min_p(row, vocab, top, temperature, min_p):
 
 
 @unspecialized
-def apply_top_k_top_p_kernel(
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, batch,
-    temperature, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format, param_slots, param_slots_format, num_params,
+def cut_rows_kernel(
+    logits, logits_stride, num_rows, vocab, plan,
+    temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
 ):  # fmt: skip
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        request, j = locate_row(cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, row, batch, num_rows)
-        p = slot_of(param_slots, param_slots_format, request, num_params)
-        if (j >= 0) & (p >= 0):
-            own, heat = row_of(logits, logits_stride, row), tl.load(temperature + p)
-            count = load_int(top_k, top_k_format, p)
-            share, fraction = load_float(top_p, top_p_format, p, 1.0), load_float(min_p, min_p_format, p, 0.0)
-            by_count = (count > 0) & (count < vocab)
-            if (heat >= GREEDY_BELOW) & (by_count | (share < 1) | (fraction > 0)):
-                top = row_max(own, vocab)
-                status = status_of(top)
-                if status == 0:
-                    lowest = _LOWEST_FINITE
-                    if fraction > 0:
-                        lowest = _lowest_by_min_p(own, vocab, top, heat, fraction)
-                    if by_count:
-                        lowest = _lowest_kept(own, vocab, lowest, top, heat, count.to(tl.float32), False)
-                    if share < 1:
-                        limit = share * row_mass(own, vocab, top, heat, lowest)
-                        lowest = _lowest_kept(own, vocab, lowest, top, heat, limit, True)
-                    for base in range(0, vocab, TILE):
-                        values = load_tile(own, base, vocab)
-                        store_tile(own, base, vocab, tl.where(values >= lowest, values, -INF))
+        depth, p = planned(plan, row, DEPTH), planned(plan, row, PARAM_ROW)
+        if depth >= 0:
+            is_cut, divisor, count, share, fraction = cuts_of(
+                temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format, p, vocab
+            )
+            own = row_of(logits, logits_stride, row)
+            top = row_max(own, tl.where(is_cut, vocab, 0))
+            status = status_of(top)
+            if status == 0:
+                lowest = _LOWEST_FINITE
+                if fraction > 0:
+                    lowest = _lowest_by_min_p(own, vocab, top, divisor, fraction)
+                if count > 0:
+                    lowest = _lowest_kept(own, vocab, lowest, top, divisor, count.to(tl.float32), False)
+                if share < 1:
+                    limit = share * row_mass(own, vocab, top, divisor, lowest)
+                    lowest = _lowest_kept(own, vocab, lowest, top, divisor, limit, True)
+                for base in range(0, vocab, TILE):
+                    values = load_tile(own, base, vocab)
+                    store_tile(own, base, vocab, tl.where(values >= lowest, values, -INF))

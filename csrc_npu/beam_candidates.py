@@ -5,15 +5,15 @@ import triton.language as tl
 
 from torch_specops.csrc_npu.ranking import group_sizes, leader, no_leaders, refill
 from torch_specops.csrc_npu.tiles import status_of
-from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
-from torch_specops.triton_kernels.portable.stop import output_span, stop_of_token, stop_sizes, tokens_until
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.stop import output_span, stop_of_token, tokens_until
 from torch_specops.triton_kernels.portable.values import INF, load_long, row_of
 
 
-def beam_candidates(args: Args, cores: int) -> None:
-    (batch, width), vocab = args["beam_scores"].shape, args["logprobs"].shape[1]
-    sizes = {"batch": batch, "width": width, "vocab": vocab, **group_sizes(width, vocab), **stop_sizes(args)}
-    launch(beam_candidates_kernel, min(batch, cores), args, **sizes)
+def beam_candidates(call: Call) -> None:
+    batch, width = call["beam_scores"].shape
+    call.set(batch=batch, width=width, **group_sizes(width, call["vocab"]))
+    call.launch(beam_candidates_kernel, batch)
 
 
 @triton.jit
@@ -40,10 +40,10 @@ def beam_candidates_kernel(
     logprobs, logprobs_stride, vocab, beam_scores, beam_scores_stride, batch, width, group_span, row_groups,
     num_generated, num_generated_format, min_tokens, min_tokens_format, max_tokens, max_tokens_format,
     stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
-    stop_bytes, stop_bytes_stride, stop_bytes_stride1, num_strings, string_width,
+    stop_bytes, stop_bytes_stride, stop_bytes_stride1, stop_lengths_width, stop_bytes_width,
     stop_lengths, stop_lengths_format, stop_lengths_stride,
-    vocab_bytes, vocab_offsets, vocab_offsets_format, table_tokens, table_bytes,
-    tokens, tokens_format, tokens_stride, history_width, lengths, lengths_format,
+    vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
+    tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
 ):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         generated = load_long(num_generated, num_generated_format, request)
@@ -69,14 +69,15 @@ def beam_candidates_kernel(
             beam = group // row_groups
             history = row_of(tokens, tokens_stride, request * width + beam)
             output_start, output_end = output_span(
-                lengths, lengths_format, request * width + beam, history_width, generated
+                lengths, lengths_format, request * width + beam, tokens_width, generated
             )
             why, index, extra = stop_of_token(
                 token, to_min == 0, to_max == 1,
                 row_of(stop_ids, stop_ids_stride, request), stop_ids_format, stop_ids_width,
                 row_of(stop_bytes, stop_bytes_stride, request), stop_bytes_stride1,
-                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format, num_strings, string_width,
-                vocab_bytes, vocab_offsets, vocab_offsets_format, table_tokens, table_bytes,
+                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format,
+                stop_lengths_width, stop_bytes_width,
+                vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
                 history, tokens_format, output_start, output_end,
                 history, tokens_format, 0,
             )  # fmt: skip

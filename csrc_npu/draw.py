@@ -13,24 +13,26 @@ _RACE_TILES = tl.constexpr(16)
 
 
 @triton.jit
-def _weights(row, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, base, vocab, size: tl.constexpr):
+def _weights(row, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, base, vocab, size: tl.constexpr):
     """Unnormalised weights. `q_scale` puts q on their scale, and is 0 for a draw from p itself."""
     tokens = base + tl.arange(0, size)
-    weights = tl.exp((tl.load(row + tokens, tokens < vocab, other=-INF).to(tl.float32) - top) / heat)
+    weights = tl.exp((tl.load(row + tokens, tokens < vocab, other=-INF).to(tl.float32) - top) / divisor)
     if q_scale > 0:
         q = tl.load(q_row + tokens, tokens < vocab, other=-INF).to(tl.float32)
         if q_are_logits:
-            q = tl.exp((q - q_top) / q_heat)
+            q = tl.exp((q - q_top) / q_divisor)
         weights -= tl.where(q > 0, q, 0.0) * q_scale
         weights = tl.where(weights > 0, weights, 0.0)
     return weights
 
 
 @triton.jit
-def has_residual(row, vocab, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits):
+def has_residual(row, vocab, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits):
     base, found = 0, False
     while (base < vocab) & (found == 0):
-        found = any_of(_weights(row, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, base, vocab, TILE) > 0)
+        found = any_of(
+            _weights(row, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, base, vocab, TILE) > 0
+        )
         base += TILE
     return found
 
@@ -45,12 +47,12 @@ def _race(weights, seed, position, stream, base):
 
 
 @triton.jit
-def draw(row, vocab, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, seed, position, stream):
+def draw(row, vocab, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, seed, position, stream):
     best, block = -INF, 0
     for start in range(0, vocab, _RACE_TILES * TILE):
         masses = tl.zeros((_RACE_TILES, _TILE_BLOCKS), tl.float32)
         for base in range(start, tl.minimum(start + _RACE_TILES * TILE, vocab), TILE):
-            weights = _weights(row, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, base, vocab, TILE)
+            weights = _weights(row, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, base, vocab, TILE)
             sums = tl.sum(tl.reshape(weights, (_TILE_BLOCKS, DRAW_BLOCK)), 1)
             own = tl.where(positions(_RACE_TILES) == ((base - start) // TILE).to(tl.float32), 1.0, 0.0)
             masses += own[:, None] * sums[None, :]
@@ -58,6 +60,6 @@ def draw(row, vocab, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, see
         score, winner = _race(flat_masses, seed, position, stream, start // DRAW_BLOCK)
         best, block = tl.maximum(best, score), tl.where(score > best, winner, block)
     first = block * DRAW_BLOCK
-    inside = _weights(row, top, heat, q_row, q_top, q_heat, q_scale, q_are_logits, first, vocab, DRAW_BLOCK)
+    inside = _weights(row, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, first, vocab, DRAW_BLOCK)
     _, token = _race(inside, seed, position, stream + 1, first)
     return token

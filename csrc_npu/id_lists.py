@@ -3,10 +3,12 @@
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.tiles import TILE, positions
+from torch_specops.csrc_npu.tiles import positions
 from torch_specops.triton_kernels.portable.values import INF
 
 WORDS = tl.constexpr(512)
+# The size of a tile whose tokens are counted. With whole tiles the counts would all but fill the on-chip buffer.
+MARKS = tl.constexpr(2048)
 
 
 @triton.jit
@@ -17,31 +19,31 @@ def load_words(words, count, size: tl.constexpr):
 
 
 @triton.jit
-def low_words(step, size: tl.constexpr):
+def low_words(format, size: tl.constexpr):
     """The lanes in which an integer begins: all of them for int32, every other one for int64."""
-    return (tl.arange(0, size) & (step - 1)) == 0
+    return (tl.arange(0, size) & (format - 1)) == 0
 
 
 @triton.jit
-def load_ids(ids, step, start, end):
-    """Up to WORDS // step ids from `start` on, as fp32. Other lanes are negative, and ids past int32 are +inf."""
-    words = ids + tl.cast(start, tl.int64) * step
-    count = tl.minimum(end - start, WORDS) * step
+def load_ids(ids, format, start, end):
+    """Up to WORDS // format ids from `start` on, as fp32. Other lanes are negative, and ids past int32 are +inf."""
+    words = ids + tl.cast(start, tl.int64) * format
+    count = tl.minimum(end - start, WORDS) * format
     values = load_words(words, count, WORDS).to(tl.float32)
-    if step == 2:
+    if format == 2:
         high = load_words(words + 1, count - 1, WORDS).to(tl.float32)
         whole = tl.where(high == 0, tl.where(values < 0, INF, values), high * INF)
-        values = tl.where(low_words(step, WORDS), whole, -1.0)
+        values = tl.where(low_words(format, WORDS), whole, -1.0)
     return values
 
 
 @triton.jit
-def tally(counts, base, ids, step, start, end):
+def tally(counts, base, ids, format, start, end):
     """Add to the tile at `base` how often each of its tokens occurs in `ids[start:end]`."""
-    lanes = positions(TILE)
-    for block in range(start, end, WORDS // step):
-        wanted = load_ids(ids, step, block, end) - tl.cast(base, tl.float32)
-        occurrences = tl.sum(tl.where((wanted >= 0) & (wanted < TILE), 1.0, 0.0), 0).to(tl.int32)
+    lanes = positions(MARKS)
+    for block in range(start, end, WORDS // format):
+        wanted = load_ids(ids, format, block, end) - tl.cast(base, tl.float32)
+        occurrences = tl.sum(tl.where((wanted >= 0) & (wanted < MARKS), 1.0, 0.0), 0).to(tl.int32)
         # One turn for each distinct id. The vendor's memory planner fails on a `while` that carries the tile.
         lane, left = -1.0, occurrences
         for _ in range(occurrences):

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions
-from torch_specops.triton_kernels.portable.launch import Args
+from torch_specops.triton_kernels.portable.launch import Args, cdiv
 from torch_specops.triton_kernels.portable.values import INF
 
 GROUPS = tl.constexpr(256)
@@ -16,8 +16,8 @@ GROUPS = tl.constexpr(256)
 
 def group_sizes(rows: int, vocab: int) -> Args:
     """How many tokens a group holds, and how many groups a row has."""
-    span = triton.cdiv(triton.cdiv(vocab, TILE.value), GROUPS.value // rows) * TILE.value
-    return {"group_span": span, "row_groups": triton.cdiv(vocab, span)}
+    span = cdiv(cdiv(vocab, TILE.value), GROUPS.value // rows) * TILE.value
+    return {"group_span": span, "row_groups": cdiv(vocab, span)}
 
 
 @triton.jit

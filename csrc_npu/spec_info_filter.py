@@ -1,4 +1,4 @@
-"""One launch finds the entry of each wanted id; then each field's entries are copied as bytes."""
+"""One launch finds the entry of each wanted id, and copies it, as bytes, from each of up to FIELDS fields."""
 
 import torch
 import triton.language as tl
@@ -6,24 +6,35 @@ from torch import Tensor
 
 from torch_specops.csrc_npu.id_lists import WORDS, load_words, low_words
 from torch_specops.csrc_npu.tiles import first_of
-from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
+from torch_specops.triton_kernels.portable.fuse import fuse
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.values import INT_MAX, load_long, row_of
 
-_BYTES = tl.constexpr(16384)
+# This Triton takes no tuples, so each field has parameters of its own.
+FIELDS = 16
+_BYTES = tl.constexpr(4096)
 _SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 
 
-def spec_info_filter(args: Args, cores: int) -> None:
-    batch = len(args["keep_ids"])
-    entries = len(args["fields"][0] if args["have_ids"] is None else args["have_ids"])
-    sources = args["keep_ids"].new_empty((batch,), dtype=torch.int32)
-    launch(find_entries_kernel, min(batch, cores), args, sources=sources, batch=batch, entries=entries)
-    for field, kept in zip(args["fields"], args["kept_fields"], strict=True):
-        if kept.numel():
-            width = kept.numel() // batch
-            tensors = {"sources": sources, "field": _as_bytes(field, width), "kept": _as_bytes(kept, width)}
-            sizes = {"batch": batch, "size": width * kept.element_size(), "filler": -int(kept.dtype in _SIGNED)}
-            launch(copy_entries_kernel, min(batch, cores), tensors, **sizes)
+def spec_info_filter(call: Call) -> None:
+    batch, have_ids = len(call["keep_ids"]), call["have_ids"]
+    call.set(batch=batch, entries=len(call["fields"][0] if have_ids is None else have_ids))
+    call.scratch("sources", batch)
+    call.scratch("nothing", 0, 0, dtype=torch.int8)
+    moves = [
+        (_as_bytes(field, kept[0].numel()), _as_bytes(kept, kept[0].numel()), -int(kept.dtype in _SIGNED))
+        for field, kept in zip(call["fields"], call["kept_fields"], strict=True)
+        if kept.numel()
+    ]
+    unused = [(call["nothing"], call["nothing"], 0)] * FIELDS
+    for start in range(0, max(len(moves), 1), FIELDS):
+        for place, move in enumerate((moves[start:] + unused)[:FIELDS]):
+            call.set(**dict(zip(_names(place).values(), move, strict=True)))
+        call.launch(filter_kernel, batch)
+
+
+def _names(place: int) -> dict[str, str]:
+    return {name: f"{name}{place}" for name in ("field", "kept", "filler")}
 
 
 def _as_bytes(field: Tensor, width: int) -> Tensor:
@@ -61,15 +72,17 @@ def find_entries_kernel(
 
 
 @unspecialized
-def copy_entries_kernel(kept, field, field_stride, size, filler, sources, batch):
+def copy_entries_kernel(kept, kept_width, field, field_stride, filler, sources, batch):
     lanes = tl.arange(0, _BYTES)
     for position in range(tl.program_id(0), batch, tl.num_programs(0)):
         source = tl.load(sources + position)
-        for base in range(0, size, _BYTES):
-            count = tl.minimum(size - base, _BYTES).to(tl.int32)
-            target = row_of(kept, size, position) + base + lanes
-            if source >= 0:
-                entry = tl.load(row_of(field, field_stride, source) + base + lanes, lanes < count)
-                tl.store(target, entry, lanes < count)
-            else:
-                tl.store(target, tl.full((_BYTES,), filler, tl.int8), lanes < count)
+        for base in range(0, kept_width, _BYTES):
+            count = tl.minimum(kept_width - base, _BYTES).to(tl.int32)
+            present = lanes < tl.where(source >= 0, count, 0)
+            entry = tl.load(row_of(field, field_stride, source) + base + lanes, present, other=filler.to(tl.int8))
+            tl.store(row_of(kept, kept_width, position) + base + lanes, entry, lanes < count)
+
+
+filter_kernel = fuse(
+    "filter_kernel", find_entries_kernel, *((copy_entries_kernel, _names(place)) for place in range(FIELDS))
+)

@@ -7,18 +7,30 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.launch import Args, launch
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work
 from torch_specops.triton_kernels.portable.values import INF
 
 # 16 KB of fp32. The on-chip buffer has 192 KB, and tiles that are loaded or stored are double-buffered.
 TILE = tl.constexpr(4096)
 
 
-def launch_over_tiles(kernel: Any, cores: int, args: Args, **values: Any) -> None:
-    """Launch a kernel that edits `logits` by request and tile; give it `batch`, `tiles`, `num_rows` and `vocab`."""
-    (num_rows, vocab), batch = args["logits"].shape, len(args["cu_rows"]) - 1
-    sizes = {"batch": batch, "tiles": triton.cdiv(vocab, TILE.value), "num_rows": num_rows, "vocab": vocab}
-    launch(kernel, min(batch * sizes["tiles"], cores), args, ("logits",), **sizes, **values)
+def launch_over_tiles(call: Call, kernel: Any, size: Any = TILE) -> None:
+    """Launch a kernel that edits `logits` and takes its work from `own_share`. A request's programs share its tiles."""
+    call.set(by_tiles=True)
+    splits = call.splits_for(call["batch"], cdiv(call["vocab"], size.value))
+    call.launch(kernel, call["batch"], splits, writes=("logits",))
+
+
+@triton.jit
+def own_share(splits, by_tiles, size: tl.constexpr = TILE):
+    """The first and the step of a program's requests, of their rows and of their tiles' bases.
+
+    The step shares by rows, as the portable kernels do, so that a row stays with one program from stage to stage.
+    """
+    first_request, request_step, split = own_work(splits)
+    first_row, row_step = tl.where(by_tiles != 0, 0, split), tl.where(by_tiles != 0, 1, splits)
+    first_tile, tile_step = tl.where(by_tiles != 0, split, 0), tl.where(by_tiles != 0, splits, 1)
+    return first_request, request_step, first_row, row_step, first_tile * size, tile_step * size
 
 
 @triton.jit
@@ -27,22 +39,22 @@ def positions(size: tl.constexpr):
 
 
 @triton.jit
-def load_tile(row, base, end):
-    """Tokens base..base+TILE-1 as fp32; -inf from `end` on."""
-    tokens = base + tl.arange(0, TILE)
+def load_tile(row, base, end, size: tl.constexpr = TILE):
+    """`size` tokens from `base` on, as fp32; -inf from `end` on."""
+    tokens = base + tl.arange(0, size)
     return tl.load(row + tokens, mask=tokens < end, other=-INF).to(tl.float32)
 
 
 @triton.jit
 def store_tile(row, base, end, values):
-    tokens = base + tl.arange(0, TILE)
+    tokens = base + tl.arange(0, values.shape[0])
     tl.store(row + tokens, values.to(row.dtype.element_ty), mask=tokens < end)
 
 
 @triton.jit
 def ban_unless(row, base, end, keep):
     """A store's mask may not depend on data, so the whole tile is written back."""
-    store_tile(row, base, end, tl.where(keep, load_tile(row, base, end), -INF))
+    store_tile(row, base, end, tl.where(keep, load_tile(row, base, end, keep.shape[0]), -INF))
 
 
 @triton.jit

@@ -1,80 +1,116 @@
-"""Each core takes entries in turn: one pass for the maximum, one for the denominator and the rank."""
+"""Each core takes entries in turn. One pass summarises the row, and then only the groups that matter are read.
 
+A row's summary is the largest logit of each of at most GROUPS groups of tiles, then each group's mass relative to it.
+"""
+
+import torch
 import triton
 import triton.language as tl
-from torch_specops.triton_kernels.portable.batch import request_rows
 
-from torch_specops.csrc_npu.ranking import group_sizes, leader, no_leaders, refill
-from torch_specops.csrc_npu.tiles import TILE, load_tile, status_of, sum_of
-from torch_specops.triton_kernels.portable.launch import Args, launch, unspecialized
-from torch_specops.triton_kernels.portable.values import INF, load_count, load_int, row_of
+from torch_specops.csrc_npu.ranking import GROUPS, best_after, group_sizes
+from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, sum_of
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.plan import plan_rows
+from torch_specops.triton_kernels.portable.scored import scored_entries
+from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_of
 
-_NAN = tl.constexpr(0x7FC00000)
+
+def token_logprobs(call: Call) -> None:
+    entries = call["token_ids"].numel()
+    plan_rows(call)
+    new_summaries(call, call.programs_for(entries))
+    call.launch(score_tokens_kernel, entries)
 
 
-def token_logprobs(args: Args, cores: int) -> None:
-    (num_rows, vocab), (batch, width) = args["logits"].shape, args["token_ids"].shape
-    launch(
-        token_logprobs_kernel,
-        min(batch * width, cores),
-        args,
-        num_rows=num_rows,
-        vocab=vocab,
-        entries=batch * width,
-        width=width,
-        prompt=int(args["prompt"]),
-        **group_sizes(1, vocab),
-    )
+def new_summaries(call: Call, count: int) -> None:
+    call.set(**group_sizes(1, call["vocab"]))
+    call.scratch("summaries", count, 2 * call["row_groups"], dtype=torch.float32)
 
 
 @triton.jit
-def _log_mass_and_rank(row, vocab, top, logit):
-    mass, larger = 0.0, 0.0
-    for base in range(0, vocab, TILE):
-        values = load_tile(row, base, vocab)
-        mass += sum_of(tl.exp(values - top))
-        larger += sum_of(tl.where(values > logit, 1.0, 0.0))
-    return tl.log(mass), larger.to(tl.int32) + 1
+def summarise_tile(summary, group_span, row_groups, base, values, top, mass):
+    """Add a tile to its group. `top` and `mass` are what the call for the tile before it returned."""
+    top = tl.where(base % group_span == 0, -INF, top)
+    new_top = tl.maximum(top, tl.max(nan_as_inf(values), 0))
+    shift = tl.where(new_top > -INF, new_top, 0.0)
+    mass = tl.where(top > -INF, mass * tl.exp(top - shift), 0.0) + sum_of(tl.exp(values - shift))
+    tl.store(summary + base // group_span, new_top)
+    tl.store(summary + row_groups + base // group_span, mass)
+    return new_top, mass
+
+
+@triton.jit
+def _rank(row, vocab, group_span, maxima, logit):
+    groups = tl.where(maxima > logit, positions(GROUPS), INF)
+    larger, group = 0.0, -1.0
+    for _ in range(tl.sum(tl.where(maxima > logit, 1.0, 0.0), 0).to(tl.int32)):
+        group = tl.min(tl.where(groups > group, groups, INF), 0)
+        begin = group.to(tl.int32) * group_span
+        for base in range(begin, tl.minimum(begin + group_span, vocab), TILE):
+            larger += sum_of(tl.where(load_tile(row, base, vocab) > logit, 1.0, 0.0))
+    return larger.to(tl.int32) + 1
+
+
+@triton.jit
+def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, log_mass):
+    """Returns how many it listed. Each turn takes the best token left, or lowers the bound of a group that gave one."""
+    listed, bound, last_score, last_token = 0, top, INF, -1
+    for _ in range(2 * top_n):
+        if (listed < top_n) & (bound > -INF):
+            group = first_of(bounds == bound)
+            end = tl.minimum((group + 1) * group_span, vocab)
+            score, token = best_after(row, 0.0, group * group_span, end, last_score, last_token)
+            if score == bound:
+                tl.store(ids + listed, token)
+                tl.store(logprobs + listed, score - top - log_mass)
+                listed, last_score, last_token = listed + 1, score, token
+            bounds = tl.where(positions(GROUPS) == group.to(tl.float32), score, bounds)
+            bound = tl.max(bounds, 0)
+    return listed
+
+
+@triton.jit
+def score_token(
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, vocab, summary, group_span, row_groups
+):
+    """Fills one entry of the four results; with padding, if the token is negative."""
+    ids, logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
+    logprob, rank, listed = 0.0, -1, 0
+    if token >= 0:
+        groups = tl.arange(0, GROUPS)
+        maxima = tl.load(summary + groups, groups < row_groups, other=-INF)
+        top = tl.max(maxima, 0)
+        logprob, status = not_a_number(), status_of(top)
+        if status == 0:
+            masses = tl.load(summary + row_groups + groups, groups < row_groups, other=0.0)
+            log_mass = tl.log(tl.sum(masses * tl.exp(maxima - top), 0))
+            logit = tl.load(row + token).to(tl.float32)
+            logprob, rank = logit - top - log_mass, _rank(row, vocab, group_span, maxima, logit)
+            listed = _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, maxima, top, log_mass)
+    tl.store(token_logprobs + entry, logprob)
+    tl.store(ranks + entry, rank)
+    for place in range(listed, top_n):
+        tl.store(ids + place, -1)
+        tl.store(logprobs + place, -INF)
 
 
 @unspecialized
-def token_logprobs_kernel(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, entries, width, prompt, group_span, row_groups,
-    logits, logits_stride, num_rows, vocab, cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format,
-    token_ids, token_ids_format, token_ids_stride, num_tokens, num_tokens_format,
+def score_tokens_kernel(
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, summaries, group_span, row_groups,
+    logits, logits_stride, vocab, plan, batch, token_ids, token_ids_format, token_ids_stride, token_ids_width,
+    num_tokens, num_tokens_format, path, path_format, path_stride,
 ):  # fmt: skip
-    for entry in range(tl.program_id(0), entries, tl.num_programs(0)):
-        request, j = entry // width, entry % width
-        start, first, end = request_rows(
-            cu_rows, cu_rows_format, num_prompt_rows, num_prompt_rows_format, request, num_rows
-        )
-        first, end = tl.where(prompt != 0, start, first), tl.where(prompt != 0, first, end)
-        counted = j < tl.minimum(end - first, load_count(num_tokens, num_tokens_format, request, width))
-        token = load_int(row_of(token_ids, token_ids_stride, request), token_ids_format, j, counted, -1)
-        listed_ids, listed_logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
-        logprob, rank, listed = 0.0, -1, 0
-        if (token >= 0) & (token < vocab):
-            row = row_of(logits, logits_stride, first + j)
-            scores, tokens = no_leaders()
-            for part in range(row_groups):
-                stop = tl.minimum((part + 1) * group_span, vocab)
-                scores, tokens = refill(scores, tokens, part, row, 0.0, part * group_span, stop, INF, -1)
-            top, group, best = leader(scores, tokens)
-            status = status_of(top)
-            logprob = tl.cast(_NAN, tl.int32).to(tl.float32, bitcast=True)
-            if status == 0:
-                logit = tl.load(row + token).to(tl.float32)
-                log_mass, rank = _log_mass_and_rank(row, vocab, top, logit)
-                logprob, score = logit - top - log_mass, top
-                while (listed < top_n) & (score > -INF):
-                    tl.store(listed_ids + listed, best)
-                    tl.store(listed_logprobs + listed, score - top - log_mass)
-                    listed += 1
-                    group_end = tl.minimum((group + 1) * group_span, vocab)
-                    scores, tokens = refill(scores, tokens, group, row, 0.0, group * group_span, group_end, score, best)
-                    score, group, best = leader(scores, tokens)
-        tl.store(token_logprobs + entry, logprob)
-        tl.store(ranks + entry, rank)
-        for place in range(listed, top_n):
-            tl.store(listed_ids + place, -1)
-            tl.store(listed_logprobs + place, -INF)
+    summary = row_of(summaries, 2 * row_groups, tl.program_id(0))
+    for entry in range(tl.program_id(0), batch * token_ids_width, tl.num_programs(0)):
+        index, token = scored_entries(
+            token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
+            path, path_format, path_stride, plan, vocab, entry // token_ids_width, entry % token_ids_width,
+        )  # fmt: skip
+        row, top, mass = row_of(logits, logits_stride, index), -INF, 0.0
+        for base in range(0, tl.where(token >= 0, vocab, 0), TILE):
+            top, mass = summarise_tile(summary, group_span, row_groups, base, load_tile(row, base, vocab), top, mass)
+        tl.debug_barrier()
+        score_token(
+            token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
+            row, vocab, summary, group_span, row_groups,
+        )  # fmt: skip

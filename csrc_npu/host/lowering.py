@@ -1,6 +1,7 @@
 """Turns triton-ascend's lowered IR, the input of the device compiler, into a shared library for this machine."""
 
 import platform
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -35,7 +36,8 @@ _PASSES = (
 def build_library(lowered_ir: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, dialect, assembly, library = (Path(folder, name) for name in ("in.mlir", "llvm.mlir", "k.s", "k.so"))
-        source.write_text(lowered_ir)
+        # The host finishes each instruction before the next, so a barrier has nothing to wait for.
+        source.write_text(re.sub(r"(?m)^ *gpu\.barrier\b.*$", "", lowered_ir))
         _run(VENDOR_ROOT / "bin/bishengir-opt", source, *(f"--{name}" for name in _PASSES), "-o", dialect)
         assembly.write_text(_assemble(dialect))
         _run("cc", "-shared", "-fPIC", "-O1", assembly, RUNTIME, "-lm", "-Wl,-z,defs", "-o", library)

@@ -52,6 +52,10 @@ class Hivm(NamedTuple):
                 enclosing.append(indent)
         return found
 
+    def full_barriers(self):
+        """Each waits for every pipe of the core, so a later stage sees what an earlier one stored."""
+        return self.text.count("pipe_barrier[<PIPE_ALL>]")
+
     def scalar_writes_to_global_memory(self):
         """These would pass through a core's own cache, where cores that share a line overwrite each other."""
         return re.findall(r"memref\.store .*address_space<gm>", self.text)

@@ -4,13 +4,13 @@ import functools
 import importlib
 import itertools
 import pkgutil
-from unittest import mock
 
 import pytest
 import torch
 from triton.runtime.jit import JITFunction
 
 from tests.npu import hivm
+from tests.npu.launches import launched
 from tests.ops.calls import VALID, as_tensors
 from torch_specops import csrc_npu
 from torch_specops.triton_kernels import portable
@@ -26,14 +26,6 @@ VARIANTS = [
 MOST_BUFFER_SHARE = 0.8
 
 
-def launched(op, args):
-    """The compiled kernels that a call launches."""
-    kernels, run = [], JITFunction.run
-    with mock.patch.object(JITFunction, "run", lambda *given, **named: kernels.append(run(*given, **named))):
-        getattr(torch.ops.specops, op)(**args)
-    return kernels
-
-
 def kernels_of(op, dtypes):
     args = as_tensors(VALID[op], "cpu")
     typed = zip((name for name in TYPED if name in args), dtypes, strict=True)
@@ -46,7 +38,19 @@ compiled = functools.cache(hivm.compile_for_device)
 @pytest.mark.parametrize("target", hivm.TARGETS)
 @pytest.mark.parametrize(("op", "dtypes"), VARIANTS, ids=["-".join((op, *dtypes)) for op, dtypes in VARIANTS])
 def test_compiles_to_sound_vector_code(op, dtypes, target):
-    kernels = kernels_of(op, dtypes)
+    assert_sound(kernels_of(op, dtypes), target)
+
+
+@pytest.mark.parametrize(("logits", "proposal"), itertools.permutations(FLOATS, 2))
+def test_a_step_compiles_with_a_proposal_of_another_dtype(logits, proposal):
+    """For one chip: the stages that differ are compiled for all three as `verify_drafts`."""
+    args = as_tensors(VALID["decode_step_"], "cpu") | {"parents": None}
+    args["logits"] = args["logits"].to(getattr(torch, logits))
+    args["draft_probs"] = torch.full((2, 1, 4), 0.25, dtype=getattr(torch, proposal))
+    assert_sound(launched("decode_step_", args), hivm.TARGETS[0])
+
+
+def assert_sound(kernels, target):
     assert kernels
     for kernel in kernels:
         device_code = compiled(kernel.asm["ttadapter"], target)
@@ -54,7 +58,9 @@ def test_compiles_to_sound_vector_code(op, dtypes, target):
         assert not device_code.scalar_writes_to_global_memory(), kernel.name
         assert device_code.buffer_share <= MOST_BUFFER_SHARE, kernel.name
         # The one lane-by-lane loop builds the 32 bit masks, once for each program.
-        assert device_code.lane_loops() == ([("32", 0)] if op == "apply_grammar_bitmask_" else []), kernel.name
+        expands_masks = kernel.name in ("apply_bitmask_kernel", "edit_rows_kernel")
+        assert device_code.lane_loops() == ([("32", 0)] if expands_masks else []), kernel.name
+        assert device_code.full_barriers() >= kernel.asm["ttadapter"].count("gpu.barrier"), kernel.name
 
 
 def test_the_vendors_library_defines_every_function_called():
@@ -71,12 +77,15 @@ def test_no_kernel_escapes_these_checks():
         for found in pkgutil.iter_modules(package.__path__, package.__name__ + ".")
     ]
     written = {
-        name
+        name: value.fn
         for module in modules
         for name, value in vars(module).items()
         if isinstance(value, JITFunction) and value.do_not_specialize
     }
-    assert {kernel.name for variant in VARIANTS for kernel in kernels_of(*variant)} == written
+    checked = {kernel.name for variant in VARIANTS for kernel in kernels_of(*variant)}
+    # The only globals that a fused kernel names are its stages.
+    stages = {stage for name in checked for stage in written[name].__code__.co_names if stage in written}
+    assert checked | stages == written.keys()
 
 
 @pytest.mark.parametrize("op", VALID)

@@ -70,6 +70,40 @@ def test_long_id_lists_and_large_entries_are_filtered(dtype, device):
     )
 
 
+def test_more_fields_than_a_launch_takes_are_filtered(device):
+    dtypes = (torch.int64, torch.bool, torch.bfloat16, torch.int16, torch.uint8)
+    fields = [torch.randint(0, 99, (4, index % 7)).to(dtypes[index % 5]) for index in range(40)]
+    assert_equals_reference("spec_info_filter", device, fields=fields, have_ids=[5, 6, 7, 8], keep_ids=[8, 1, 5])
+
+
+def test_logprobs_span_groups_of_several_tiles(device):
+    vocab = 2**20 + 3 * 4096 + 5
+    logits = torch.randint(-200, 200, (1, vocab)) / 16
+    # A masked tile begins one group, ends another and fills a third.
+    logits[0, :4096] = logits[0, 3 * 4096 : 6 * 4096] = -INF
+    logits[0, [4096, 8191, vocab - 1]] = 13.0
+    assert_equals_reference("token_logprobs", device, logits=logits, cu_rows=[0, 1], token_ids=[[9000]], top_n=6)
+
+
+@pytest.mark.parametrize("op", ["apply_penalties_", "decode_step_"])
+def test_a_trees_paths_cross_tiles(op, device):
+    vocab, nodes, generator = 3 * 4096 + 7, 30, torch.Generator().manual_seed(0)
+    likely = torch.tensor([0, 2047, 2048, 4096, vocab - 1])
+    logits = torch.randn(2 * (nodes + 1), vocab, generator=generator)
+    logits[:, likely] += 12
+    args = {"logits": logits, "cu_rows": [0, nodes + 1, 2 * nodes + 2], "lengths": [4, 4], "prompt_lengths": [2, 2]}
+    args["tokens"] = likely[torch.randint(5, (2, 40), generator=generator)]
+    args["drafts"] = likely[torch.randint(5, (2, nodes), generator=generator)]
+    args["parents"] = (torch.rand(2, nodes, generator=generator) * torch.arange(1, nodes + 1)).long() - 1
+    args |= {"repetition": [1.1, 1.0], "frequency": [0.5, 0.25], "presence": [0.0, 0.5]}
+    if op == "decode_step_":
+        args |= {"temperature": [1.0, 0.0], "seeds": [1, 2], "top_k": [4, 0], "top_n": 3}
+        args |= {"min_tokens": [4, 0], "max_tokens": [30, 30], "stop_ids": [[4096], [-1]]}
+    # Often enough to meet each number of cores on the host, which changes how rows and tiles are shared.
+    for _ in range(5):
+        assert_equals_reference(op, device, **args)
+
+
 @pytest.mark.parametrize("op", [op for op, args in VALID.items() if {"logits", "logprobs"} & args.keys()])
 def test_rows_may_lie_past_2_to_the_31_elements(op, device):
     args = as_tensors(VALID[op], "cpu")

@@ -1,0 +1,88 @@
+"""Five launches, made of the separate ops' kernels, which edit a copy of the logits.
+
+1. For each request: the plan.
+2. For each row of a request: the copy, the bias, the penalties, the bad words, the allowed tokens and the grammar.
+3. For each row: `min_tokens`, the cuts, the summary and the draft's test.
+4. For each row: the verdict and its logprobs.
+5. For each request: walk, stop and append.
+"""
+
+import triton.language as tl
+
+from torch_specops.csrc_npu.apply_allowed_tokens import keep_listed_kernel
+from torch_specops.csrc_npu.apply_grammar_bitmask import apply_bitmask_kernel
+from torch_specops.csrc_npu.apply_min_tokens import ban_stop_ids_kernel
+from torch_specops.csrc_npu.apply_penalties import penalise_kernel
+from torch_specops.csrc_npu.apply_top_k_top_p import cut_rows_kernel
+from torch_specops.csrc_npu.judge import judge_kernel, prepare_judging, summarise_kernel, test_drafts_kernel
+from torch_specops.csrc_npu.tiles import TILE, load_tile, store_tile
+from torch_specops.csrc_npu.token_logprobs import new_summaries, score_token, summarise_tile
+from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
+from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
+from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
+from torch_specops.triton_kernels.portable.fuse import fuse
+from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, plan_rows, planned, rows_of
+from torch_specops.triton_kernels.portable.values import INF, row_of
+from torch_specops.triton_kernels.portable.walk import verdict_of
+
+
+def decode_step_(call: Call) -> None:
+    if call["word_starts"] is None:
+        call.alias(word_starts="prompt_lengths")
+    prepare_judging(call)
+    prepare_scores(call)
+    new_summaries(call, call["num_rows"] * call["scored"])
+    call.scratch("edited", call["num_rows"], call["vocab"], dtype=call["logits"].dtype)
+    call.alias(raw="logits", logits="edited")
+    call.set(pages=None, by_tiles=False, num_generated=None)
+    plan_rows(call, "seeds")
+    call.launch(edit_rows_kernel, call["batch"], call.row_splits())
+    call.launch(narrow_rows_kernel, call["num_rows"])
+    call.launch(decide_rows_kernel, call["num_rows"])
+    finish_step(call)
+
+
+@unspecialized
+def copy_rows_kernel(
+    logits, logits_stride, summaries, group_span, row_groups, scored, raw, raw_stride, vocab, plan, batch, splits
+):
+    """The only dense pass over the caller's logits, so it also summarises them for the logprobs."""
+    first_request, request_step, split = own_work(splits)
+    for request in range(first_request, batch, request_step):
+        first, end = rows_of(plan, request)
+        for row in range(first + split, end, splits):
+            summary, top, mass = row_of(summaries, 2 * row_groups, row), -INF, 0.0
+            for base in range(0, tl.where(planned(plan, row, DEPTH) >= 0, vocab, 0), TILE):
+                values = load_tile(row_of(raw, raw_stride, row), base, vocab)
+                store_tile(row_of(logits, logits_stride, row), base, vocab, values)
+                if scored != 0:
+                    top, mass = summarise_tile(summary, group_span, row_groups, base, values, top, mass)
+
+
+@unspecialized
+def score_rows_kernel(
+    row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts,
+    summaries, group_span, row_groups, raw, raw_stride, num_rows, vocab,
+):  # fmt: skip
+    for row in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
+        token, _ = verdict_of(verdicts, row)
+        score_token(
+            row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
+            row_of(raw, raw_stride, row), vocab, row_of(summaries, 2 * row_groups, row), group_span, row_groups,
+        )  # fmt: skip
+
+
+edit_rows_kernel = fuse(
+    "edit_rows_kernel",
+    copy_rows_kernel,
+    (add_biases_kernel, {"token_ids": "bias_ids", "num_ids": "num_bias_ids"}),
+    penalise_kernel,
+    ban_words_kernel,
+    (keep_listed_kernel, {"token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),
+    apply_bitmask_kernel,
+)
+narrow_rows_kernel = fuse(
+    "narrow_rows_kernel", ban_stop_ids_kernel, cut_rows_kernel, summarise_kernel, test_drafts_kernel
+)
+decide_rows_kernel = fuse("decide_rows_kernel", judge_kernel, score_rows_kernel)
