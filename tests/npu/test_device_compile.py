@@ -41,7 +41,7 @@ def test_compiles_to_sound_vector_code(op, dtypes, target):
     assert_sound(kernels_of(op, dtypes), target)
 
 
-@pytest.mark.parametrize(("logits", "proposal"), itertools.permutations(FLOATS, 2))
+@pytest.mark.parametrize(("logits", "proposal"), list(itertools.permutations(FLOATS, 2)))
 def test_a_step_compiles_with_a_proposal_of_another_dtype(logits, proposal):
     """For one chip: the stages that differ are compiled for all three as `verify_drafts`."""
     args = as_tensors(VALID["decode_step_"], "cpu") | {"parents": None}

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.npu import faulty_kernels, hivm, host
-from tests.ops.calls import VALID, call
+from tests.ops.calls import call
 from torch_specops import backends
 
 
@@ -49,7 +49,7 @@ def test_ops_take_the_guarded_route_at_every_core_count(monkeypatch):
     grids, launch = [], host.GuardedLauncher.__call__
     monkeypatch.setattr(host.GuardedLauncher, "__call__", lambda *given: grids.append(given[1]) or launch(*given))
     for _ in host.CORE_COUNTS:
-        call("grammar_invalid_drafts", "cpu", **VALID["grammar_invalid_drafts"] | {"num_rows": 99})
+        call("ngram_propose", "cpu", tokens=[[1, 1]] * 99, lengths=[2] * 99, min_n=1, max_n=1, k=1)
     assert sorted(grids) == sorted(host.CORE_COUNTS)
 
 

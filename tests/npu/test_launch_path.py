@@ -26,8 +26,8 @@ torch_npu = types.SimpleNamespace(npu=types.SimpleNamespace(device=device), get_
 from torch_specops import backends
 
 def ban_on_second_device(rows=1):
-    args = {"logits": torch.zeros(rows, 2), "cu_rows": torch.tensor([0, rows]), "num_prompt_rows": None}
-    args |= {"bitmask": torch.ones(rows, 1, dtype=torch.int32), "mask_starts": torch.tensor([0])}
+    args = {"logits": torch.zeros(rows, 2), "cu_rows": torch.arange(rows + 1), "num_prompt_rows": None}
+    args |= {"bitmask": torch.ones(rows, 1, dtype=torch.int32), "mask_starts": torch.arange(rows)}
     backends.kernel_for("apply_grammar_bitmask_", "npu")(args, torch.device("npu:1"))
     return args["logits"]
 
@@ -61,7 +61,7 @@ def test_a_launch_uses_the_tensors_device_its_stream_and_its_cores():
         driver.HostLauncher.__call__ = lambda self, *given: print(*given[:4]) or launch(self, *given)
         print(ban_on_second_device(rows=99).unique(dim=0).tolist(), current)
         """,
-    ) == ["40 1 1 stream-1", "[[0.0, -inf]] [0]"]
+    ) == ["40 1 1 stream-1", "40 1 1 stream-1", "[[0.0, -inf]] [0]"]
 
 
 @pytest.fixture(scope="module")

@@ -117,6 +117,6 @@ def test_rows_may_lie_past_2_to_the_31_elements(op, device):
     else:
         memory = torch.empty(size, dtype=torch.half, device=device)
     spread = memory.as_strided(args[name].shape, (stride, 1)).copy_(args[name])
-    got = getattr(torch.ops.specops, op)(**as_tensors(args, device) | {name: spread})
+    got = getattr(torch.ops.specops, op)(**as_tensors(VALID[op], device) | {name: spread})
     expected = getattr(reference, op)(**args)
     torch.testing.assert_close((got or (), spread), (expected or (), args[name]), check_device=False)
