@@ -23,6 +23,11 @@ VARIANTS = [
     for op, args in VALID.items()
     for dtypes in itertools.product(FLOATS, repeat=sum(name in args for name in TYPED))
 ]
+# (logits, draft_probs). Each takes ten seconds, so the short run has only the usual pair.
+MIXED_STEPS = [
+    pytest.param(*pair, marks=() if pair == ("bfloat16", "float32") else pytest.mark.long)
+    for pair in itertools.permutations(FLOATS, 2)
+]
 MOST_BUFFER_SHARE = 0.8
 
 
@@ -41,7 +46,7 @@ def test_compiles_to_sound_vector_code(op, dtypes, target):
     assert_sound(kernels_of(op, dtypes), target)
 
 
-@pytest.mark.parametrize(("logits", "proposal"), list(itertools.permutations(FLOATS, 2)))
+@pytest.mark.parametrize(("logits", "proposal"), MIXED_STEPS)
 def test_a_step_compiles_with_a_proposal_of_another_dtype(logits, proposal):
     """For one chip: the stages that differ are compiled for all three as `verify_drafts`."""
     args = as_tensors(VALID["decode_step_"], "cpu") | {"parents": None}
