@@ -112,7 +112,8 @@ def take_candidates_kernel(
                 token, to_min == 0, room == 1,
                 row_of(stop_ids, stop_ids_stride, request), stop_ids_format, stop_ids_width,
                 row_of(stop_bytes, stop_bytes_stride, request), stop_bytes_stride1,
-                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format, stop_lengths_width, stop_bytes_width,
+                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format,
+                stop_lengths_width, stop_bytes_width,
                 vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
                 history, tokens_format, output_start, output_end, history, tokens_format, 0,
             )  # fmt: skip

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch_specops.triton_kernels.portable.noise import RESIDUAL_STREAM, gumbel
 from torch_specops.triton_kernels.portable.values import INF
 from torch_specops.triton_kernels.ranking import improve, nothing_yet
-from torch_specops.triton_kernels.summary import SCAN, scan_summary, weight
+from torch_specops.triton_kernels.summary import SCAN, block_sums, scan_summary, weight
 from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_blocks, only, tokens_of
 
 
@@ -45,7 +45,7 @@ def draw_residual(target, drafted, from_logits, vocab, seed, position, ALIGNED: 
     score, block = nothing_yet()
     for tile in range(count_of(vocab, TILE)):
         blocks = blocks_of(tile)
-        masses = tl.sum(_residual(target, drafted, from_logits, blocks, ALIGNED), 1)
+        masses = block_sums(_residual(target, drafted, from_logits, blocks, ALIGNED))
         score, block = improve(score, block, tl.log(masses) + gumbel(seed, position, RESIDUAL_STREAM, blocks), blocks)
     tokens, scores = tokens_of(only(block)), tl.log(_residual(target, drafted, from_logits, only(block), False))
     token = improve(-INF, 0, scores + gumbel(seed, position, RESIDUAL_STREAM + 1, tokens), tokens)[1]

@@ -53,9 +53,17 @@ def weight(values, top, temperature):
 
 
 @triton.jit
+def block_sums(values):
+    """Adds neighbours in pairs. The order of a plain sum follows the loads' layout, and so the row's alignment."""
+    for _ in tl.static_range(8):
+        values = tl.sum(tl.reshape(values, (values.shape[0], values.shape[1] // 2, 2)), 2)
+    return tl.reshape(values, (values.shape[0],))
+
+
+@triton.jit
 def summarise_blocks(summary, num_blocks, blocks, values, temperature):
     maxima = tl.max(values, 1)
-    masses = tl.sum(weight(values, maxima[:, None], temperature), 1)
+    masses = block_sums(weight(values, maxima[:, None], temperature))
     tl.store(summary + blocks, maxima, mask=blocks < num_blocks)
     tl.store(summary + num_blocks + blocks, masses, mask=blocks < num_blocks)
 

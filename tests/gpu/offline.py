@@ -47,7 +47,8 @@ class Stages:
 
     def bench(self):
         sample = ["--op=grammar_invalid_drafts", "--batch=2", "--vocab=264", "--history=24", "--seconds=0"]
-        return {"bench": self._command("bench", *(sample if self.tiny else ["--seconds=0.1"]))}
+        whole = ["--dtype=bfloat16", "--also-batch", "1", "256", "--seconds=0.1"]
+        return {"bench": self._command("bench", *(sample if self.tiny else whole))}
 
     def verify(self):
         effort = ["--examples=1"] if self.tiny else ["--examples=12", "--signatures=3"]
