@@ -14,6 +14,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 SECTIONS = {
     "step": ("step", "against_separate_ops"),
     "trees": ("step", "tree_against_chain"),
+    "shards": ("shards", "against_gathering"),
     "gpu-traffic": ("gpu_traffic", "launches_and_reads"),
     "gpu-host": ("gpu_host", "host_time"),
     "peers": ("peers", "against_peers"),

@@ -5,13 +5,13 @@ class AllowedTokens {
     requests.for_each([&](int64_t, int64_t p) { num_ids.count_or_all(p, token_ids.shape[1]); });
   }
 
-  // A mask of whole blocks for rows like this one; empty if the request lists nothing.
-  std::vector<uint32_t> mask(int64_t p, const Row& row) const {
+  // A mask of whole blocks; empty if the request lists nothing.
+  std::vector<uint32_t> mask(int64_t p, int64_t vocab) const {
     std::vector<uint32_t> words;
     for (int64_t i = 0, count = num_ids_.value_or(p, token_ids_.shape[1]); i < count; ++i) {
       const int64_t token = token_ids_(p, i);
-      if (token >= 0 && words.empty()) words.resize(row.blocks() * kBlockWords);
-      if (row.has(token)) words[token / 32] |= 1u << token % 32;
+      if (token >= 0 && words.empty()) words.resize(blocks_in(vocab) * kBlockWords);
+      if (token >= 0 && token < vocab) words[token / 32] |= 1u << token % 32;
     }
     return words;
   }
@@ -27,7 +27,7 @@ void apply_allowed_tokens_(const Args& args) {
   if (args.check_only) return;
 
   for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t, const Row row) {
-    const std::vector<uint32_t> words = allowed.mask(requests.param_slot(b), row);
+    const std::vector<uint32_t> words = allowed.mask(requests.param_slot(b), row.size);
     if (!words.empty()) keep_in_row(row, row.blocks(), words.data());
   });
 }

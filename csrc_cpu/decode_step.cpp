@@ -1,167 +1,16 @@
-// Every control of a step, with its values checked.
-struct Controls {
-  Controls(const Args& args, const Requests& requests, const Context& context, int64_t vocab)
-      : biases(args.ints("bias_ids"), args.floats("bias"), args.ints("num_bias_ids"), requests, vocab),
-        penalties(args),
-        bad_words(args, requests, context,
-                  args.ints("word_starts") ? args.ints("word_starts") : context.prompt_lengths),
-        allowed(args.ints("allowed_ids"), args.ints("num_allowed_ids"), requests),
-        grammar(args, requests),
-        min_tokens(args, requests),
-        cuts(args, requests) {
-    requests.for_each([&](int64_t, int64_t p) { penalties.check(p); });
-  }
-
-  Biases biases;
-  Penalties::Tables penalties;
-  BadWords bad_words;
-  AllowedTokens allowed;
-  Grammar grammar;
-  MinTokens min_tokens;
-  Cuts cuts;
-};
-
-// Shows one request's rows as the separate ops would leave them. Each block is edited in a copy whenever it is read.
-class RequestEditor : public Editor {
- public:
-  RequestEditor(const Controls& controls, const Context& context, int64_t b, int64_t p, const Tree& tree,
-                const Row& first)
-      : controls_(controls),
-        tree_(tree),
-        b_(b),
-        p_(p),
-        slot_(context.slot(b)),
-        generated_(context.lengths(slot_) - context.prompt_lengths(slot_)),
-        penalties_(controls.penalties, p, context, slot_, tree, first.size),
-        allowed_(controls.allowed.mask(p, first)),
-        changes_(first.blocks()) {
-    controls.biases.for_each(p, [&](int64_t token, float bias) { biases_.emplace_back(token, bias); });
-    std::sort(biases_.begin(), biases_.end());
-    for (const auto& [token, bias] : biases_) changes_[token / kBlock] = kBiased;
-    for (int64_t block = 0; penalties_.are_on() && block < first.blocks(); ++block) {
-      changes_[block] |= penalties_.touch(block) ? kPenalised : 0;
-    }
-    rewrites_ = penalties_.are_on() || !biases_.empty();
-  }
-
-  // Sampling row j after every control but the cuts. The row before it is no longer valid.
-  Profile edited(const Row& raw, int64_t j) {
-    lowest_ = -kInf;
-    penalties_.move_to(j);
-    mask(raw, j);
-    const auto ban = [&](int64_t token) {
-      if (kept_.empty()) kept_.assign(raw.blocks() * kBlockWords, ~0u);
-      kept_[token / 32] &= ~(1u << token % 32);
-      changes_[token / kBlock] |= kMasked;
-    };
-    controls_.bad_words.for_each_ban(slot_, p_, tree_, {j, 1}, raw.size, [&](int64_t, int64_t token) { ban(token); });
-    controls_.min_tokens.for_each_ban(raw.through(this), p_, generated_, tree_[j].depth, ban);
-    return rewrites_ || !kept_.empty() ? profile(raw) : Profile(raw);
-  }
-
-  // The same row after the cuts too.
-  Profile cut(const Profile& profile, const Row& raw, float lowest) {
-    lowest_ = lowest;
-    return Profile(profile, raw.through(this), lowest);
-  }
-
-  bool bans_all(int64_t block) const override { return changes_[block] & kAllBanned; }
-
-  char* edit(char* raw, DType dtype, int64_t block, Block& spare) const override {
-    const uint8_t changes = changes_[block];
-    if (!changes && lowest_ == -kInf) return raw;
-    const Row copy(spare, dtype);
-    // Masking may come first, since no bias or penalty lifts a ban.
-    keep_in_copy(raw, copy, changes & kMasked ? &kept_[block * kBlockWords] : nullptr);
-    if (changes & kBiased) {
-      auto next = std::lower_bound(biases_.begin(), biases_.end(), std::pair<int64_t, float>{block * kBlock, -kInf});
-      for (; next != biases_.end() && next->first / kBlock == block; ++next)
-        Biases::add(copy, next->first % kBlock, next->second);
-    }
-    if (changes & kPenalised) penalties_.apply(copy, block, block + 1);
-    if (lowest_ > -kInf) ban_below(copy, 0, lowest_);
-    return copy.raw(0, spare);
-  }
-
- private:
-  enum Change : uint8_t { kBiased = 1, kPenalised = 2, kMasked = 4, kAllBanned = 8 };
-
-  // Copies next to nothing: the scan passes over the tokens that change, and those are added while they are cached.
-  Profile profile(const Row& raw) {
-    same_ = kept_;
-    same_.resize(raw.blocks() * kBlockWords, ~0u);
-    if (const auto* penalised = static_cast<const char*>(penalties_.tokens_mask())) {
-      uint32_t* same = same_.data();
-      for (size_t w = 0, end = same_.size(); w < end; ++w) same[w] &= ~read<uint32_t>(penalised + 4 * w);
-    }
-    for (const auto& [token, bias] : biases_) std::fill_n(&same_[token / kBlock * kBlockWords], kBlockWords, 0);
-    Profile profile(raw.through(this), raw, same_.data());
-
-    const auto include = [&](const int32_t* tokens, int64_t count, const float* logits) {
-      for (int64_t i = 0; i < count; ++i) {
-        const uint32_t token = tokens[i];
-        if (logits[i] <= profile.block_max[token / kBlock]) continue;
-        if (kept_.empty() || kept_[token / 32] >> token % 32 & 1) profile.include(token, raw.rounded(logits[i]));
-      }
-    };
-    for (int64_t first = 0, end = 0; rewrites_ && first < raw.blocks(); first = ++end) {
-      while (end < raw.blocks() && !(changes_[end] & (kBiased | kAllBanned))) ++end;
-      if (penalties_.are_on()) penalties_.for_each_run(raw, 0, first, end, include);
-      if (end < raw.blocks() && !(changes_[end] & kAllBanned)) profile.include_block(end);
-    }
-    return profile;
-  }
-
-  // The allowed tokens and the grammar, as one mask.
-  void mask(const Row& raw, int64_t j) {
-    for (uint8_t& change : changes_) change &= kBiased | kPenalised;
-    kept_ = allowed_;
-    if (controls_.grammar.applies_to(b_)) {
-      kept_.resize(raw.blocks() * kBlockWords, ~0u);
-      controls_.grammar.for_each_run(b_, j, raw.blocks(), [&](int64_t first, int64_t count, const uint32_t* words) {
-        uint32_t* own = &kept_[first * kBlockWords];
-        for (int64_t w = 0; w < count * kBlockWords; ++w) own[w] &= words[w];
-      });
-    }
-    for (size_t block = 0; block < kept_.size() / kBlockWords; ++block) {
-      uint64_t all = ~uint64_t{0}, any = 0;
-      for (int w = 0; w < kBlockWords; w += 2) {
-        const auto pair = read<uint64_t>(&kept_[block * kBlockWords + w]);
-        all &= pair, any |= pair;
-      }
-      changes_[block] |= (~all ? kMasked : 0) | (any ? 0 : kAllBanned);
-    }
-  }
-
-  const Controls& controls_;
-  const Tree& tree_;
-  const int64_t b_, p_, slot_, generated_;
-  Penalties penalties_;
-  const std::vector<uint32_t> allowed_;
-  std::vector<std::pair<int64_t, float>> biases_;  // In order of token.
-  std::vector<uint8_t> changes_;                   // For each block.
-  std::vector<uint32_t> kept_;                     // The row's mask; empty if it bans nothing.
-  std::vector<uint32_t> same_;                     // The tokens that nothing changes.
-  bool rewrites_;
-  float lowest_ = -kInf;
-};
-
-// Walks each request's tree, so only the rows on its accepted path are ever edited, cut or scored.
-// Whether the history is overrun depends on the tokens, so all but the append also runs when only checking.
-void decode_step_(const Args& args) {
-  const Floats logits = args.floats("logits");
-  const Requests requests(args, logits, args.ints("seeds"));
-  const Context context(args, requests);
-  const Controls controls(args, requests, context, logits.shape[1]);
-  const Judge judge(args, requests);
+// The step's last stage: walk each request's tree, stop, and append. For each request it calls
+// with_request(b, p, rows, tree, walk), which calls walk(judge), and judge(j, entry) gives the `Verdict` of sampling
+// row j. `entry` is its token's place in the outputs, or -1 past the stop. Whether the history is overrun depends on
+// the tokens, so all but the append also runs when only checking.
+template <class WithRequest>
+void finish_step(const Args& args, const Requests& requests, const Context& context, int64_t bytes,
+                 WithRequest with_request) {
   const StopTables stop_tables(args);
-  const Scores scores(args);
-  const bool scored = args.find<int64_t>("top_n");
-  int32_t *new_tokens = args.filled("new_tokens", -1), *path = args.filled("path", -1),
-          *status = args.filled("status", 0);
+  int32_t *new_tokens = args.filled("new_tokens", -1), *path = args.filled("path", -1);
+  int32_t* status = args.filled("status", 0);
   const Stops stops(args);
 
-  parallel_for(requests.batch(), bytes_in_rows(logits, requests.used()), args.threads, [&](int64_t b) {
+  parallel_for(requests.batch(), bytes, args.threads, [&](int64_t b) {
     const int64_t slot = context.slot(b), p = requests.table_row(b);
     if (slot < 0 || p < 0) return stops.set(b, 0, {});
     const Span rows = requests.sampling(b);
@@ -172,26 +21,51 @@ void decode_step_(const Args& args) {
 
     StopWalk stop_walk(stop_tables, slot, p, generated);
     const Tree tree = context.drafts.tree(b, rows);
-    RequestEditor editor(controls, context, b, p, tree, Row(logits, rows.first));
     int32_t kept = 0;
-    for (int64_t j = 0; j >= 0;) {
-      const Row raw(logits, rows.first + j), next(logits, std::min(rows.first + j + 1, requests.used() - 1));
-      const Profile edited = editor.edited(raw, j);
-      if ((status[b] = edited.status()) != kOk) break;
-      const float lowest = controls.cuts.lowest_kept(edited, p, next);
-      const Verdict verdict = judge(lowest > -kInf ? editor.cut(edited, raw, lowest) : edited, b, p, tree, j, length);
-      // Past the stop the walk goes on only for the status that the separate ops would give.
-      if (stop.reason == kGoesOn) {
-        const int64_t entry = b * (context.drafts.slots + 1) + kept++;
-        new_tokens[entry] = static_cast<int32_t>(verdict.token);
-        path[entry] = static_cast<int32_t>(j);
-        if (scored) scores.score(edited.row.is_edited() ? Profile(raw) : edited, verdict.token, next, entry);
-        stop = stop_walk.advance(verdict.token);
+    with_request(b, p, rows, tree, [&](auto judge) {
+      for (int64_t j = 0; j >= 0;) {
+        // Past the stop the walk goes on only for the status that the separate ops would give.
+        const int64_t entry = stop.reason == kGoesOn ? b * (context.drafts.slots + 1) + kept : -1;
+        const Verdict verdict = judge(j, entry);
+        if ((status[b] = verdict.status) != kOk) break;
+        if (entry >= 0) {
+          new_tokens[entry] = static_cast<int32_t>(verdict.token);
+          path[entry] = static_cast<int32_t>(j);
+          ++kept;
+          stop = stop_walk.advance(verdict.token);
+        }
+        j = verdict.goes_on ? tree.child(j, verdict.token) : -1;
       }
-      j = verdict.goes_on ? tree.child(j, verdict.token) : -1;
-    }
+    });
     stops.set(b, kept, stop);
   });
   const auto slot_of = [&](int64_t b) { return requests.table_row(b) < 0 ? -1 : context.slot(b); };
   append(context, slot_of, args.ints("new_tokens"), args.ints("num_kept"), args);
+}
+
+// Only the rows on a request's accepted path are ever edited, cut or scored.
+void decode_step_(const Args& args) {
+  const Floats logits = args.floats("logits");
+  const Requests requests(args, logits, args.ints("seeds"));
+  const Context context(args, requests);
+  const Controls controls(args, requests, context, logits.shape[1]);
+  const Judge judge(args, requests);
+  const Scores scores(args);
+  const bool scored = args.find<int64_t>("top_n");
+
+  const auto with_request = [&](int64_t b, int64_t p, Span rows, const Tree& tree, auto walk) {
+    RequestEditor editor(controls, context, b, p, tree, logits.shape[1]);
+    walk([&](int64_t j, int64_t entry) -> Verdict {
+      const Row raw(logits, rows.first + j), next(logits, std::min(rows.first + j + 1, requests.used() - 1));
+      const Profile edited = editor.edited(raw, j);
+      if (edited.status() != kOk) return {-1, false, edited.status()};
+      const float lowest = controls.cuts.lowest_kept(edited, p, next);
+      const int64_t length = context.lengths(context.slot(b));
+      const Verdict verdict = judge(lowest > -kInf ? editor.cut(edited, raw, lowest) : edited, b, p, tree, j, length);
+      if (scored && entry >= 0)
+        scores.score(edited.row.is_edited() ? Profile(raw) : edited, verdict.token, next, entry);
+      return verdict;
+    });
+  };
+  finish_step(args, requests, context, bytes_in_rows(logits, requests.used()), with_request);
 }

@@ -16,10 +16,10 @@ def apply_allowed_tokens_(call: Call) -> None:
 
 @unspecialized
 def keep_listed_kernel(
-    logits, logits_stride, vocab, plan, batch, splits, by_tiles,
+    logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_ids, num_ids_format,
 ):  # fmt: skip
-    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, MARKS)
+    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, origin, MARKS)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         if first + first_row < end:
@@ -32,4 +32,4 @@ def keep_listed_kernel(
             for base in range(first_base, tl.where(largest >= 0, vocab, 0), base_step):
                 listed = tally(tl.zeros((MARKS,), tl.float32), base, ids, token_ids_format, 0, count)
                 for row in range(first + first_row, end, row_step):
-                    ban_unless(row_of(logits, logits_stride, row), base, vocab, listed > 0)
+                    ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, listed > 0)

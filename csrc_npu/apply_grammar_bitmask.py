@@ -15,11 +15,11 @@ def apply_grammar_bitmask_(call: Call) -> None:
 
 @unspecialized
 def apply_bitmask_kernel(
-    logits, logits_stride, vocab, plan, batch, splits, by_tiles, bitmask, bitmask_stride, bitmask_width
+    logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles, bitmask, bitmask_stride, bitmask_width
 ):
     # A shift by a vector runs lane by lane, so it is done once, here.
     bits = tl.full((32,), 1, tl.int32) << tl.arange(0, 32)
-    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles)
+    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, origin)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         for row in range(first + first_row, end, row_step):
@@ -28,4 +28,4 @@ def apply_bitmask_kernel(
                 columns = base // 32 + tl.arange(0, TILE // 32)
                 words = tl.load(row_of(bitmask, bitmask_stride, mask_row) + columns, columns < bitmask_width, other=0)
                 allowed = tl.reshape(words[:, None] & bits[None, :], (TILE,)).to(tl.float32) != 0
-                ban_unless(row_of(logits, logits_stride, row), base, vocab, allowed)
+                ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, allowed)

@@ -46,10 +46,10 @@ def _move_path(marks, base, plan, old, new):
 
 @unspecialized
 def penalise_kernel(
-    logits, logits_stride, vocab, plan, batch, splits, by_tiles, tokens, tokens_format, tokens_stride,
+    logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles, tokens, tokens_format, tokens_stride,
     repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
-    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, MARKS)
+    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, origin, MARKS)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         if first + first_row < end:
@@ -70,7 +70,7 @@ def penalise_kernel(
                     marks, counted = _move_path(marks, base, plan, counted, node), node
                     touched = any_of(marks > 0)
                     if touched & (depth >= 0):
-                        own = row_of(logits, logits_stride, row)
+                        own = row_of(logits, logits_stride, row) - origin
                         values, uses = load_tile(own, base, vocab, MARKS), marks.to(tl.int32).to(tl.float32)
                         values = tl.where(marks > 0, penalised(values, uses, factor, each, once), values)
                         store_tile(own, base, vocab, values)

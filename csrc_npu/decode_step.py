@@ -28,34 +28,41 @@ from torch_specops.triton_kernels.portable.walk import verdict_of
 
 
 def decode_step_(call: Call) -> None:
-    if call["word_starts"] is None:
-        call.alias(word_starts="prompt_lengths")
     prepare_judging(call)
     prepare_scores(call)
-    new_summaries(call, call["num_rows"] * call["scored"])
     call.scratch("edited", call["num_rows"], call["vocab"], dtype=call["logits"].dtype)
-    call.alias(raw="logits", logits="edited")
-    call.set(pages=None, by_tiles=False, num_generated=None)
+    call.set(num_generated=None, raw_start=0)
     plan_rows(call, "seeds")
-    call.launch(edit_rows_kernel, call["batch"], call.row_splits())
+    edit_rows(call)
     call.launch(narrow_rows_kernel, call["num_rows"])
     call.launch(decide_rows_kernel, call["num_rows"])
     finish_step(call)
 
 
+def edit_rows(call: Call) -> None:
+    """Copies the logits into `edited`, from its column `raw_start` on. Afterwards `logits` names that copy."""
+    if call["word_starts"] is None:
+        call.alias(word_starts="prompt_lengths")
+    new_summaries(call, call["num_rows"] * call["scored"])
+    call.alias(raw="logits", logits="edited")
+    call.set(pages=None, by_tiles=False)
+    call.launch(edit_rows_kernel, call["batch"], call.row_splits())
+
+
 @unspecialized
 def copy_rows_kernel(
-    logits, logits_stride, summaries, group_span, row_groups, scored, raw, raw_stride, vocab, plan, batch, splits
-):
+    logits, logits_stride, summaries, group_span, row_groups, scored, raw, raw_stride, raw_width, raw_start,
+    plan, batch, splits,
+):  # fmt: skip
     """The only dense pass over the caller's logits, so it also summarises them for the logprobs."""
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         for row in range(first + split, end, splits):
             summary, top, mass = row_of(summaries, 2 * row_groups, row), -INF, 0.0
-            for base in range(0, tl.where(planned(plan, row, DEPTH) >= 0, vocab, 0), TILE):
-                values = load_tile(row_of(raw, raw_stride, row), base, vocab)
-                store_tile(row_of(logits, logits_stride, row), base, vocab, values)
+            for base in range(0, tl.where(planned(plan, row, DEPTH) >= 0, raw_width, 0), TILE):
+                values = load_tile(row_of(raw, raw_stride, row), base, raw_width)
+                store_tile(row_of(logits, logits_stride, row) + raw_start, base, raw_width, values)
                 if scored != 0:
                     top, mass = summarise_tile(summary, group_span, row_groups, base, values, top, mass)
 

@@ -22,7 +22,7 @@ def launch_over_tiles(call: Call, kernel: Any, size: Any = TILE) -> None:
 
 
 @triton.jit
-def own_share(splits, by_tiles, size: tl.constexpr = TILE):
+def own_share(splits, by_tiles, origin, size: tl.constexpr = TILE):
     """The first and the step of a program's requests, of their rows and of their tiles' bases.
 
     The step shares by rows, as the portable kernels do, so that a row stays with one program from stage to stage.
@@ -30,7 +30,7 @@ def own_share(splits, by_tiles, size: tl.constexpr = TILE):
     first_request, request_step, split = own_work(splits)
     first_row, row_step = tl.where(by_tiles != 0, 0, split), tl.where(by_tiles != 0, 1, splits)
     first_tile, tile_step = tl.where(by_tiles != 0, split, 0), tl.where(by_tiles != 0, splits, 1)
-    return first_request, request_step, first_row, row_step, first_tile * size, tile_step * size
+    return first_request, request_step, first_row, row_step, origin + first_tile * size, tile_step * size
 
 
 @triton.jit

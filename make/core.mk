@@ -21,7 +21,7 @@ test-long: .venv
 
 test-host-long: .venv
 	$(PYTEST) tests/ops --long --examples 2000
-	$(PYTEST) tests/faults tests/generate tests/distribution --long
+	$(PYTEST) tests/faults tests/generate tests/distribution tests/package/test_distributed.py --long
 
 lint: .venv lint-cpp
 	$(VENV_PYTHON) -m ruff check .

@@ -53,7 +53,9 @@ def apply_top_k_top_p_(call: Call) -> None:
     set_alignment(call, "logits")
     launch_over_tiles(call, summarise_kernel)
     prepare_thresholds(call)
-    call.launch(find_thresholds_kernel, call["num_rows"], warps=8, registers=128 if call["ALIGNED"] else 255)
+    # Two programs fit a multiprocessor with 128 registers each, but only aligned 16-bit rows do without more.
+    lean = call["ALIGNED"] and call["logits"].dtype != torch.float32
+    call.launch(find_thresholds_kernel, call["num_rows"], warps=8, registers=128 if lean else 255)
     launch_over_tiles(call, ban_below_kernel)
 
 

@@ -69,12 +69,9 @@ from torch_specops.triton_kernels.verify_drafts import summarise
 def decode_step_(call: Call) -> None:
     if call["batch"] == 0:
         return
-    if call["word_starts"] is None:
-        call.alias(word_starts="prompt_lengths")
     prepare_walk(call)
-    prepare_patch(call)
     set_alignment(call, "logits", "proposal")
-    plan_rows(call, "seeds", edit_requests_kernel, warps=8)
+    edit_requests(call)
 
     prepare_scores(call)
     new_summaries(call, "raw_summaries", call["scored"])
@@ -84,6 +81,13 @@ def decode_step_(call: Call) -> None:
     new_heads(call, call["num_rows"] * call["scored"])
     call.launch(decide_rows_kernel if call["proposal"] is None else decide_proposals_kernel, call["num_rows"], warps=8)
     finish_step(call)
+
+
+def edit_requests(call: Call) -> None:
+    if call["word_starts"] is None:
+        call.alias(word_starts="prompt_lengths")
+    prepare_patch(call)
+    plan_rows(call, "seeds", edit_requests_kernel, warps=8)
 
 
 @triton.jit

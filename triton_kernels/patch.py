@@ -32,7 +32,7 @@ from torch_specops.triton_kernels.portable.plan import (
 )
 from torch_specops.triton_kernels.portable.stop import tokens_until
 from torch_specops.triton_kernels.portable.values import INF, load_int, minus_infinity, row_of
-from torch_specops.triton_kernels.tiles import access, count_of, logits_row
+from torch_specops.triton_kernels.tiles import count_of, logits_row, shard_access
 
 _IDS = tl.constexpr(512)
 _CLEARED = tl.constexpr(4096)
@@ -55,8 +55,9 @@ def prepare_patch(call: Call) -> None:
 
 @triton.jit
 def _copy_pages(
-    tokens, used, own_pages, patch, patch_width, logits, stride, stride1, vocab, first, end, ALIGNED: tl.constexpr
-):
+    tokens, used, own_pages, patch, patch_width, logits, stride, stride1, width, start, vocab, first, end,
+    ALIGNED: tl.constexpr,
+):  # fmt: skip
     """Give each of these tokens' runs the next free page if it has none, and copy it there from every row."""
     groups, known = tokens // PAGE, (tokens >= 0) & (tokens < vocab)
     fresh = known & (tl.atomic_max(own_pages + groups, _CLAIMED, mask=known, sem="relaxed") == _UNTOUCHED)
@@ -64,8 +65,8 @@ def _copy_pages(
     tl.atomic_max(own_pages + groups, page, mask=fresh, sem="relaxed")
     places = tl.arange(0, PAGE)[None, :]
     for index in range(first, end):
-        row = logits_row(logits, stride, stride1, vocab, None, index)
-        sources, inside = access(row, groups[:, None] * PAGE + places, ALIGNED)
+        row = logits_row(logits, stride, stride1, width, None, index)
+        sources, inside = shard_access(row, start, groups[:, None] * PAGE + places, ALIGNED)
         values = tl.where(inside, tl.load(sources, mask=inside & fresh[:, None]), minus_infinity(logits))
         copies = tl.multiple_of(row_of(patch, patch_width, index) + (page[:, None] * PAGE + places), [16, 16])
         tl.store(copies, values, mask=fresh[:, None])
@@ -74,8 +75,9 @@ def _copy_pages(
 
 @unspecialized
 def open_patch_kernel(
-    edits, patch, patch_width, pages, logits, logits_stride, logits_stride1, vocab, plan, batch,
-    penalises, tokens, tokens_format, tokens_stride, bias_ids, bias_ids_format, bias_ids_stride, bias_ids_width,
+    edits, patch, patch_width, pages, logits, logits_stride, logits_stride1, logits_width, vocab_start, vocab,
+    plan, batch, penalises, tokens, tokens_format, tokens_stride,
+    bias_ids, bias_ids_format, bias_ids_stride, bias_ids_width,
     word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width, min_tokens, min_tokens_format,
     stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width, ALIGNED: tl.constexpr,
 ):  # fmt: skip
@@ -111,8 +113,8 @@ def open_patch_kernel(
                 )
                 token = _listed(stop_ids, stop_ids_format, stop_ids_stride, p, at, stops_start, total, token)
                 used = _copy_pages(
-                    token, used, own_pages, patch, patch_width, logits, logits_stride, logits_stride1, vocab,
-                    first, end, ALIGNED,
+                    token, used, own_pages, patch, patch_width, logits, logits_stride, logits_stride1,
+                    logits_width, vocab_start, vocab, first, end, ALIGNED,
                 )  # fmt: skip
             for base in range(first, end, LANES):
                 rows = base + lanes()

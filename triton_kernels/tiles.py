@@ -25,7 +25,9 @@ GROUP = tl.constexpr(8)
 
 def set_alignment(call: Call, *names: str) -> None:
     """`ALIGNED`: whether every row is a whole number of aligned groups. That follows from the model, not the batch."""
-    call.set(ALIGNED=tl.constexpr(all(_is_aligned(call[name]) for name in names if call[name] is not None)))
+    call.default(vocab_start=0)
+    aligned = all(_is_aligned(call[name]) for name in names if call[name] is not None)
+    call.set(ALIGNED=tl.constexpr(aligned and call["vocab_start"] % GROUP.value == 0))
 
 
 def _is_aligned(tensor: Tensor) -> bool:
@@ -98,6 +100,15 @@ def access(row, tokens, ALIGNED: tl.constexpr):
         pointers = row[0] + tokens.to(tl.int64) * row[1]
         inside = tokens < row[2]
     return pointers, inside
+
+
+@triton.jit
+def shard_access(row, start, tokens, ALIGNED: tl.constexpr):
+    """`access` for a row whose first column is token `start`."""
+    if ALIGNED:
+        start = start // GROUP * GROUP
+    pointers, inside = access(row, tokens - start, ALIGNED)
+    return pointers, inside & (tokens >= start)
 
 
 @triton.jit

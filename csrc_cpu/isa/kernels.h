@@ -27,8 +27,10 @@ namespace {
 #include "../token_logprobs.cpp"
 #include "../tree_layout.cpp"
 #include "../verify_drafts.cpp"
-// It is made of the others' rules.
+// These are made of the others' rules.
+#include "../editor.h"
 #include "../decode_step.cpp"
+#include "../shard_stages.cpp"
 
 }  // namespace
 
@@ -45,6 +47,9 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(beam_candidates),
       SPECOPS_KERNEL(check_stop),
       SPECOPS_KERNEL(decode_step_),
+      SPECOPS_KERNEL(draw_bids),
+      SPECOPS_KERNEL(edit_shard),
+      SPECOPS_KERNEL(finish_shards_),
       SPECOPS_KERNEL(grammar_invalid_drafts),
       SPECOPS_KERNEL(grammar_reject_drafts),
       SPECOPS_KERNEL(ngram_propose),
@@ -53,5 +58,6 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(tree_layout),
       SPECOPS_KERNEL(verify_drafts),
       SPECOPS_KERNEL(verify_tree),
+      SPECOPS_KERNEL(weigh_above),
   };
 }

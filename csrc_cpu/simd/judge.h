@@ -60,7 +60,8 @@ inline int64_t draw_residual(const Profile& target, const Distribution& p, const
 
 struct Verdict {
   int64_t token;
-  bool goes_on;  // To a child that holds the token, if there is one.
+  bool goes_on;         // To a child that holds the token, if there is one.
+  Status status = kOk;  // With any other, there is no token.
 };
 
 inline Verdict rejection_sample(const Profile& target, const Scale scale, const std::optional<Distribution>& q,

@@ -26,6 +26,8 @@ class Noise {
     return (__builtin_convertvector((I32)(a >> 9), F32) + 0.5f) * 0x1p-23f;
   }
 
+  F32 gumbel(uint32_t stream, int64_t first) const { return -log(-log(uniform(stream, first))); }
+
   // Adds the Gumbel noise of the indices from `first` on to `scores`, which has room for whole vectors, and returns
   // the position of the first largest.
   int64_t race(uint32_t stream, int64_t first, float* scores, int64_t count) const {
@@ -33,7 +35,7 @@ class Noise {
     for (int64_t i = 0; i < count; i += kLanes) {
       F32 score = load<F32>(scores + i);
       if (!lane_bits(score > -kInf)) continue;
-      score -= log(-log(uniform(stream, first + i)));
+      score += gumbel(stream, first + i);
       store(scores + i, score);
       best = larger(best, score);
     }
@@ -47,8 +49,9 @@ class Noise {
   uint32_t keys_[3], position_;
 };
 
-// A token drawn from softmax(scale(row)).
-inline int64_t draw(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream) {
+// The first level of a draw among the logits from `floor` up. The row's blocks are numbered from `origin`.
+inline int64_t draw_block(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream,
+                          int64_t origin = 0, const float floor = -kInf) {
   const Row& row = profile.row;
   // A block's logsumexp is its largest x plus at most log 256, so few blocks can win and need exponentials.
   constexpr float kMostGain = 5.55f;
@@ -57,9 +60,9 @@ inline int64_t draw(const Profile& profile, const Scale scale, const Noise& nois
   const auto exact = [&](int64_t block) {
     Scale own = scale;
     own.top = profile.block_max[block];
-    return least[block] + std::log(row.mass(block, own));
+    return least[block] + std::log(row.mass(block, own, floor));
   };
-  const int64_t favourite = noise.race(stream, 0, least.data(), row.blocks());
+  const int64_t favourite = noise.race(stream, origin, least.data(), row.blocks());
   int64_t winner = favourite;
   float best = exact(favourite);
   for (int64_t i = 0; i < row.blocks(); i += kLanes) {
@@ -72,7 +75,13 @@ inline int64_t draw(const Profile& profile, const Scale scale, const Noise& nois
       }
     }
   }
+  return winner;
+}
+
+// A token drawn from softmax(scale(row)).
+inline int64_t draw(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream) {
+  const int64_t winner = draw_block(profile, scale, noise, stream);
   Block x;
-  row.for_each_vector(winner, [&](int i, F32 logits) { store(x.values + i, scale(logits)); });
+  profile.row.for_each_vector(winner, [&](int i, F32 logits) { store(x.values + i, scale(logits)); });
   return winner * kBlock + noise.race(stream + 1, winner * kBlock, x.values, kBlock);
 }

@@ -3,6 +3,7 @@
 constexpr int kBlock = 256, kBlockWords = kBlock / 32;
 constexpr int kIntoL2 = 2;
 
+inline int64_t blocks_in(int64_t tokens) { return (tokens + kBlock - 1) / kBlock; }
 inline int bytes_in(DType logit) { return logit == DType::f32 ? 4 : 2; }
 
 // In one block's words of a mask.
@@ -39,10 +40,17 @@ class Row {
     edited.editor_ = editor;
     return edited;
   }
+  // Only these tokens, numbered from 0.
+  Row part(int64_t first, int64_t count) const {
+    Row part = *this;
+    part.data_ += first * step_, part.size = count;
+    part.direct_blocks_ = step_ == bytes_in(dtype) ? count / kBlock : 0;
+    return part;
+  }
   bool is_edited() const { return editor_; }
   bool is_banned(int64_t block) const { return editor_ && editor_->bans_all(block); }
 
-  int64_t blocks() const { return (size + kBlock - 1) / kBlock; }
+  int64_t blocks() const { return blocks_in(size); }
   bool has(int64_t token) const { return token >= 0 && token < size; }
   float get(int64_t token) const { return editor_ ? get_edited(token) : read_float(data_ + token * step_, dtype); }
   void set(int64_t token, float value) const { write_float(data_ + token * step_, dtype, value); }

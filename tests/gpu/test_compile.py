@@ -12,12 +12,20 @@ import triton.language as tl
 
 from tests.gpu.compiler import TARGETS, chains_clamps, compiled_for, resources
 from tests.ops.calls import VALID, as_tensors
+from tests.ops.ranks import every_stage
 from torch_specops import testing, triton_kernels, warmup
 from torch_specops.bench import BUILDERS, SyntheticData
 from torch_specops.testing.search import search
 from torch_specops.testing.subject import invoke
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+# Each pair takes half a minute, so the short run has every target and every dtype, but not every pair.
+SHORT = {"sm_80": torch.float32, "sm_90": torch.bfloat16, "sm_100": torch.float16, "gfx942": torch.bfloat16}
+TARGETS_AND_DTYPES = [
+    pytest.param(target, dtype, marks=[pytest.mark.long] * (SHORT[target] != dtype), id=f"{target}-{dtype}")
+    for target in TARGETS
+    for dtype in DTYPES
+]
 # Shared memory that a program may use on every target without opting in to more.
 SHARED_BYTES = 48 * 1024
 STREAMING = ("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel", "summarise_kernel")
@@ -47,6 +55,8 @@ def call_every_op(dtype, vocab):
         for name in {"logits", "logprobs"} & set(args):
             args[name] = torch.zeros(len(args[name]), vocab, dtype=dtype)
         getattr(torch.ops.specops, op)(**args)
+        if op == "decode_step_":
+            every_stage(args)
 
 
 def require_no_spills(kernels):
@@ -54,16 +64,14 @@ def require_no_spills(kernels):
     assert max(kernel.metadata.shared for kernel in kernels) <= SHARED_BYTES
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("target", "dtype"), TARGETS_AND_DTYPES)
 def test_every_kernel_compiles_without_spills(target, dtype):
     kernels = compiled_for(target, call_every_op, dtype, 8)
     assert names_with_stages(kernels) == all_kernel_names() - WITH_DRAFT_DISTRIBUTIONS
     require_no_spills(kernels)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("target", "dtype"), TARGETS_AND_DTYPES)
 def test_aligned_rows_move_16_bytes_at_a_time(target, dtype):
     kernels = [kernel for kernel in compiled_for(target, call_every_op, dtype, 8) if kernel.name in STREAMING]
     assert {kernel.name for kernel in kernels} == set(STREAMING)
@@ -76,8 +84,8 @@ def test_aligned_rows_move_16_bytes_at_a_time(target, dtype):
 
 
 def variants():
-    """Odd vocabularies and draft distributions are kernels of their own. The short run takes them once per vendor."""
-    short = {("sm_90", torch.bfloat16, torch.float32), ("gfx942", torch.float32, torch.bfloat16)}
+    """Odd vocabularies and draft distributions are kernels of their own. The short run takes them once."""
+    short = {("sm_90", torch.bfloat16, torch.float32)}
     for target in TARGETS:
         for dtype in DTYPES:
             for draft_dtype in DTYPES:

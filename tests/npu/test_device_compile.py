@@ -10,7 +10,7 @@ import torch
 from triton.runtime.jit import JITFunction
 
 from tests.npu import hivm
-from tests.npu.launches import launched
+from tests.npu.launches import SHARD_STAGES, launched
 from tests.ops.calls import VALID, as_tensors
 from torch_specops import csrc_npu
 from torch_specops.triton_kernels import portable
@@ -18,9 +18,10 @@ from torch_specops.triton_kernels import portable
 FLOATS = ("float32", "float16", "bfloat16")
 # Only these arguments' dtypes reach a kernel's signature.
 TYPED = ("logits", "logprobs", "draft_probs")
+CALLS = VALID | {SHARD_STAGES: VALID["decode_step_"]}
 VARIANTS = [
     (op, dtypes)
-    for op, args in VALID.items()
+    for op, args in CALLS.items()
     for dtypes in itertools.product(FLOATS, repeat=sum(name in args for name in TYPED))
 ]
 # (logits, draft_probs). Each takes ten seconds, so the short run has only the usual pair.
@@ -32,7 +33,7 @@ MOST_BUFFER_SHARE = 0.8
 
 
 def kernels_of(op, dtypes):
-    args = as_tensors(VALID[op], "cpu")
+    args = as_tensors(CALLS[op], "cpu")
     typed = zip((name for name in TYPED if name in args), dtypes, strict=True)
     return launched(op, args | {name: args[name].to(getattr(torch, dtype)) for name, dtype in typed})
 

@@ -39,6 +39,7 @@ def op(
     writes: Sequence[str] = (),
     returns: str = "()",
     differentiates: Sequence[str] = (),
+    public: bool = True,
     **specs: Spec,
 ) -> Callable[[_Function], _Function]:
     """Declare an op. A name that matches no argument, or a tensor that has no spec, fails at import.
@@ -48,6 +49,7 @@ def op(
         writes: the arguments that are written in place.
         returns: the schema's result, unless the function returns a NamedTuple.
         differentiates: the arguments on which float results depend; see `_gradients.py`.
+        public: False for a stage that only the package calls. It is left out of `OPS`.
         specs: for the tensors that `SPECS` lacks or has otherwise.
     """
 
@@ -74,8 +76,9 @@ def op(
         _gradients.register(declared, differentiates, _library)
         if writes:
             _views.register(declared, arguments, results)
-        OPS[name] = declared
-        OP_NAMES.append(name)
+        if public:
+            OPS[name] = declared
+            OP_NAMES.append(name)
         return cast(_Function, functools.update_wrapper(_caller(signature, declared, named), function))
 
     return declare

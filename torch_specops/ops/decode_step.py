@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -8,6 +8,16 @@ from torch_specops.ops._declare import op
 from torch_specops.ops._specs import ints
 from torch_specops.ops.token_logprobs import logprob_outputs
 from torch_specops.ops.verify_drafts import most_new_tokens
+
+
+class Kept(NamedTuple):
+    new_tokens: Tensor
+    num_kept: Tensor
+    reason: Tensor
+    stop_index: Tensor
+    overshoot: Tensor
+    status: Tensor
+    path: Tensor
 
 
 class Decoded(NamedTuple):
@@ -24,31 +34,37 @@ class Decoded(NamedTuple):
     top_logprobs: Tensor
 
 
-def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+CONTROL_SPECS: dict[str, Any] = {
+    "bias_ids": ints("P n"),
+    "num_bias_ids": ints("P"),
+    "word_starts": ints("S"),
+    "allowed_ids": ints("P allowed"),
+    "num_allowed_ids": ints("P"),
+}
+
+
+def require_whole_controls(args: Args) -> None:
     for group in (("bias_ids", "bias"), ("word_tokens", "word_offsets"), ("bitmask", "mask_starts")):
         require_together(args, *group)
-    require_together(args, *STOP_STRING_ARGUMENTS)
     require_beside(args, "bias_ids", "num_bias_ids")
     require_beside(args, "allowed_ids", "num_allowed_ids")
     require_beside(args, "word_tokens", "num_words", "word_starts")
-    batch, width, top_n = size["B"], most_new_tokens(args, size), args["top_n"]
-    return {
-        **dict.fromkeys(Decoded._fields, Output((batch,))),
-        **dict.fromkeys(("new_tokens", "path"), Output((batch, width))),
-        **(logprob_outputs(batch, 0, 0) if top_n is None else logprob_outputs(batch, width, top_n)),
-    }
 
 
-@op(
-    _outputs,
-    writes=["tokens", "lengths"],
-    differentiates=["logits"],
-    bias_ids=ints("P n"),
-    num_bias_ids=ints("P"),
-    word_starts=ints("S"),
-    allowed_ids=ints("P allowed"),
-    num_allowed_ids=ints("P"),
-)
+def kept_outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    """Those before the logprobs."""
+    require_together(args, *STOP_STRING_ARGUMENTS)
+    each, tokens = Output((size["B"],)), Output((size["B"], most_new_tokens(args, size)))
+    return {name: tokens if name in ("new_tokens", "path") else each for name in Kept._fields}
+
+
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    require_whole_controls(args)
+    kept, top_n = kept_outputs(args, size), args["top_n"]
+    return kept | logprob_outputs(size["B"], 0 if top_n is None else kept["path"].shape[1], top_n or 0)
+
+
+@op(_outputs, writes=["tokens", "lengths"], differentiates=["logits"], **CONTROL_SPECS)
 def decode_step_(
     logits: Tensor,
     cu_rows: Tensor,

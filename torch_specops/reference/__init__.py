@@ -14,6 +14,7 @@ from torch_specops.reference.decode_step import decode_step_
 from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.reference.ngram_propose import ngram_propose
+from torch_specops.reference.shard_stages import draw_bids, edit_shard, finish_shards_, weigh_above  # noqa: F401
 from torch_specops.reference.spec_info_filter import spec_info_filter
 from torch_specops.reference.token_logprobs import token_logprobs
 from torch_specops.reference.tree_layout import tree_layout

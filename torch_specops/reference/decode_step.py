@@ -18,6 +18,28 @@ from torch_specops.reference.verify_drafts import verify_drafts
 from torch_specops.reference.verify_tree import verify_tree
 
 
+def apply_controls(logits: Tensor, step: dict[str, Any], param_slots: Tensor) -> None:
+    """Those before `min_tokens`. `step` holds the step's arguments; `param_slots` is -1 for padding requests."""
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: step[name] for name in names}
+
+    rows: dict[str, Any] = {"logits": logits, **given("cu_rows", "num_prompt_rows")}
+    live: dict[str, Any] = rows | {"param_slots": param_slots}
+    context = live | given("tokens", "lengths", "slots", "drafts", "parents", "flat_drafts")
+    if step["bias_ids"] is not None:
+        apply_logit_bias_(token_ids=step["bias_ids"], bias=step["bias"], num_ids=step["num_bias_ids"], **live)
+    apply_penalties_(**given("prompt_lengths", "repetition", "frequency", "presence"), **context)
+    if step["word_tokens"] is not None:
+        starts = step["prompt_lengths" if step["word_starts"] is None else "word_starts"]
+        apply_bad_words_(prompt_lengths=starts, **given("word_tokens", "word_offsets", "num_words"), **context)
+    if step["allowed_ids"] is not None:
+        apply_allowed_tokens_(token_ids=step["allowed_ids"], num_ids=step["num_allowed_ids"], **live)
+    if step["bitmask"] is not None:
+        starts = step["mask_starts"].masked_fill(param_slots < 0, -1)
+        apply_grammar_bitmask_(bitmask=step["bitmask"], mask_starts=starts, **rows)
+
+
 def decode_step_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -64,6 +86,7 @@ def decode_step_(
     vocab_offsets: Tensor | None = None,
     top_n: int | None = None,
 ) -> tuple[Tensor, ...]:
+    step = dict(locals())
     raw, logits, batch = logits, logits.detach().clone(), len(cu_rows) - 1
     # Requests may share a row of the parameter tables, so each gets a row of its own for what it has generated.
     rows, seq_lens, generated, minimum, maximum = (torch.full((batch,), -1) for _ in range(5))
@@ -81,21 +104,8 @@ def decode_step_(
     live: dict[str, Any] = {"num_prompt_rows": num_prompt_rows, "param_slots": rows}
     by_request: dict[str, Any] = {"param_slots": torch.where(rows < 0, -1, torch.arange(batch))}
     tree: dict[str, Any] = {"parents": parents, "flat_drafts": flat_drafts}
-    context: dict[str, Any] = {"tokens": tokens, "lengths": lengths, "slots": slots, "drafts": drafts, **live, **tree}
 
-    if bias_ids is not None and bias is not None:
-        apply_logit_bias_(logits, cu_rows, bias_ids, bias, num_ids=num_bias_ids, **live)
-    penalties: dict[str, Any] = {"repetition": repetition, "frequency": frequency, "presence": presence}
-    apply_penalties_(logits, cu_rows, prompt_lengths=prompt_lengths, **penalties, **context)
-    if word_tokens is not None and word_offsets is not None:
-        starts = prompt_lengths if word_starts is None else word_starts
-        words: dict[str, Any] = {"word_tokens": word_tokens, "word_offsets": word_offsets, "num_words": num_words}
-        apply_bad_words_(logits, cu_rows, prompt_lengths=starts, **words, **context)
-    if allowed_ids is not None:
-        apply_allowed_tokens_(logits, cu_rows, allowed_ids, num_ids=num_allowed_ids, **live)
-    if bitmask is not None and mask_starts is not None:
-        starts = mask_starts.masked_fill(rows < 0, -1)
-        apply_grammar_bitmask_(logits, cu_rows, bitmask, starts, num_prompt_rows=num_prompt_rows)
+    apply_controls(logits, step, rows)
     stops: dict[str, Any] = {"stop_ids": own(stop_ids), "num_stop_ids": own(num_stop_ids), **by_request}
     apply_min_tokens_(
         logits, cu_rows, generated, minimum, **stops, num_prompt_rows=num_prompt_rows, drafts=drafts, **tree

@@ -44,7 +44,7 @@ def _end_the_text(alive, words, words_format, begin, last, history, history_form
 
 @unspecialized
 def ban_words_kernel(
-    logits, logits_stride, logits_stride1, vocab, pages, plan, batch, splits,
+    logits, logits_stride, logits_stride1, origin, vocab, pages, plan, batch, splits,
     tokens, tokens_format, tokens_stride, word_starts, word_starts_format,
     word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width,
     word_offsets, word_offsets_format, word_offsets_stride, word_offsets_width, num_words, num_words_format,
@@ -63,8 +63,8 @@ def ban_words_kernel(
                 begin = clamp(load_int(offsets, word_offsets_format, word, word < count), 0, word_tokens_width)
                 last = clamp(load_int(offsets, word_offsets_format, word + 1, word < count), 0, word_tokens_width) - 1
                 banned = load_int(words, word_tokens_format, last, last >= begin, -1)
-                known = (banned >= 0) & (banned < vocab)
-                place = place_of(banned, known, pages, vocab, request)
+                known = (banned >= origin) & (banned < vocab)
+                place = place_of(banned - origin, known, pages, vocab, request)
                 for row in range(first + split, end, splits):
                     depth = planned(plan, row, DEPTH)
                     fits = known & (depth >= 0) & (last - begin <= output + depth)

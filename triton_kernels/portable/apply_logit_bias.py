@@ -17,7 +17,7 @@ def apply_logit_bias_(call: Call) -> None:
 
 @unspecialized
 def add_biases_kernel(
-    logits, logits_stride, logits_stride1, vocab, pages, plan, batch, splits,
+    logits, logits_stride, logits_stride1, origin, vocab, pages, plan, batch, splits,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_ids, num_ids_format,
     bias, bias_stride, bias_stride1,
 ):  # fmt: skip
@@ -31,8 +31,8 @@ def add_biases_kernel(
                 columns = base + lanes()
                 token = load_int(row_of(token_ids, token_ids_stride, p), token_ids_format, columns, columns < count, -1)
                 added = to_float(load_if(entry_of(bias, bias_stride, bias_stride1, p, columns), columns < count))
-                known = (token >= 0) & (token < vocab)
-                place = place_of(token, known, pages, vocab, request)
+                known = (token >= origin) & (token < vocab)
+                place = place_of(token - origin, known, pages, vocab, request)
                 for row in range(first + split, end, splits):
                     logit = entry_of(logits, logits_stride, logits_stride1, row, place)
                     store_if(logit, rounded_for(logits, to_float(load_if(logit, known)) + added), known)

@@ -42,8 +42,11 @@ _OPTIONAL = (
 
 
 def plan_rows(call: Call, table: str | None = None, kernel: Any = None, **options: Any) -> None:
-    """Build `plan`. `table` is any of the op's [P] tensors. `kernel` may be `plan_kernel` fused with later stages."""
-    call.default(**dict.fromkeys(_OPTIONAL), flat_drafts=False, prompt=False)
+    """Build `plan`. `table` is any of the op's [P] tensors. `kernel` may be `plan_kernel` fused with later stages.
+
+    `origin` is the token in the first column of `logits`, for the kernels that can edit a shard in place.
+    """
+    call.default(**dict.fromkeys(_OPTIONAL), flat_drafts=False, prompt=False, origin=0)
     tree = call["parents"] if call["drafts"] is None else call["drafts"]
     if call["k"] is None:
         call.set(k=INT_MAX.value - 1 if tree is None or call["flat_drafts"] else tree.shape[1])
@@ -163,3 +166,14 @@ def plan_kernel(
             store_if(cell(plan, rows, NEXT_DRAFT), next_draft, inside)
             store_if(cell(plan, rows, POSITION), length + depths, inside)
             store_if(cell(plan, rows, MASK_ROW), tl.where(has_mask, mask_start + nodes, -1), inside)
+
+
+@unspecialized
+def describe_rows_kernel(rows, plan, num_rows):
+    """The part of the plan that `edit_shard` returns."""
+    for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        live, position, own = planned(plan, row, DEPTH) >= 0, planned(plan, row, POSITION), row_of(rows, 3, row)
+        generated = position - planned(plan, planned(plan, row, REQUEST), PROMPT_LENGTH)
+        tl.store(own, tl.where(live, planned(plan, row, PARAM_ROW), -1))
+        tl.store(own + 1, tl.where(live, position, 0))
+        tl.store(own + 2, tl.where(live, generated, 0))

@@ -18,10 +18,10 @@ def prepare_walk(call: Call) -> None:
     from_logits = call["draft_logits"] is not None
     call.set(k=call["new_tokens"].shape[1] - 1, from_logits=from_logits)
     call.alias(max_depths="num_acceptable", proposal="draft_logits" if from_logits else "draft_probs")
-    call.scratch("verdicts", call["num_rows"], 2)
-    for name, like in (("path", "new_tokens"), ("num_new", "status")):
+    shapes = {"verdicts": (call["num_rows"], 2), "path": call["new_tokens"].shape, "num_new": call["status"].shape}
+    for name, shape in shapes.items():
         if name not in call.values:
-            call.scratch(name, *call[like].shape)
+            call.scratch(name, *shape)
 
 
 @triton.jit

@@ -1,0 +1,156 @@
+// Every control of a step, with its values checked.
+struct Controls {
+  Controls(const Args& args, const Requests& requests, const Context& context, int64_t vocab)
+      : biases(args.ints("bias_ids"), args.floats("bias"), args.ints("num_bias_ids"), requests, vocab),
+        penalties(args),
+        bad_words(args, requests, context,
+                  args.ints("word_starts") ? args.ints("word_starts") : context.prompt_lengths),
+        allowed(args.ints("allowed_ids"), args.ints("num_allowed_ids"), requests),
+        grammar(args, requests),
+        min_tokens(args, requests),
+        cuts(args, requests) {
+    requests.for_each([&](int64_t, int64_t p) { penalties.check(p); });
+  }
+
+  Biases biases;
+  Penalties::Tables penalties;
+  BadWords bad_words;
+  AllowedTokens allowed;
+  Grammar grammar;
+  MinTokens min_tokens;
+  Cuts cuts;
+};
+
+// Shows one request's rows as the separate ops would leave them. Each block is edited in a copy whenever it is read.
+class RequestEditor : public Editor {
+ public:
+  RequestEditor(const Controls& controls, const Context& context, int64_t b, int64_t p, const Tree& tree,
+                int64_t vocab)
+      : controls_(controls),
+        tree_(tree),
+        b_(b),
+        p_(p),
+        vocab_(vocab),
+        slot_(context.slot(b)),
+        generated_(context.lengths(slot_) - context.prompt_lengths(slot_)),
+        penalties_(controls.penalties, p, context, slot_, tree, vocab),
+        allowed_(controls.allowed.mask(p, vocab)),
+        changes_(blocks_in(vocab)) {
+    controls.biases.for_each(p, [&](int64_t token, float bias) { biases_.emplace_back(token, bias); });
+    std::sort(biases_.begin(), biases_.end());
+    for (const auto& [token, bias] : biases_) changes_[token / kBlock] = kBiased;
+    for (int64_t block = 0; penalties_.are_on() && block < blocks_in(vocab); ++block) {
+      changes_[block] |= penalties_.touch(block) ? kPenalised : 0;
+    }
+    rewrites_ = penalties_.are_on() || !biases_.empty();
+  }
+
+  // From now on, show sampling row j after the controls that come before min_tokens.
+  void move_to(int64_t j) {
+    lowest_ = -kInf;
+    penalties_.move_to(j);
+    mask(j);
+    controls_.bad_words.for_each_ban(slot_, p_, tree_, {j, 1}, vocab_, [&](int64_t, int64_t token) { ban(token); });
+  }
+
+  // Sampling row j after every control but the cuts. The row before it is no longer valid.
+  Profile edited(const Row& raw, int64_t j) {
+    move_to(j);
+    const auto ban_stop_id = [&](int64_t token) { ban(token); };
+    controls_.min_tokens.for_each_ban(raw.through(this), p_, generated_, tree_[j].depth, ban_stop_id);
+    return rewrites_ || !kept_.empty() ? profile(raw) : Profile(raw);
+  }
+
+  // The same row after the cuts too.
+  Profile cut(const Profile& profile, const Row& raw, float lowest) {
+    lowest_ = lowest;
+    return Profile(profile, raw.through(this), lowest);
+  }
+
+  bool bans_all(int64_t block) const override { return changes_[block] & kAllBanned; }
+
+  char* edit(char* raw, DType dtype, int64_t block, Block& spare) const override {
+    const uint8_t changes = changes_[block];
+    if (!changes && lowest_ == -kInf) return raw;
+    const Row copy(spare, dtype);
+    // Masking may come first, since no bias or penalty lifts a ban.
+    keep_in_copy(raw, copy, changes & kMasked ? &kept_[block * kBlockWords] : nullptr);
+    if (changes & kBiased) {
+      auto next = std::lower_bound(biases_.begin(), biases_.end(), std::pair<int64_t, float>{block * kBlock, -kInf});
+      for (; next != biases_.end() && next->first / kBlock == block; ++next)
+        Biases::add(copy, next->first % kBlock, next->second);
+    }
+    if (changes & kPenalised) penalties_.apply(copy, block, block + 1);
+    if (lowest_ > -kInf) ban_below(copy, 0, lowest_);
+    return copy.raw(0, spare);
+  }
+
+ private:
+  enum Change : uint8_t { kBiased = 1, kPenalised = 2, kMasked = 4, kAllBanned = 8 };
+
+  // Copies next to nothing: the scan passes over the tokens that change, and those are added while they are cached.
+  Profile profile(const Row& raw) {
+    same_ = kept_;
+    same_.resize(raw.blocks() * kBlockWords, ~0u);
+    if (const auto* penalised = static_cast<const char*>(penalties_.tokens_mask())) {
+      uint32_t* same = same_.data();
+      for (size_t w = 0, end = same_.size(); w < end; ++w) same[w] &= ~read<uint32_t>(penalised + 4 * w);
+    }
+    for (const auto& [token, bias] : biases_) std::fill_n(&same_[token / kBlock * kBlockWords], kBlockWords, 0);
+    Profile profile(raw.through(this), raw, same_.data());
+
+    const auto include = [&](const int32_t* tokens, int64_t count, const float* logits) {
+      for (int64_t i = 0; i < count; ++i) {
+        const uint32_t token = tokens[i];
+        if (logits[i] <= profile.block_max[token / kBlock]) continue;
+        if (kept_.empty() || kept_[token / 32] >> token % 32 & 1) profile.include(token, raw.rounded(logits[i]));
+      }
+    };
+    for (int64_t first = 0, end = 0; rewrites_ && first < raw.blocks(); first = ++end) {
+      while (end < raw.blocks() && !(changes_[end] & (kBiased | kAllBanned))) ++end;
+      if (penalties_.are_on()) penalties_.for_each_run(raw, 0, first, end, include);
+      if (end < raw.blocks() && !(changes_[end] & kAllBanned)) profile.include_block(end);
+    }
+    return profile;
+  }
+
+  void ban(int64_t token) {
+    if (kept_.empty()) kept_.assign(blocks_in(vocab_) * kBlockWords, ~0u);
+    kept_[token / 32] &= ~(1u << token % 32);
+    changes_[token / kBlock] |= kMasked;
+  }
+
+  // The allowed tokens and the grammar, as one mask.
+  void mask(int64_t j) {
+    const int64_t blocks = blocks_in(vocab_);
+    for (uint8_t& change : changes_) change &= kBiased | kPenalised;
+    kept_ = allowed_;
+    if (controls_.grammar.applies_to(b_)) {
+      kept_.resize(blocks * kBlockWords, ~0u);
+      controls_.grammar.for_each_run(b_, j, blocks, [&](int64_t first, int64_t count, const uint32_t* words) {
+        uint32_t* own = &kept_[first * kBlockWords];
+        for (int64_t w = 0; w < count * kBlockWords; ++w) own[w] &= words[w];
+      });
+    }
+    for (size_t block = 0; block < kept_.size() / kBlockWords; ++block) {
+      uint64_t all = ~uint64_t{0}, any = 0;
+      for (int w = 0; w < kBlockWords; w += 2) {
+        const auto pair = read<uint64_t>(&kept_[block * kBlockWords + w]);
+        all &= pair, any |= pair;
+      }
+      changes_[block] |= (~all ? kMasked : 0) | (any ? 0 : kAllBanned);
+    }
+  }
+
+  const Controls& controls_;
+  const Tree& tree_;
+  const int64_t b_, p_, vocab_, slot_, generated_;
+  Penalties penalties_;
+  const std::vector<uint32_t> allowed_;
+  std::vector<std::pair<int64_t, float>> biases_;  // In order of token.
+  std::vector<uint8_t> changes_;                   // For each block.
+  std::vector<uint32_t> kept_;                     // The row's mask; empty if it bans nothing.
+  std::vector<uint32_t> same_;                     // The tokens that nothing changes.
+  bool rewrites_;
+  float lowest_ = -kInf;
+};

@@ -1,0 +1,146 @@
+"""The sharded step in real processes over gloo. One start of three ranks runs every scenario."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+import torch_specops as specops
+from benchmarks.processes import on_processes
+from tests.ops.ranks import on_ranks, split_at
+from torch_specops.bench import BUILDERS, SyntheticData
+from torch_specops.distributed import decode_step_
+
+VOCAB = 1000
+BORDERS = (0, 300, 310, 1024)
+GROUPS = {
+    "history": specops.History,
+    "sampling": specops.Sampling,
+    "stops": specops.Stops,
+    "controls": specops.Controls,
+}
+
+
+def step_of(workload="everything", batch=3, vocab=VOCAB):
+    torch.manual_seed(0)
+    args = BUILDERS[f"decode_step_, {workload}"](SyntheticData(vocab, 3, 40), batch, "cpu", torch.bfloat16).args
+    args["parents"] = torch.tensor([[-1, 0, 0]] * batch)
+    return args.pop("logits"), args
+
+
+def outcome(function, batch=3):
+    """The results and the history, or the error. `function` gets the whole logits, and the other arguments."""
+    logits, args = step_of(batch=batch)
+    try:
+        return *function(logits, args), args["tokens"], args["lengths"]
+    except (ValueError, TypeError) as error:
+        return str(error)
+
+
+def with_borders(borders, step=decode_step_, **options):
+    def run(logits, args):
+        start, end = borders[dist.get_rank(options.get("group")) :][:2]
+        shard = torch.nn.functional.pad(logits, (0, 24), value=99.0)[:, start:end]
+        return step(shard, **args, vocab_start=start, vocab_size=VOCAB, **options)
+
+    return run
+
+
+def in_groups(shard, cu_rows, drafts, **args):
+    groups = [kind(**{name: args.pop(name) for name in kind._fields if name in args}) for kind in GROUPS.values()]
+    return decode_step_(shard, cu_rows, drafts, *groups, **args)
+
+
+def scenarios(backend):
+    mesh, rank, pair = init_device_mesh("cpu", (3,)), dist.get_rank(), dist.new_group([0, 2])
+    compiled = torch.compile(decode_step_, fullgraph=True, dynamic=True, backend=backend)
+    traced = torch.compile(decode_step_, fullgraph=True, backend="aot_eager")
+
+    def as_dtensor(placement, step=decode_step_):
+        return lambda logits, args: step(distribute_tensor(logits, mesh, [placement]), **args)
+
+    def twice_biased(logits, args):
+        args["bias_ids"][0, :2] = 5
+        return with_borders(BORDERS)(logits, args)
+
+    # Only the middle rank moves, after a step in which all was well.
+    moved = (0, 301, 310) if rank == 1 else BORDERS
+    return {
+        "uneven": outcome(with_borders(BORDERS)),
+        "gap": outcome(with_borders(moved)),
+        "wrong value": outcome(twice_biased),
+        "groups": outcome(with_borders(BORDERS, in_groups)),
+        "subgroup": outcome(with_borders((0, 504, VOCAB), group=pair) if rank != 1 else unsharded),
+        "dtensor": outcome(as_dtensor(Shard(1))),
+        "replicated": outcome(as_dtensor(Replicate())),
+        "traced dtensor": outcome(as_dtensor(Shard(1), traced)),
+        "compiled": outcome(with_borders(BORDERS, compiled)),
+        "compiled, another batch": outcome(with_borders(BORDERS, compiled), batch=5),
+    }
+
+
+def unsharded(logits, args):
+    return torch.ops.specops.decode_step_(logits, **args)
+
+
+@pytest.fixture(scope="module", params=["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+def ranks(request):
+    return on_processes(3, scenarios, request.param)
+
+
+@pytest.mark.parametrize(
+    "scenario", ["uneven", "groups", "subgroup", "dtensor", "traced dtensor", "compiled", "compiled, another batch"]
+)
+def test_every_rank_gets_the_unsharded_results(scenario, ranks):
+    expected = outcome(unsharded, batch=5 if "another batch" in scenario else 3)
+    assert expected[1].sum() > len(expected[1])
+    for rank in ranks:
+        torch.testing.assert_close(rank[scenario], expected)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "message"),
+    [
+        ("gap", "rank 0 has 0 to 300 of 1000, rank 1 has 301 to 310 of 1000"),
+        ("wrong value", "bias_ids[0] lists token 5 twice"),
+        ("replicated", "sharded on their last dimension alone"),
+    ],
+)
+def test_every_rank_gets_the_error(scenario, message, ranks):
+    for rank in ranks:
+        assert message in rank[scenario]
+
+
+@pytest.mark.parametrize(
+    ("workload", "left_out", "top_n", "collectives"),
+    [("top-p", "top_p", None, 1), ("top-p", "top_p", 5, 2), ("top-p", "", None, 6), ("controls", "", None, 10)],
+)
+def test_traffic_is_under_two_percent_of_gathering_128k_tokens_from_eight_ranks(workload, left_out, top_n, collectives):
+    logits, args = step_of(workload)
+    args, sent = args | {"top_n": top_n}, []
+    args.pop(left_out, None)
+    on_ranks(logits, args, split_at(0, 500, VOCAB), sent=sent)
+    assert len(sent) == collectives
+    assert sum(sent) / len(logits) < 0.02 * 2 * 128_256 / 8
+
+
+def test_logprobs_of_logits_that_need_a_gradient_refuse_the_backward_pass():
+    logits, args = step_of("logprobs")
+    (result,), _ = on_ranks(logits.requires_grad_(), args, [(0, VOCAB)])
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        result.token_logprobs.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"top_q": 1}, "the unknown argument top_q"),
+        ({"seeds": None}, "needs seeds"),
+        ({"vocab_start": None}, "vocab_start and vocab_size are needed"),
+    ],
+)
+def test_a_wrong_call_is_named(change, message):
+    logits, args = step_of()
+    with pytest.raises(TypeError, match=message):
+        decode_step_(logits, **args | {"vocab_start": 0, "vocab_size": VOCAB} | change)

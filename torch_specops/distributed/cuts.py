@@ -1,0 +1,65 @@
+"""Finds each row's lowest surviving logit over all ranks, four bits of it with each collective."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torch_specops.distributed.exchange import Gather, exchange
+from torch_specops.ops.shard_stages import weigh_above
+
+_BITS_A_ROUND = 4
+# (the integer type of the same width, its bits, those of +inf)
+_FORMATS = {
+    torch.float32: (torch.int32, 32, 0x7F800000),
+    torch.float16: (torch.int16, 16, 0x7C00),
+    torch.bfloat16: (torch.int16, 16, 0x7F80),
+}
+
+
+def lowest_kept(
+    gather: Gather, edited: Tensor, top: Tensor, counted: Tensor, temperature: Tensor, cuts: dict[str, Tensor]
+) -> Tensor:
+    """`counted` [ranks, R] says whose tokens count. `temperature` is 0 for a row that is not to be cut."""
+    lowest = torch.full_like(top, -math.inf)
+
+    def search(wanted: Tensor, goal: Tensor, by_mass: bool) -> Tensor:
+        """The lowest logit whose larger survivors are fewer than `goal`, or weigh less than that share of all."""
+        _, bits, _ = _FORMATS[edited.dtype]
+        floor = torch.where(wanted, _next_to(lowest, -math.inf), math.inf)[:, None]
+        key = torch.full_like(top, -(2 ** (bits - 1)), dtype=torch.int64)
+        tried = torch.arange(1, 2**_BITS_A_ROUND, device=top.device)
+        for shift in range(bits - _BITS_A_ROUND, -1, -_BITS_A_ROUND):
+            bounds = _value_of(key[:, None] + tried * 2**shift - 1, edited.dtype).maximum(floor)
+            with_total = by_mass and shift == bits - _BITS_A_ROUND
+            own = weigh_above(
+                edited, torch.cat([bounds, floor], 1) if with_total else bounds, top, temperature * by_mass
+            )
+            weights = exchange(gather, {"weights": own})["weights"].where(counted[:, :, None], 0.0).sum(0)
+            if with_total:
+                weights, goal = weights[:, :-1], goal * weights[:, -1]
+            key = key + (weights >= goal[:, None]).sum(1) * 2**shift
+        return torch.where(wanted, _value_of(key, edited.dtype).maximum(lowest).minimum(top), lowest)
+
+    is_cut = temperature > 0
+    if "min_p" in cuts:
+        drop = temperature * cuts["min_p"].log()
+        # With a large top and a small temperature, the rounding of this sum alone can admit a wrong token.
+        floor = torch.where((top + drop) - top < drop, _next_to(top + drop, math.inf), top + drop)
+        lowest = torch.where(is_cut, floor, lowest)
+    if "top_k" in cuts:
+        lowest = search(is_cut & (cuts["top_k"] > 0), cuts["top_k"].float(), by_mass=False)
+    if "top_p" in cuts:
+        lowest = search(is_cut & (cuts["top_p"] < 1), cuts["top_p"], by_mass=True)
+    return lowest
+
+
+def _value_of(keys: Tensor, dtype: torch.dtype) -> Tensor:
+    """Keys number a dtype's values in order, with 0 for both zeros. Those past an infinity give that infinity."""
+    integer, _, infinity = _FORMATS[dtype]
+    magnitude = keys.abs().clamp(max=infinity).to(integer).view(dtype).float()
+    return torch.where(keys < 0, -magnitude, magnitude)
+
+
+def _next_to(values: Tensor, direction: float) -> Tensor:
+    return values.nextafter(torch.full_like(values, direction))

@@ -1,0 +1,34 @@
+"""Checks that the shards cover the vocabulary exactly once.
+
+Each rank's place travels with every step's draws, and is judged after the last collective. So all ranks fail together
+and none waits, even if only one of them has changed its place since the step before.
+"""
+
+import torch
+from torch import Tensor
+
+_RULE = "the ranks' shards must cover the ids below vocab_size exactly once"
+
+
+def place_of(like: Tensor, start: int, width: int, size: int) -> Tensor:
+    """(first id, end, vocab_size) without the padding. Filled in, since a graph cannot copy from the host."""
+    place = (min(start, size), min(start + width, size), size)
+    return torch.cat([like.new_full((1,), value, dtype=torch.float32) for value in place])
+
+
+@torch.library.custom_op("specops_shards::after_layout_check", mutates_args=())
+def after_layout_check(value: Tensor, places: Tensor) -> Tensor:
+    """A copy of `value`, so that no graph can use it before the check."""
+    starts, ends, sizes = places.long().unbind(1)
+    shared = torch.minimum(ends, ends[:, None]) - torch.maximum(starts, starts[:, None])
+    # Each shard shares its own width with itself.
+    sound = ((sizes == shared.clamp(min=0).sum()) & (sizes == (ends - starts).sum()) & (starts >= 0)).all()
+    if places.device.type != "cpu":
+        torch._assert_async(sound, _RULE)
+    elif not sound:
+        held = [f"rank {rank} has {a} to {b} of {size}" for rank, (a, b, size) in enumerate(places.long().tolist())]
+        raise ValueError(f"{_RULE}, with no gap or overlap, but {', '.join(held)}")
+    return value.clone()
+
+
+after_layout_check.register_fake(lambda value, places: torch.empty_like(value))

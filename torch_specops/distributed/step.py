@@ -1,0 +1,94 @@
+"""One rank's part of the sharded step: the step's stages, with collectives between them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torch_specops.distributed.cuts import lowest_kept
+from torch_specops.distributed.draws import verdicts_of
+from torch_specops.distributed.exchange import Gather, exchange
+from torch_specops.distributed.layout import after_layout_check, place_of
+from torch_specops.distributed.scores import highest, own_scores, row_scores
+from torch_specops.limits import MAX_TOP_N, MAX_VOCAB
+from torch_specops.ops._checks import Args
+from torch_specops.ops.apply_min_tokens import apply_min_tokens_
+from torch_specops.ops.decode_step import Decoded
+from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, edit_shard, finish_shards_
+from torch_specops.reference.batch import GREEDY_BELOW
+from torch_specops.reference.noise import BLOCK
+
+_REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths", "min_tokens", "stop_ids")
+_CUTS: tuple[str, ...] = ("top_k", "top_p", "min_p")
+_PADDING_OF_SCORES = (0.0, -1, -1, -math.inf)
+
+
+def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, gather: Gather) -> Decoded:
+    """`step` holds every other argument of `decode_step_`. The collectives follow from its shapes, never its values."""
+    if shard.dim() != 2:
+        raise ValueError(f"the shard must have shape [R, columns], got {list(shard.shape)}")
+    if (top_n := step["top_n"]) is not None and not 0 <= top_n <= MAX_TOP_N:
+        raise ValueError(f"top_n must be between 0 and {MAX_TOP_N}, got {top_n}")
+    place = place_of(shard, vocab_start, shard.shape[1], vocab_size)
+    if 0 <= vocab_start < vocab_size and shard.shape[1] > 0:
+        shard = shard[:, : vocab_size - vocab_start]
+    else:
+        # A rank without tokens, or with a wrong place, still takes part in every collective.
+        shard, vocab_start = shard.new_full((len(shard), 1), -math.inf), 0
+
+    given = {name: step[name] for name in (*_REQUESTS, "temperature", "seeds", *EDIT_KEYWORDS)}
+    edited, rows = edit_shard(shard.detach(), vocab_start=vocab_start, vocab_size=vocab_size, **given)
+    slots, positions, generated = rows.unbind(1)
+    tables = ("temperature", "seeds", "min_tokens", "stop_ids", "num_stop_ids", *_CUTS)
+    row = {name: _rows_of(step[name], slots, 0) for name in tables if step[name] is not None}
+    row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
+    temperature = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
+    held = _hold_back_stop_ids(edited, vocab_start // BLOCK * BLOCK, generated, row)
+
+    lowest = torch.full_like(temperature, -math.inf)
+    if cuts := {name: row[name] for name in _CUTS if name in row}:
+        parts = exchange(gather, {"top": highest(edited), "held": held})
+        counted = _counted(parts["top"], parts["held"], edited.dtype)
+        top = parts["top"].where(counted, -math.inf).amax(0)
+        lowest = lowest_kept(gather, edited, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
+
+    bids = draw_bids(edited, lowest, temperature, row["seeds"], positions, vocab_start // BLOCK)
+    scores = {} if top_n is None else own_scores(shard, vocab_start, bids[..., 4], top_n)
+    parts = exchange(gather, {"place": place, "bids": bids, "held": held, **scores})
+    counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], edited.dtype)
+    verdicts = verdicts_of(parts["bids"].detach(), counted, temperature)
+    by_row = None if top_n is None else row_scores(gather, shard, verdicts[:, 0], parts)
+
+    given = {name: step[name] for name in (*_REQUESTS, "max_tokens", *FINISH_KEYWORDS)}
+    kept = finish_shards_(after_layout_check(verdicts, parts["place"].detach()), **given)
+    if by_row is None:
+        ids, listed = kept.path.new_empty(len(kept.path), 0), kept.path.new_empty(len(kept.path), 0, 0)
+        scored = [ids.float(), ids, listed, listed.float()]
+        return Decoded(*kept, *scored)
+    first = step["cu_rows"][:-1] + (0 if step["num_prompt_rows"] is None else step["num_prompt_rows"])
+    visited = (first[:, None] + kept.path).where(kept.path >= 0, -1)
+    return Decoded(
+        *kept, *(_rows_of(each, visited, fill) for each, fill in zip(by_row, _PADDING_OF_SCORES, strict=True))
+    )
+
+
+def _rows_of(table: Tensor, indices: Tensor, padding: float) -> Tensor:
+    """An index of -1 gives padding."""
+    return torch.cat([table, table.new_full((1, *table.shape[1:]), padding)])[indices.clamp(-1, len(table))]
+
+
+def _hold_back_stop_ids(edited: Tensor, origin: int, generated: Tensor, row: dict[str, Tensor]) -> Tensor:
+    """Apply `min_tokens`. Says which rows kept a stop id because this shard has no other token to give."""
+    ids, counts = row["stop_ids"].clamp(-1, MAX_VOCAB) - origin, row.get("num_stop_ids")
+    each_row = torch.arange(len(edited) + 1, device=edited.device)
+    apply_min_tokens_(edited, each_row, generated, row["min_tokens"], ids, num_stop_ids=counts)
+    listed = (ids >= 0) & (ids < edited.shape[1]) & (generated < row["min_tokens"])[:, None]
+    if counts is not None:
+        listed &= torch.arange(ids.shape[1], device=ids.device) < counts[:, None]
+    return (listed & (edited.gather(1, ids.long().where(listed, 0)) != -math.inf)).any(1)
+
+
+def _counted(tops: Tensor, held: Tensor, dtype: torch.dtype) -> Tensor:
+    """[ranks, R]. A shard that has only stop ids and masked tokens drops out if another has something better."""
+    masked = torch.finfo(torch.float16 if dtype == torch.float16 else torch.bfloat16).min
+    return (held == 0) | ~((held == 0) & (tops > masked)).any(0)

@@ -1,0 +1,155 @@
+"""The step, cut where ranks must talk. `torch_specops.distributed` puts the collectives between these four ops."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_specops.limits import MAX_VOCAB
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
+from torch_specops.ops._declare import op
+from torch_specops.ops._specs import Spec, floats, ints
+from torch_specops.ops.decode_step import CONTROL_SPECS, Kept, decode_step_, kept_outputs, require_whole_controls
+from torch_specops.ops.verify_drafts import most_new_tokens
+from torch_specops.reference.noise import BLOCK
+from torch_specops.reference.shard_stages import BID_FIELDS, MAX_BOUNDS, PIECES
+
+_STEP = inspect.signature(decode_step_).parameters
+_LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", "k", "num_stop_ids")
+_CONTROLS = (
+    *("bias_ids", "bias", "num_bias_ids", "repetition", "frequency", "presence"),
+    *("word_tokens", "word_offsets", "num_words", "word_starts", "allowed_ids", "num_allowed_ids"),
+    *("bitmask", "mask_starts", "top_k", "top_p", "min_p"),
+)
+# The step's keywords that its first and its last stage take.
+EDIT_KEYWORDS = (*_LAYOUT, *_CONTROLS)
+FINISH_KEYWORDS = (*_LAYOUT, "num_acceptable", *STOP_STRING_ARGUMENTS)
+_FP32_FOR_EACH_ROW = Spec((torch.float32,), floats("R").dims)
+
+
+def _with_keywords(names: tuple[str, ...]) -> Callable[[Any], Any]:
+    """Puts these of the step's parameters in place of `**keywords`."""
+
+    def extend(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        function.__signature__ = signature.replace(parameters=[*own, *(_STEP[name] for name in names)])
+        return function
+
+    return extend
+
+
+class Edited(NamedTuple):
+    edited: Tensor
+    rows: Tensor
+
+
+def _edited(args: Args, size: Sizes) -> dict[str, Output]:
+    require_whole_controls(args)
+    most_new_tokens(args, size)
+    start, width = args["vocab_start"], size["V"]
+    require_range("vocab_size", args["vocab_size"], 1, MAX_VOCAB)
+    require_range("vocab_start", start, 0, example(args["vocab_size"] - width))
+    blocks = (start % BLOCK + width + BLOCK - 1) // BLOCK
+    return {"edited": Output((size["R"], blocks * BLOCK), args["logits"].dtype), "rows": Output((size["R"], 3))}
+
+
+@op(_edited, public=False, **CONTROL_SPECS)
+@_with_keywords(EDIT_KEYWORDS)
+def edit_shard(
+    logits: Tensor,
+    cu_rows: Tensor,
+    drafts: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    temperature: Tensor,
+    seeds: Tensor,
+    min_tokens: Tensor,
+    stop_ids: Tensor,
+    vocab_start: int,
+    vocab_size: int,
+    **keywords: Any,
+) -> Edited:
+    """Apply the controls before `min_tokens` to a copy of a shard, and check the values of the later ones.
+
+    Returns:
+        edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.
+        rows: [R, 3] each row's parameter slot, position and number of generated tokens; (-1, 0, 0) for such rows.
+    """
+
+
+def _weights(args: Args, size: Sizes) -> dict[str, Output]:
+    require_range("the number of bounds", size["n"], 1, MAX_BOUNDS)
+    return {"weights": Output((size["R"], size["n"]), torch.float32)}
+
+
+@op(
+    _weights,
+    returns="Tensor",
+    public=False,
+    bounds=Spec((torch.float32,), floats("R n").dims),
+    top=_FP32_FOR_EACH_ROW,
+    temperature=_FP32_FOR_EACH_ROW,
+)
+def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor) -> Tensor:
+    """For each bound, the sum of exp((x - top) / temperature) over a row's larger logits, or at 0 their number.
+
+    The result is unspecified for a row with a NaN or, unless it counts, with a logit above `top`.
+    """
+
+
+def _bids(args: Args, size: Sizes) -> dict[str, Output]:
+    require_size("logits", args["logits"], size["V"] // BLOCK * BLOCK, "whole blocks", dim=1)
+    require_range("first_block", args["first_block"], 0, (MAX_VOCAB - example(size["V"])) // BLOCK)
+    return {"bids": Output((size["R"], PIECES, BID_FIELDS), torch.float32)}
+
+
+@op(
+    _bids,
+    returns="Tensor",
+    public=False,
+    lowest=_FP32_FOR_EACH_ROW,
+    temperature=_FP32_FOR_EACH_ROW,
+    seeds=ints("R"),
+    positions=ints("R"),
+)
+def draw_bids(
+    logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
+) -> Tensor:
+    """Draw from each of a row's three pieces: its first block, its last block, and those between.
+
+    Another rank may hold more of the first or the last block. Logits below `lowest` are cut.
+
+    Returns:
+        [R, 3, 5]: the piece's largest logit; the log of the winning block's mass; that block's noise; the winning
+        token's score; and that token. Mass and score are relative to the largest logit, and greedy rows have 0 for
+        the middle three. A piece without a token has (-inf, 0, 0, 0, 0), and one with NaN or +inf has +inf first.
+    """
+
+
+def _kept(args: Args, size: Sizes) -> dict[str, Output]:
+    require_size("verdicts", args["verdicts"], 2, "a token and a status", dim=1)
+    if not args["verdicts"].is_contiguous():
+        raise ValueError("verdicts must be contiguous")
+    return kept_outputs(args, size)
+
+
+@op(_kept, writes=["tokens", "lengths"], public=False, verdicts=Spec((torch.int32,), ints("R two").dims))
+@_with_keywords(FINISH_KEYWORDS)
+def finish_shards_(
+    verdicts: Tensor,
+    cu_rows: Tensor,
+    drafts: Tensor,
+    tokens: Tensor,
+    lengths: Tensor,
+    prompt_lengths: Tensor,
+    min_tokens: Tensor,
+    max_tokens: Tensor,
+    stop_ids: Tensor,
+    **keywords: Any,
+) -> Kept:
+    """Walk, stop and append, given `verdicts` [R, 2]: each row's token and `Status`."""

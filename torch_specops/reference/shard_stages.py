@@ -1,0 +1,74 @@
+"""The stages of the sharded step; `ops/shard_stages.py` describes them."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_specops.reference.batch import GREEDY_BELOW, filled, logsumexp, paths_of, row_status, sampling_rows, slot_of
+from torch_specops.reference.decode_step import apply_controls, decode_step_
+from torch_specops.reference.noise import BLOCK, Noise
+
+PIECES, BID_FIELDS, MAX_BOUNDS = 3, 5, 16
+
+
+def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> tuple[Tensor, Tensor]:
+    end = vocab_start + logits.shape[1]
+    whole = logits.new_full((len(logits), end + -end % BLOCK), -math.inf)
+    rows, param_slots = filled(logits, (len(logits), 3), 0), torch.full((len(step["cu_rows"]) - 1,), -1)
+    rows[:, 0] = -1
+    for request in range(len(param_slots)):
+        slot, p = slot_of(step["slots"], request), slot_of(step["param_slots"], request)
+        own = sampling_rows(step["cu_rows"], step["num_prompt_rows"], request)
+        if slot < 0 or p < 0:
+            continue
+        param_slots[request] = p
+        for j, path in paths_of(step["drafts"], step["parents"], step["flat_drafts"], request, own).items():
+            position = int(step["lengths"][slot]) + len(path)
+            rows[own[j]] = torch.tensor([p, position, position - int(step["prompt_lengths"][slot])])
+            whole[own[j], vocab_start:end] = logits[own[j]]
+    apply_controls(whole, step, param_slots)
+    return whole[:, vocab_start // BLOCK * BLOCK :], rows
+
+
+def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor) -> Tensor:
+    values = logits.double()
+    weights = ((values - top[:, None]) / temperature[:, None]).exp().where(temperature[:, None] != 0, 1.0)
+    return weights[:, None].where(values[:, None] > bounds[:, :, None], 0.0).sum(2).float()
+
+
+def draw_bids(
+    logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
+) -> Tensor:
+    bids, blocks = filled(logits, (len(logits), PIECES, BID_FIELDS), 0.0), logits.shape[1] // BLOCK
+    borders = (0, 1, max(blocks - 1, 1), blocks)
+    for row, values in enumerate(logits.float().masked_fill(logits.float() < lowest[:, None], -math.inf).tolist()):
+        noise = Noise(int(seeds[row]), int(positions[row]))
+        for piece in range(PIECES):
+            own = values[borders[piece] * BLOCK : borders[piece + 1] * BLOCK] or [-math.inf]
+            bids[row, piece] = torch.tensor(_bid(own, first_block + borders[piece], float(temperature[row]), noise))
+    return bids
+
+
+def _bid(values: list[float], first_block: int, temperature: float, noise: Noise) -> list[float]:
+    if status := row_status(values):
+        return [-math.inf if status == 1 else math.inf, 0, 0, 0, 0]
+    top, skipped = max(values), [-math.inf] * (first_block * BLOCK)
+    if temperature < GREEDY_BELOW:
+        return [top, 0, 0, 0, len(skipped) + values.index(top)]
+    x = skipped + [(value - top) / temperature for value in values]
+    token = noise.draw(x, 0)
+    block = token // BLOCK
+    mass = logsumexp(x[block * BLOCK : (block + 1) * BLOCK])
+    return [top, mass, noise.gumbel(0, block), x[token] + noise.gumbel(1, token), token]
+
+
+def finish_shards_(verdicts: Tensor, **step: Any) -> tuple[Tensor, ...]:
+    """The whole step, greedy, on rows that leave no choice."""
+    tokens, status = verdicts.unbind(1)
+    logits = torch.full((len(verdicts), max([0, *tokens.tolist()]) + 1), -math.inf)
+    logits[status == 0, tokens[status == 0]] = 0.0
+    logits[status == 2] = math.nan
+    zeros = torch.zeros_like(step["max_tokens"])
+    return decode_step_(logits, temperature=zeros.float(), seeds=zeros, **step)[:7]
