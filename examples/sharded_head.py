@@ -33,7 +33,7 @@ def decode(body: Any, head: Tensor, step_: Callable[..., specops.Decoded], promp
         hidden = body(torch.cat([unseen, drafts.clamp(min=0)], 1), past_key_values=cache).last_hidden_state
         logits = hidden[0, -DRAFTS - 1 :] @ head.T
         finished = bool(step_(logits, t([0, DRAFTS + 1]), drafts, history, sampling, stops).reason)
-        cache.crop(int(history.lengths) - 1)
+        cache.crop(int(history.lengths) - 1 - cache.get_seq_length())
     return history.tokens[0, len(prompt) : int(history.lengths)].tolist()
 
 
