@@ -38,7 +38,7 @@ def _on_a_rank(args: dict[str, Any]) -> list[object]:
         torch.cat(pieces.chunk(2), 1, out=logits)
         return whole()
 
-    with mock.patch.object(entry.collectives, "all_gather_tensor", wraps=entry.collectives.all_gather_tensor) as sent:
+    with mock.patch.object(entry, "_all_gather", wraps=entry._all_gather) as sent:
         tokens = sharded().new_tokens
     reset()
     require_same(tokens, gathered()[0])

@@ -41,8 +41,14 @@ def kernels_of(op, dtypes):
 compiled = functools.cache(hivm.compile_for_device)
 
 
-@pytest.mark.parametrize("target", hivm.TARGETS)
-@pytest.mark.parametrize(("op", "dtypes"), VARIANTS, ids=["-".join((op, *dtypes)) for op, dtypes in VARIANTS])
+def builds():
+    """The short run compiles each variant for one chip, and each op for all three."""
+    for (op, dtypes), (place, target) in itertools.product(VARIANTS, enumerate(hivm.TARGETS)):
+        is_long = bool(dtypes) and sum(map(FLOATS.index, dtypes)) % len(hivm.TARGETS) != place
+        yield pytest.param(op, dtypes, target, marks=[pytest.mark.long] * is_long, id="-".join((op, *dtypes, target)))
+
+
+@pytest.mark.parametrize(("op", "dtypes", "target"), list(builds()))
 def test_compiles_to_sound_vector_code(op, dtypes, target):
     assert_sound(kernels_of(op, dtypes), target)
 
@@ -69,9 +75,10 @@ def assert_sound(kernels, target):
         assert device_code.full_barriers() >= kernel.asm["ttadapter"].count("gpu.barrier"), kernel.name
 
 
-def test_the_vendors_library_defines_every_function_called():
-    sources = {kernel.asm["ttadapter"] for variant in VARIANTS for kernel in kernels_of(*variant)}
-    calls = {name for source in sources for target in hivm.TARGETS for name in compiled(source, target).calls()}
+def test_the_vendors_library_defines_every_function_called(pytestconfig):
+    chosen = [build.values for build in builds() if pytestconfig.option.long or not build.marks]
+    sources = {(kernel.asm["ttadapter"], target) for *variant, target in chosen for kernel in kernels_of(*variant)}
+    calls = {name for source, target in sources for name in compiled(source, target).calls()}
     assert "vexp_1d_float" in calls
     assert hivm.undefined({*calls, "vexp_1d_floa"}) == {"vexp_1d_floa"}
 

@@ -54,6 +54,7 @@ def in_groups(shard, cu_rows, drafts, **args):
 
 def scenarios(backend):
     mesh, rank, pair = init_device_mesh("cpu", (3,)), dist.get_rank(), dist.new_group([0, 2])
+    grid = init_device_mesh("cpu", (1, 3))
     compiled = torch.compile(decode_step_, fullgraph=True, dynamic=True, backend=backend)
     traced = torch.compile(decode_step_, fullgraph=True, backend="aot_eager")
 
@@ -73,6 +74,9 @@ def scenarios(backend):
         "groups": outcome(with_borders(BORDERS, in_groups)),
         "subgroup": outcome(with_borders((0, 504, VOCAB), group=pair) if rank != 1 else unsharded),
         "dtensor": outcome(as_dtensor(Shard(1))),
+        "two dimensions": outcome(
+            lambda logits, args: decode_step_(distribute_tensor(logits, grid, [Shard(0), Shard(1)]), **args)
+        ),
         "replicated": outcome(as_dtensor(Replicate())),
         "traced dtensor": outcome(as_dtensor(Shard(1), traced)),
         "compiled": outcome(with_borders(BORDERS, compiled)),
@@ -90,7 +94,17 @@ def ranks(request):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["uneven", "groups", "subgroup", "dtensor", "traced dtensor", "compiled", "compiled, another batch"]
+    "scenario",
+    [
+        "uneven",
+        "groups",
+        "subgroup",
+        "dtensor",
+        "two dimensions",
+        "traced dtensor",
+        "compiled",
+        "compiled, another batch",
+    ],
 )
 def test_every_rank_gets_the_unsharded_results(scenario, ranks):
     expected = outcome(unsharded, batch=5 if "another batch" in scenario else 3)

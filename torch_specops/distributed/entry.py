@@ -13,6 +13,8 @@ from torch_specops.ops._checks import Args
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.step import Controls, History, Sampling, Stops
 
+# The second name is the older, and deprecated where the first exists.
+_all_gather = getattr(collectives, "all_gather_single", None) or collectives.all_gather_tensor
 _DEFAULTS = {name: value for name, value in OPS["decode_step_"].defaults.items() if name != "logits"}
 _REQUIRED = OPS["decode_step_"].required[1:]
 
@@ -50,7 +52,7 @@ def decode_step_(
     ranks: Any = dist.group.WORLD if group is None else group
 
     def gather(message: Tensor) -> Tensor:
-        gathered: Tensor = collectives.all_gather_tensor(message[None], 0, ranks)
+        gathered: Tensor = _all_gather(message[None], 0, ranks)
         return gathered.wait() if isinstance(gathered, collectives.AsyncCollectiveTensor) else gathered
 
     return sharded_step_(shard, bind_step(arguments, keywords), vocab_start, vocab_size, gather)
@@ -83,6 +85,7 @@ def _local_part(logits: DTensor) -> tuple[Tensor, int, Any]:
     """(this rank's columns, the id of the first, the ranks that hold the others)."""
     mesh, placements = logits.device_mesh, logits.placements
     split = [dim for dim, placement in enumerate(placements) if not placement.is_replicate()]
+    split = [dim for dim in split if mesh.size(dim) > 1] or split[-1:]
     if len(split) != 1 or not (placements[split[0]].is_shard(1) or placements[split[0]].is_shard(-1)):
         raise ValueError(f"the logits must be sharded on their last dimension alone, but have {placements}")
     columns = -(-logits.shape[-1] // mesh.size(split[0]))

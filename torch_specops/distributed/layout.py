@@ -1,6 +1,6 @@
 """Checks that the shards cover the vocabulary exactly once.
 
-Each rank's place travels with every step's draws, and is judged after the last collective. So all ranks fail together
+Each rank's place travels with every step's bids, and is judged before the next collective. So all ranks fail together
 and none waits, even if only one of them has changed its place since the step before.
 """
 
@@ -16,13 +16,18 @@ def place_of(like: Tensor, start: int, width: int, size: int) -> Tensor:
     return torch.cat([like.new_full((1,), value, dtype=torch.float32) for value in place])
 
 
-@torch.library.custom_op("specops_shards::after_layout_check", mutates_args=())
 def after_layout_check(value: Tensor, places: Tensor) -> Tensor:
     """A copy of `value`, so that no graph can use it before the check."""
     starts, ends, sizes = places.long().unbind(1)
     shared = torch.minimum(ends, ends[:, None]) - torch.maximum(starts, starts[:, None])
     # Each shard shares its own width with itself.
-    sound = ((sizes == shared.clamp(min=0).sum()) & (sizes == (ends - starts).sum()) & (starts >= 0)).all()
+    sound = (sizes == shared.clamp(min=0).sum()) & (sizes == (ends - starts).sum()) & (starts >= 0)
+    checked: Tensor = _require(value, sound.all(), places)
+    return checked
+
+
+@torch.library.custom_op("specops_shards::require_layout", mutates_args=())
+def _require(value: Tensor, sound: Tensor, places: Tensor) -> Tensor:
     if places.device.type != "cpu":
         torch._assert_async(sound, _RULE)
     elif not sound:
@@ -31,4 +36,4 @@ def after_layout_check(value: Tensor, places: Tensor) -> Tensor:
     return value.clone()
 
 
-after_layout_check.register_fake(lambda value, places: torch.empty_like(value))
+_require.register_fake(lambda value, sound, places: torch.empty_like(value))

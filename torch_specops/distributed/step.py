@@ -56,11 +56,11 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     scores = {} if top_n is None else own_scores(shard, vocab_start, bids[..., 4], top_n)
     parts = exchange(gather, {"place": place, "bids": bids, "held": held, **scores})
     counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], edited.dtype)
-    verdicts = verdicts_of(parts["bids"].detach(), counted, temperature)
+    verdicts = after_layout_check(verdicts_of(parts["bids"].detach(), counted, temperature), parts["place"].detach())
     by_row = None if top_n is None else row_scores(gather, shard, verdicts[:, 0], parts)
 
     given = {name: step[name] for name in (*_REQUESTS, "max_tokens", *FINISH_KEYWORDS)}
-    kept = finish_shards_(after_layout_check(verdicts, parts["place"].detach()), **given)
+    kept = finish_shards_(verdicts, **given)
     if by_row is None:
         ids, listed = kept.path.new_empty(len(kept.path), 0), kept.path.new_empty(len(kept.path), 0, 0)
         scored = [ids.float(), ids, listed, listed.float()]
