@@ -7,7 +7,7 @@ HOST_TESTS ?= tests/ops tests/faults tests/cpu tests/package tests/integrations
 
 test: .venv
 	$(SIDE_BY_SIDE) .venv-npu build/runner
-	$(SIDE_BY_SIDE) test-npu test-gpu test-generate test-host test-install test-sanitized test-neon
+	$(SIDE_BY_SIDE) test-gpu test-host test-npu test-sanitized test-neon test-generate test-install
 
 test-host: .venv
 	$(PYTEST) $(HOST_TESTS)

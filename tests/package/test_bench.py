@@ -153,7 +153,7 @@ def test_the_report_of_a_gpu(gpu, monkeypatch, capsys):
     monkeypatch.setattr(Workload, "to", lambda self, device, dtype, to=Workload.to: to(self, "cpu", dtype))
     # A real capture runs nothing, so an in-place op is not applied twice.
     monkeypatch.setattr("torch_specops.bench.timing.captured", lambda *_: torch.cuda.CUDAGraph().replay)
-    assert main(SMALL) == 0
+    assert main([*SMALL, "--dtype=bfloat16", "--also-batch", "1", "256"]) == 0
     head, *tables = capsys.readouterr().out.split("\n\n")
     assert head.startswith(f"triton backend on cuda:1 (a stand-in); torch-specops {__version__}, torch ")
     assert "A copy moves 268 GB/s" in head

@@ -56,7 +56,7 @@ def scenarios(backend):
     mesh, rank, pair = init_device_mesh("cpu", (3,)), dist.get_rank(), dist.new_group([0, 2])
     grid = init_device_mesh("cpu", (1, 3))
     compiled = torch.compile(decode_step_, fullgraph=True, dynamic=True, backend=backend)
-    traced = torch.compile(decode_step_, fullgraph=True, backend="aot_eager")
+    traced = torch.compile(decode_step_, fullgraph=True, backend="eager" if backend == "aot_eager" else backend)
 
     def as_dtensor(placement, step=decode_step_):
         return lambda logits, args: step(distribute_tensor(logits, mesh, [placement]), **args)
