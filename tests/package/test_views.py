@@ -148,3 +148,15 @@ def test_a_view_at_a_fixed_offset_is_not_copied(monkeypatch):
         graph(logits, 33)
         assert [seen.pop().data_ptr() for _ in range(3)] == [logits.data_ptr()] * 3
     assert buffer.isinf().sum(1).tolist() == [39, 0, 39, 0, 0, 0, 0]
+
+
+def test_a_clone_of_an_input_that_moves_in_its_storage():
+    def biased(logits):
+        copy = logits.clone()
+        specops.apply_logit_bias_(copy, torch.tensor([0, 1]), torch.tensor([[0]]), torch.tensor([[1.0]]))
+        return copy
+
+    graph = torch.compile(biased, fullgraph=True)
+    for vocab, offset in [(3, 0), (4, 2), (6, 3)]:
+        logits = torch.randn(7 + offset, vocab)[offset:]
+        assert torch.equal(graph(logits), biased(logits))
