@@ -1,10 +1,13 @@
 """Tiny random models, and transformers' own answers to compare with."""
 
+import random
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from torch_specops.decoding import DraftPolicy
+from torch_specops.decoding.drafter import Drafter, Drafts
 
 PLAIN = DraftPolicy(k=0)
 # Sends every match in full, so that even a random model sees accepted and rejected drafts side by side.
@@ -25,6 +28,30 @@ _SIZES = {
     "mpt": _LAYERS,
 }
 ARCHITECTURES = list(_SIZES)
+
+
+class RandomTrees(Drafter):
+    """Random shapes over the tokens 0 to 2. Where only those are allowed, paths end anywhere and leave holes."""
+
+    k = 9
+
+    def start(self, count, target):
+        self.random, self.branched = random.Random(0), False
+        return self
+
+    def propose(self, batch, limits):
+        trees = [self.tree(depth, limits.branching) for depth in limits.depths]
+        self.branched |= any(len(set(parents)) < len(parents) for _, parents in trees)
+        return Drafts([tokens for tokens, _ in trees], [parents for _, parents in trees])
+
+    def tree(self, limit, branching):
+        tokens, parents, depths = [], [], {-1: 0}
+        for node in range(self.random.randint(0, self.k if branching and limit else limit)):
+            open_nodes = [parent for parent, depth in depths.items() if depth < limit]
+            parents.append(self.random.choice(open_nodes) if branching else node - 1)
+            tokens.append(self.random.randrange(3))
+            depths[node] = depths[parents[-1]] + 1
+        return tokens, parents
 
 
 def tiny_model(kind="llama", **options):
@@ -55,6 +82,14 @@ def model_logprobs(model, token_ids):
     """[len(token_ids), V] from one pass with no cache and no padding."""
     with torch.no_grad():
         return model(torch.tensor([token_ids]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def assert_scored_as_without_a_cache(model, completions):
+    for one in completions:
+        rows = model_logprobs(model, one.prompt_token_ids + one.token_ids)[len(one.prompt_token_ids) - 1 : -1]
+        scores = torch.tensor([[entry.logprob, *entry.top.values()] for entry in one.logprobs])
+        expected = rows.gather(1, torch.tensor(one.token_ids)[:, None]), rows.topk(scores.shape[1] - 1).values
+        torch.testing.assert_close(scores, torch.cat(expected, dim=1), atol=1e-3, rtol=0)
 
 
 def tokens_of(completions):

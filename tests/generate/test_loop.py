@@ -169,9 +169,9 @@ def test_cache_holes_do_not_pile_up(tiny):
     cached = CachedModel(model, 2)
     with torch.no_grad():
         for step in range(1, 41):
-            cached.forward([[1] * 8] * 2, [1, 1])
+            cached.forward([[1]] * 2, [1, 1], [[1] * 7] * 2)
             # The two requests take turns to have all their drafts rejected.
-            cached.keep_first([8 * ((step + 1) // 2) + step // 2, 8 * (step // 2) + (step + 1) // 2])
+            cached.keep([range(8), []] if step % 2 else [[], range(8)])
     assert widths[-1] <= 1.15 * 180 + 8
 
 

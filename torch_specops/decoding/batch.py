@@ -47,3 +47,5 @@ class Rows(NamedTuple):
     num_prompt_rows: Tensor | None = None
     bitmask: Tensor | None = None
     mask_starts: Tensor | None = None
+    parents: Tensor | None = None
+    draft_logits: Tensor | None = None

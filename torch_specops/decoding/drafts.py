@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_specops.decoding._checks import require_int, require_number
 from torch_specops.decoding.batch import Batch
 from torch_specops.decoding.draft_budget import Offer, TrackRecord, best_width
-from torch_specops.decoding.drafter import Drafter
+from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target
 from torch_specops.limits import MAX_DRAFTS, MAX_N
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
 
@@ -43,22 +43,24 @@ class DraftPolicy:
             if self.k and self.drafts_per_match * self.max_n < 1:
                 raise ValueError("no draft could be sent: drafts_per_match * max_n is below 1")
 
-    def start(self, count: int) -> Drafter:
+    def start(self, count: int, target: Target) -> Drafter:
         return NgramDrafter(self, count)
 
 
-class NgramDrafter:
+class NgramDrafter(Drafter):
     """Sends as many of each history's n-gram drafts as are likely to pay."""
 
     def __init__(self, policy: DraftPolicy, count: int) -> None:
         self._policy, self._records = policy, [TrackRecord() for _ in range(count)]
         self._offers: list[Offer] = []
 
-    def propose(self, batch: Batch, limits: Sequence[int]) -> list[list[int]]:
+    def propose(self, batch: Batch, limits: Limits) -> Drafts:
         found = find_drafts(self._policy, batch.tokens, batch.lengths).unpack()
-        self._offers = [own._replace(drafts=own.drafts[:limit]) for own, limit in zip(found, limits, strict=True)]
+        self._offers = [
+            own._replace(drafts=own.drafts[:limit]) for own, limit in zip(found, limits.depths, strict=True)
+        ]
         width = best_width(self._policy, self._offers, self._records)
-        return [offer.drafts[:width] for offer in self._offers]
+        return Drafts([offer.drafts[:width] for offer in self._offers])
 
     def advance(self, staying: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:
         for row, tokens in zip(staying, new_tokens, strict=True):

@@ -83,25 +83,54 @@ class Grammars:
                 `draft_logits`, where that cut would bias the text: they are cut after that draft, so that it is
                 tested. The row after it bans nothing: only a stop id can reach it, and `check_stop` drops what follows.
         """
+        return self.fill_tree_masks(drafts, [range(-1, len(own) - 1) for own in drafts], device, sampled=sampled)[0]
+
+    def fill_tree_masks(
+        self,
+        drafts: Sequence[Sequence[int]],
+        parents: Sequence[Sequence[int]],
+        device: Device = None,
+        *,
+        sampled: bool = False,
+    ) -> tuple[Masks, list[list[int]]]:
+        """As `fill_masks`, for trees: a cut takes a draft's descendants too. Also returns the kept drafts' parents."""
         starts = cu_rows_from_counts([len(own) + 1 for own in drafts])
         bitmask = torch.zeros(int(starts[-1]), self._words, dtype=torch.int32)
-        allowed = []
-        for matcher, own, start in zip(self._matchers, drafts, starts.tolist(), strict=False):
-            matcher.fill_next_token_bitmask(bitmask, start)
-            fed: list[int] = []
-            for draft in own:
-                # Asking the mask first spares xgrammar a special token, which it would warn about.
-                if draft in self._stop_ids or not _allows(bitmask[start + len(fed)], draft):
-                    break
-                _accept(matcher, draft)
-                fed.append(draft)
-                matcher.fill_next_token_bitmask(bitmask, start + len(fed))
-            matcher.rollback(len(fed))
-            kept = list(own[: len(fed) + 1]) if sampled else fed
-            if len(kept) > len(fed):
-                bitmask[start + len(kept)] = -1
-            allowed.append(kept)
-        return Masks(allowed, bitmask.to(device), starts[:-1].to(device))
+        trees = [
+            self._fill_tree(matcher, own, links, bitmask[start:], sampled)
+            for matcher, own, links, start in zip(self._matchers, drafts, parents, starts.tolist(), strict=False)
+        ]
+        masks = Masks([kept for kept, _ in trees], bitmask.to(device), starts[:-1].to(device))
+        return masks, [links for _, links in trees]
+
+    def _fill_tree(
+        self, matcher: Any, drafts: Sequence[int], parents: Sequence[int], bitmask: Tensor, sampled: bool
+    ) -> tuple[list[int], list[int]]:
+        """Fill one request's rows depth first, and return the drafts that stay and their parents, in that order."""
+        children: dict[int, list[int]] = {}
+        for node, parent in enumerate(parents):
+            children.setdefault(parent, []).append(node)
+        kept: list[int] = []
+        kept_parents: list[int] = []
+        matcher.fill_next_token_bitmask(bitmask, 0)
+        # Each node waits with its parent's row and depth.
+        waiting, num_fed = [(node, 0, 0) for node in reversed(children.get(-1, []))], 0
+        while waiting:
+            node, row, depth = waiting.pop()
+            # Asking the mask first spares xgrammar a special token, which it would warn about.
+            goes_on = drafts[node] not in self._stop_ids and _allows(bitmask[row], drafts[node])
+            if goes_on or sampled:
+                kept.append(drafts[node])
+                kept_parents.append(row - 1)
+                bitmask[len(kept)] = -1
+            if goes_on:
+                matcher.rollback(num_fed - depth)
+                _accept(matcher, drafts[node])
+                num_fed = depth + 1
+                matcher.fill_next_token_bitmask(bitmask, len(kept))
+                waiting += [(child, len(kept), num_fed) for child in reversed(children.get(node, []))]
+        matcher.rollback(num_fed)
+        return kept, kept_parents
 
     def advance(self, parents: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:
         """Go on with these matchers, which may repeat, and feed each its new tokens."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torch_specops.decoding.batch import Rows
 from torch_specops.decoding.completion import Completion, unpack_logprobs
+from torch_specops.decoding.drafter import Drafts, Limits, Target, check_drafts
 from torch_specops.decoding.job import Job, dead_end
 from torch_specops.decoding.model import CachedModel
 from torch_specops.decoding.step import compiled, speculative_step
@@ -21,39 +22,46 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
     run_step = compiled(speculative_step) if settings.compile else speculative_step
     top_n = settings.top_logprobs if settings.logprobs else None
     model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(len(ids))
-    drafter = source.start(len(ids))
+    drafter = source.start(len(ids), Target(job.vocab_size, job.device, job.token_bytes))
+    wanted_prompt_rows = job.context if settings.prompt_logprobs else drafter.prompt_rows
 
     while ids:
         running = [job.completions[index] for index in ids]
-        limits = [min(room, source.k) for room in _room(job, ids)]
+        unseen = [request.token_ids[-1:] or request.prompt_token_ids for request in running]
+        limits = _limits(job, ids, model, unseen)
         drafts = drafter.propose(batch, limits)
-        _check_drafts(drafts, limits, job.vocab_size)
+        check_drafts(drafts, limits, source.k, job.vocab_size)
         bitmask = mask_starts = None
         if grammars is not None:
-            drafts, bitmask, mask_starts = grammars.fill_masks(drafts, job.device)
+            (tokens, bitmask, mask_starts), parents = grammars.fill_tree_masks(
+                drafts.tokens, drafts.all_parents(), job.device, sampled=drafts.logits is not None
+            )
+            drafts = drafts._replace(tokens=tokens, parents=drafts.parents and parents)
 
-        unseen = [request.token_ids[-1:] or request.prompt_token_ids for request in running]
-        prompt_rows = [len(tokens) - 1 if settings.prompt_logprobs else 0 for tokens in unseen]
-        num_rows = [skipped + len(own) + 1 for skipped, own in zip(prompt_rows, drafts, strict=True)]
-        logits = model.forward([tokens + own for tokens, own in zip(unseen, drafts, strict=True)], num_rows)
+        prompt_rows = [min(len(tokens) - 1, wanted_prompt_rows) for tokens in unseen]
+        num_rows = [skipped + len(own) + 1 for skipped, own in zip(prompt_rows, drafts.tokens, strict=True)]
+        logits = model.forward(unseen, num_rows, drafts.tokens, drafts.parents)
 
-        packed = pack_token_ids(drafts, device=job.device)
         rows = Rows(
             cu_rows_from_counts(num_rows, device=job.device),
-            pad(packed, (0, source.k - packed.shape[1]), value=-1),
-            job.ints(prompt_rows) if settings.prompt_logprobs else None,
+            _padded(job, drafts.tokens, source.k),
+            job.ints(prompt_rows) if wanted_prompt_rows else None,
             bitmask,
             mask_starts,
+            None if drafts.parents is None else _padded(job, drafts.parents, source.k),
+            drafts.logits,
         )
+        drafter.observe(logits, rows, batch)
         step = run_step(logits, rows, batch, job.vocab, top_n)
         if settings.prompt_logprobs and running[0].steps == 0:
             _score_prompts(job, running, logits, rows)
         del logits
-        emitted = _record(job, ids, drafts, step)
+        paths = [[row for row in path if row >= 0] for path in step.path.tolist()]
+        emitted = _record(job, ids, drafts, paths, step)
         yield
 
         # The newest token has no cache entry yet: it is the next pass's first input.
-        model.keep_first([_length(request) - 1 for request in running])
+        model.keep(paths)
         staying = [row for row, request in enumerate(running) if request.finish_reason is None]
         new_tokens = [emitted[row] for row in staying]
         drafter.advance(staying, new_tokens)
@@ -70,17 +78,14 @@ def _length(request: Completion) -> int:
     return len(request.prompt_token_ids) + len(request.token_ids)
 
 
-def _room(job: Job, ids: Sequence[int]) -> list[int]:
-    # The longest request is padded to the longest drafts, and must still fit the context.
-    shared_room = job.context - max(_length(job.completions[index]) for index in ids)
-    return [min(job.max_tokens[index] - len(job.completions[index].token_ids) - 1, shared_room) for index in ids]
+def _limits(job: Job, ids: Sequence[int], model: CachedModel, unseen: Sequence[Sequence[int]]) -> Limits:
+    k, room = job.settings.draft_source.k, model.room([_length(job.completions[index]) for index in ids])
+    depths = [min(job.max_tokens[index] - len(job.completions[index].token_ids) - 1, room, k) for index in ids]
+    return Limits(depths, branching=k <= room and model.takes_trees(max(map(len, unseen))))
 
 
-def _check_drafts(drafts: Sequence[Sequence[int]], limits: Sequence[int], vocab_size: int) -> None:
-    if len(drafts) != len(limits) or any(len(own) > limit for own, limit in zip(drafts, limits, strict=True)):
-        raise ValueError(f"the drafter proposed {list(map(len, drafts))} tokens, where the limits are {limits}")
-    if unknown := [token for own in drafts for token in own if not 0 <= token < vocab_size]:
-        raise ValueError(f"the drafter proposed token {unknown[0]}, and the model has {vocab_size} tokens")
+def _padded(job: Job, rows: Sequence[list[int]], width: int) -> Tensor:
+    return torch.tensor([row + [-1] * (width - len(row)) for row in rows], dtype=torch.int32, device=job.device)
 
 
 def _score_prompts(job: Job, running: Sequence[Completion], logits: Tensor, rows: Rows) -> None:
@@ -91,19 +96,20 @@ def _score_prompts(job: Job, running: Sequence[Completion], logits: Tensor, rows
         request.prompt_logprobs = [None, *entries]
 
 
-def _record(job: Job, ids: Sequence[int], drafts: list[list[int]], step: Decoded) -> list[list[int]]:
+def _record(job: Job, ids: Sequence[int], drafts: Drafts, paths: list[list[int]], step: Decoded) -> list[list[int]]:
     """Add a step's results to the completions, and return each request's new tokens."""
     counts = step.num_kept, step.reason, step.stop_index, step.overshoot, step.status
     num_kept, reason, stop_index, overshoot, status = (tensor.tolist() for tensor in counts)
     emitted = [tokens[:count] for tokens, count in zip(step.new_tokens.tolist(), num_kept, strict=True)]
     scored = Logprobs(step.token_logprobs, step.ranks, step.top_ids, step.top_logprobs)
     logprobs = unpack_logprobs(scored, num_kept) if job.settings.logprobs else None
-    for row, index in enumerate(ids):
+    for row, (index, tokens, parents) in enumerate(zip(ids, drafts.tokens, drafts.all_parents(), strict=True)):
         request = job.completions[index]
         request.steps += 1
-        request.num_drafted += len(drafts[row])
+        request.num_drafted += len(tokens)
         request.token_ids += emitted[row]
-        request.from_draft += [token == draft for token, draft in zip(emitted[row], [*drafts[row], -1], strict=False)]
+        offered = set(zip(parents, tokens, strict=True))
+        request.from_draft += [(at - 1, token) in offered for at, token in zip(paths[row], emitted[row], strict=True)]
         if logprobs is not None:
             request.logprobs += logprobs[row]
         # A row that could not be sampled does not matter if the request stopped before it.

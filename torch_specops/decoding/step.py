@@ -38,7 +38,9 @@ def speculative_step(logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable
             bitmask=rows.bitmask,
             mask_starts=rows.mask_starts,
         ),
+        parents=rows.parents,
         top_n=top_n,
+        draft_logits=rows.draft_logits,
         num_prompt_rows=rows.num_prompt_rows,
     )
 
