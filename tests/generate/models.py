@@ -16,11 +16,13 @@ EAGER = DraftPolicy(k=5, drafts_per_match=None, draft_cost=0, token_cost=0)
 LETTERS = 'abcdefgh{}[]":,01Ġ'
 EOS = len(LETTERS)
 VOCAB_SIZE = 24
+THREE_TOKENS = {"max_tokens": 24, "stop_ids": [], "temperature": 2.0, "seed": 0, "allowed_ids": [0, 1, 2]}
 PROMPTS = ["abcabcab", "h", "defg defg deh de", "aaaa"]
 
 _LAYERS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_LLAMA = {**_LAYERS, "intermediate_size": 32, "num_key_value_heads": 2, "head_dim": 8}
 _SIZES = {
-    "llama": {**_LAYERS, "intermediate_size": 32, "num_key_value_heads": 2},
+    "llama": _LLAMA,
     "gpt2": _LAYERS,
     "gpt_neo": {**_LAYERS, "attention_types": [[["global"], 2]]},
     "opt": {**_LAYERS, "ffn_dim": 32, "word_embed_proj_dim": 32, "init_std": 0.3},
@@ -57,7 +59,7 @@ class RandomTrees(Drafter):
 def tiny_model(kind="llama", **options):
     """Its vocabulary is padded past the tokenizer's, as real ones often are."""
     ids = {"vocab_size": VOCAB_SIZE, "bos_token_id": None, "eos_token_id": EOS, "pad_token_id": EOS}
-    config = transformers.AutoConfig.for_model(kind, **_SIZES.get(kind, _LAYERS) | ids | options, initializer_range=0.3)
+    config = transformers.AutoConfig.for_model(kind, **_SIZES.get(kind, _LLAMA) | ids | options, initializer_range=0.3)
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 

@@ -11,6 +11,7 @@ from tests.generate.models import (
     LETTERS,
     PLAIN,
     PROMPTS,
+    THREE_TOKENS,
     VOCAB_SIZE,
     RandomTrees,
     accepted,
@@ -21,8 +22,6 @@ from tests.generate.models import (
 )
 from torch_specops.decoding import generate
 from torch_specops.decoding.drafter import Drafter, Drafts
-
-THREE_TOKENS = {"max_tokens": 24, "stop_ids": [], "temperature": 2.0, "seed": 0, "allowed_ids": [0, 1, 2]}
 
 
 class Oracle(Drafter):

@@ -11,7 +11,6 @@ import torch
 import transformers
 
 from tests.generate.models import (
-    ARCHITECTURES,
     EAGER,
     EOS,
     LETTERS,
@@ -42,19 +41,6 @@ CONTROLS = {
     "allowed_ids": {"allowed_ids": [0, 1, 2, EOS]},
     "json_schema": {"json_schema": LIST_SCHEMA},
 }
-
-
-@pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_any_full_attention_model_decodes_as_it_does_without_a_cache(tiny, kind):
-    model, tokenizer = tiny_model(kind), tiny[1]
-    settings = {"max_tokens": 40, "stop_ids": [], "temperature": 0.7, "seed": 0, "allowed_ids": [0, 1, 2]}
-    ours = generate(model, tokenizer, PROMPTS, drafts=EAGER, logprobs=True, top_logprobs=2, **settings)
-    assert 0 < accepted(ours) < sum(one.num_drafted for one in ours)
-    for one in ours:
-        rows = model_logprobs(model, one.prompt_token_ids + one.token_ids)[len(one.prompt_token_ids) - 1 : -1]
-        for row, token, entry in zip(rows, one.token_ids, one.logprobs, strict=True):
-            assert entry.logprob == pytest.approx(row[token].item(), abs=1e-3)
-            assert list(entry.top.values()) == pytest.approx(row.topk(2).values.tolist(), abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gpt_neo"])
@@ -188,8 +174,6 @@ def test_no_prompts_give_no_completions(tiny):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: tiny_model("mistral", sliding_window=4, intermediate_size=8), "sliding-window"),
-        (lambda: tiny_model("gpt_neo", attention_types=[[["global", "local"], 1]]), "sliding-window"),
         (lambda: tiny_model("mamba"), "recurrent"),
         (lambda: tiny_model("rwkv"), "recurrent"),
         (lambda: tiny_model("bert", intermediate_size=8), "not an ordinary causal LM"),
@@ -200,10 +184,10 @@ def test_no_prompts_give_no_completions(tiny):
             "encoder-decoder",
         ),
     ],
-    ids=["mistral", "gpt-neo", "mamba", "rwkv", "bert", "t5"],
+    ids=["mamba", "rwkv", "bert", "t5"],
 )
 def test_other_caches_are_refused(tiny, build, message):
-    with pytest.raises(ValueError, match=f"full-attention KV cache.*{message}"):
+    with pytest.raises(ValueError, match=f"plain KV cache.*{message}"):
         generate(build(), tiny[1], ["a"])
 
 

@@ -9,7 +9,6 @@ import torch
 from torch_specops.decoding.beams import search
 from torch_specops.decoding.completion import Completion, OnStep
 from torch_specops.decoding.job import Job
-from torch_specops.decoding.model import can_be_padded
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.speculate import speculate
 from torch_specops.decoding.vocab import special_tokens, token_bytes
@@ -46,8 +45,8 @@ def generate(
 def run(job: Job, on_step: OnStep | None = None) -> list[Completion]:
     """Decode a job's prompts: together, unless padding would mislead the model."""
     loop = search if job.settings.num_beams > 1 else speculate
-    ids = list(range(len(job.completions)))
-    for group in [ids] if ids and can_be_padded(job.model) else [[index] for index in ids]:
+    lengths = [len(completion.prompt_token_ids) for completion in job.completions]
+    for group in job.architecture.batches(lengths, job.max_tokens):
         for _ in loop(job, group):
             if on_step is not None:
                 on_step(job.completions)

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from torch_specops.backends import backend_for
 from torch_specops.decoding._checks import require_int
+from torch_specops.decoding.architecture import Architecture
 from torch_specops.decoding.batch import Batch
 from torch_specops.decoding.completion import Completion, Hypothesis
 from torch_specops.decoding.grammar import Grammars, JsonSchema
-from torch_specops.decoding.model import context_length, new_cache
 from torch_specops.decoding.settings import Settings
 from torch_specops.enums import Status, StopReason
-from torch_specops.limits import MAX_INT32
 from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab
 
 
@@ -24,12 +23,12 @@ class Job:
     def __init__(
         self, model: Any, prompts: Sequence[Sequence[int]], settings: Settings, token_bytes: Sequence[bytes] = ()
     ) -> None:
-        new_cache(model)
+        self.architecture = Architecture(model)
         backend_for(model.device.type)
         self.model, self.settings, self.token_bytes = model, settings, token_bytes
         self.device: torch.device = model.device
-        self.context = context_length(model) or MAX_INT32
-        self.vocab_size: int = model.config.get_text_config(decoder=True).vocab_size
+        self.context = self.architecture.context
+        self.vocab_size = self.architecture.vocab_size
         self.stop_ids = self._known("stop_ids", settings.stop_ids or ())
         self.bad_words = [self._known("bad_words", word) for word in settings.bad_words]
         self._known("logit_bias", list(settings.logit_bias))

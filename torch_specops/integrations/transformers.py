@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from torch_specops.decoding.api import run
+from torch_specops.decoding.architecture import CACHE_KEYWORDS
 from torch_specops.decoding.completion import Completion, OnStep
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.job import Job
-from torch_specops.decoding.model import CACHE_KEYWORDS
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.packing import Device, VocabTable, pack_vocab
