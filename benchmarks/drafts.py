@@ -29,7 +29,7 @@ def count_steps(policy: DraftPolicy, prompt: list[int], output: list[int]) -> tu
     tokens, length, steps, drafted = torch.tensor([whole]), len(prompt), 0, 0
     while length < len(whole):
         [offer] = find_drafts(policy, tokens, torch.tensor([length])).unpack()
-        count = min(best_width(policy, [offer], [record]), len(whole) - length - 1)
+        count = min(best_width(policy, [record.chances(offer)]), len(whole) - length - 1)
         record.add(offer, whole[length])
         for draft in offer.drafts[:count]:
             if draft != whole[length]:

@@ -20,7 +20,7 @@ def match_of(length):
 
 
 def width(offers, policy=None):
-    return best_width(policy or DraftPolicy(), offers, [TrackRecord() for _ in offers])
+    return best_width(policy or DraftPolicy(), [TrackRecord().chances(offer) for offer in offers])
 
 
 def test_the_default_offers_four_drafts_for_each_matched_token_from_the_latest_match():
@@ -68,7 +68,7 @@ def test_a_weak_match_is_withheld_and_a_strong_one_is_sent_whole():
 
 def test_drafts_that_cost_nothing_are_all_sent_however_unlikely():
     assert width([match_of(1), NOTHING, match_of(3)], FREE) == 12
-    assert best_width(FREE, [Offer([7] * 64, 1)], [TrackRecord(misses=1e12)]) == 64
+    assert best_width(FREE, [TrackRecord(misses=1e12).chances(Offer([7] * 64, 1))]) == 64
 
 
 def test_one_request_does_not_widen_the_pass_of_a_batch_that_has_no_drafts():
@@ -80,10 +80,10 @@ def test_drafts_that_keep_failing_are_withheld_until_they_would_have_been_right(
     offer, record = match_of(4), TrackRecord()
     for _ in range(40):
         record.add(offer, next_token=8)
-    assert best_width(DraftPolicy(), [offer], [record]) == 0
+    assert best_width(DraftPolicy(), [record.chances(offer)]) == 0
     for _ in range(20):
         record.add(offer, next_token=7)
-    assert best_width(DraftPolicy(), [offer], [record]) > 0
+    assert best_width(DraftPolicy(), [record.chances(offer)]) > 0
 
 
 def test_generate_learns_to_withhold_the_drafts_of_random_text(tiny, monkeypatch):

@@ -1,7 +1,7 @@
 """How many of the offered drafts are worth a wider forward pass. Nothing reads a clock, so a run repeats exactly."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -30,39 +30,51 @@ def _usual_odds(match_length: int) -> float:
 
 @dataclass
 class TrackRecord:
-    """How one request's matches have fared, with each outcome weighted by how unexpected it was."""
+    """How one request's guesses have fared, with each outcome weighted by how unexpected it was."""
 
     hits: float = 1.0
     misses: float = 1.0
 
+    def note(self, usual_odds: float, hit: bool) -> None:
+        if hit:
+            self.hits += 1 / (1 + usual_odds)
+        else:
+            self.misses += usual_odds / (1 + usual_odds)
+
+    def chance(self, usual_odds: float) -> float:
+        odds = usual_odds * self.hits / self.misses
+        return odds / (1 + odds)
+
     def add(self, offer: Offer, next_token: int) -> None:
         """Withheld drafts count too, so a request that starts to copy gets its drafts back."""
-        if not offer.drafts:
-            return
-        odds = _usual_odds(offer.match_length)
-        if offer.drafts[0] == next_token:
-            self.hits += 1 / (1 + odds)
-        else:
-            self.misses += odds / (1 + odds)
+        if offer.drafts:
+            self.note(_usual_odds(offer.match_length), offer.drafts[0] == next_token)
 
     def chances(self, offer: Offer) -> Iterator[float]:
         """For each draft, the chance that it is accepted. Each accepted draft lengthens the match."""
         chance = 1.0
         for match_length in range(offer.match_length, offer.match_length + len(offer.drafts)):
-            odds = _usual_odds(match_length) * self.hits / self.misses
-            chance *= odds / (1 + odds)
+            chance *= self.chance(_usual_odds(match_length))
             yield chance
 
 
-def best_width(costs: Costs, offers: Sequence[Offer], records: Sequence[TrackRecord]) -> int:
-    """The limit on each request's drafts at which the batch expects the most tokens for its pass's cost."""
-    chances = (record.chances(offer) for record, offer in zip(records, offers, strict=True))
+def speeds(costs: Costs, chances: Sequence[Iterable[float]], spent: float = 0.0) -> list[float]:
+    """The batch's expected tokens for their cost, at each limit on a request's drafts from 0 up.
+
+    Args:
+        costs: those of the model's pass.
+        chances: for each request, the chance that each of its drafts is accepted, best first.
+        spent: what the drafting has cost.
+    """
     gains = map(sum, itertools.zip_longest(*chances, fillvalue=0.0))
-    expected_tokens = list(itertools.accumulate(gains, initial=float(len(offers))))
+    # Every request is padded to the longest drafts.
+    return [
+        tokens / (1 + spent + costs.token_cost * len(chances) * (width + 1) + (costs.draft_cost if width else 0))
+        for width, tokens in enumerate(itertools.accumulate(gains, initial=float(len(chances))))
+    ]
 
-    def speed(width: int) -> float:
-        # Every request is padded to the longest drafts.
-        cost = 1 + costs.token_cost * len(offers) * (width + 1) + (costs.draft_cost if width else 0)
-        return expected_tokens[width] / cost
 
-    return max(reversed(range(len(expected_tokens))), key=speed)
+def best_width(costs: Costs, chances: Sequence[Iterable[float]], spent: float = 0.0) -> int:
+    """The limit on each request's drafts that has the best of the `speeds`."""
+    by_width = speeds(costs, chances, spent)
+    return max(reversed(range(len(by_width))), key=by_width.__getitem__)

@@ -59,7 +59,7 @@ class NgramDrafter(Drafter):
         self._offers = [
             own._replace(drafts=own.drafts[:limit]) for own, limit in zip(found, limits.depths, strict=True)
         ]
-        width = best_width(self._policy, self._offers, self._records)
+        width = best_width(self._policy, list(map(TrackRecord.chances, self._records, self._offers)))
         return Drafts([offer.drafts[:width] for offer in self._offers])
 
     def advance(self, staying: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:

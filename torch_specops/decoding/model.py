@@ -30,6 +30,14 @@ class CachedModel:
             # The model keeps the frequencies of its longest text so far, until it sees a short one.
             model(torch.zeros(1, 1, dtype=torch.int64, device=self._device), use_cache=False)
 
+    def _clear(self, batch_size: int) -> None:
+        self._cache = self.architecture.new_cache()
+        # Each cache entry's token and node, [B, columns]. A node is a hole, 0 for the history, or i + 1 for draft i,
+        # which is its row in `tree_layout`. They stay on the host, so that reading them never waits.
+        self._ids = torch.zeros(batch_size, 0, dtype=torch.int64)
+        self._nodes = torch.zeros_like(self._ids)
+        self._num_drafts = [0] * batch_size
+
     def room(self, lengths: Sequence[int]) -> int:
         """The most drafts that may follow histories of these lengths."""
         # The longest request is padded to the longest drafts, and must still fit the context.
@@ -77,14 +85,6 @@ class CachedModel:
         self._ids, self._nodes = self._ids[index], self._nodes[index]
         self._num_drafts = [self._num_drafts[row] for row in rows]
         self._cache.reorder_cache(index)
-
-    def _clear(self, batch_size: int) -> None:
-        self._cache = self.architecture.new_cache()
-        # Each cache entry's token and node, [B, columns]. A node is a hole, 0 for the history, or i + 1 for draft i,
-        # which is its row in `tree_layout`. They stay on the host, so that reading them never waits.
-        self._ids: Tensor = torch.zeros(batch_size, 0, dtype=torch.int64)
-        self._nodes: Tensor = torch.zeros_like(self._ids)
-        self._num_drafts: list[int] = [0] * batch_size
 
     def _longest(self) -> int:
         return int((self._nodes == 0).sum(1).max())
