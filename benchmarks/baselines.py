@@ -164,6 +164,20 @@ def apply_allowed_tokens_(logits, cu_rows, token_ids):
     _by_request(logits, cu_rows).masked_fill_(banned[:, None], -math.inf)
 
 
+def apply_thinking_budget_(
+    logits, cu_rows, tokens, lengths, drafts, thinking_budget, turn_starts, start_marker, end_marker
+):
+    """For markers of one token."""
+    rows, at = _by_request(logits, cu_rows), _count(tokens.shape[1] + drafts.shape[1], tokens)
+    sizes = lengths[:, None] + _count(rows.shape[1], tokens)
+    text = torch.cat([tokens, drafts], 1).scatter(1, sizes[:, :-1].long(), drafts)
+    started = at.where((text == start_marker) & (at >= turn_starts[:, None]), len(at)).amin(1, keepdim=True) + 1
+    ended = at.where((text == end_marker) & (at >= started), len(at)).amin(1, keepdim=True)
+    forced = (sizes - started >= thinking_budget[:, None]) & (sizes <= ended)
+    only_end = torch.where(_count(rows.shape[2], tokens) == end_marker, 0.0, -math.inf).to(logits.dtype)
+    rows.copy_(only_end[:, None].where(forced[..., None], rows))
+
+
 def token_logprobs(logits, cu_rows, token_ids, top_n):
     logprobs = _by_request(logits, cu_rows).float().log_softmax(2)
     scored, top = logprobs.gather(2, token_ids[..., None]), logprobs.topk(top_n, 2)

@@ -7,6 +7,7 @@ struct Controls {
                   args.ints("word_starts") ? args.ints("word_starts") : context.prompt_lengths),
         allowed(args.ints("allowed_ids"), args.ints("num_allowed_ids"), requests),
         grammar(args, requests),
+        thinking(args, requests, context, vocab),
         min_tokens(args, requests),
         cuts(args, requests) {
     requests.for_each([&](int64_t, int64_t p) { penalties.check(p); });
@@ -17,6 +18,7 @@ struct Controls {
   BadWords bad_words;
   AllowedTokens allowed;
   Grammar grammar;
+  Thinking::Tables thinking;
   MinTokens min_tokens;
   Cuts cuts;
 };
@@ -34,6 +36,7 @@ class RequestEditor : public Editor {
         slot_(context.slot(b)),
         generated_(context.lengths(slot_) - context.prompt_lengths(slot_)),
         penalties_(controls.penalties, p, context, slot_, tree, vocab),
+        thinking_(controls.thinking, slot_, p, tree),
         allowed_(controls.allowed.mask(p, vocab)),
         changes_(blocks_in(vocab)) {
     controls.biases.for_each(p, [&](int64_t token, float bias) { biases_.emplace_back(token, bias); });
@@ -48,6 +51,8 @@ class RequestEditor : public Editor {
   // From now on, show sampling row j after the controls that come before min_tokens.
   void move_to(int64_t j) {
     lowest_ = -kInf;
+    forced_ = thinking_.forced(j);
+    if (forced_ >= 0) return;
     penalties_.move_to(j);
     mask(j);
     controls_.bad_words.for_each_ban(slot_, p_, tree_, {j, 1}, vocab_, [&](int64_t, int64_t token) { ban(token); });
@@ -56,6 +61,7 @@ class RequestEditor : public Editor {
   // Sampling row j after every control but the cuts. The row before it is no longer valid.
   Profile edited(const Row& raw, int64_t j) {
     move_to(j);
+    if (forced_ >= 0) return Profile(raw.through(this));
     const auto ban_stop_id = [&](int64_t token) { ban(token); };
     controls_.min_tokens.for_each_ban(raw.through(this), p_, generated_, tree_[j].depth, ban_stop_id);
     return rewrites_ || !kept_.empty() ? profile(raw) : Profile(raw);
@@ -67,12 +73,19 @@ class RequestEditor : public Editor {
     return Profile(profile, raw.through(this), lowest);
   }
 
-  bool bans_all(int64_t block) const override { return changes_[block] & kAllBanned; }
+  bool bans_all(int64_t block) const override {
+    return forced_ >= 0 ? block != forced_ / kBlock : changes_[block] & kAllBanned;
+  }
 
   char* edit(char* raw, DType dtype, int64_t block, Block& spare) const override {
     const uint8_t changes = changes_[block];
-    if (!changes && lowest_ == -kInf) return raw;
+    if (!changes && lowest_ == -kInf && forced_ < 0) return raw;
     const Row copy(spare, dtype);
+    if (forced_ >= 0) {
+      ban_all(copy);
+      if (!bans_all(block)) copy.set(forced_ % kBlock, 0.f);
+      return copy.raw(0, spare);
+    }
     // Masking may come first, since no bias or penalty lifts a ban.
     keep_in_copy(raw, copy, changes & kMasked ? &kept_[block * kBlockWords] : nullptr);
     if (changes & kBiased) {
@@ -146,6 +159,7 @@ class RequestEditor : public Editor {
   const Tree& tree_;
   const int64_t b_, p_, vocab_, slot_, generated_;
   Penalties penalties_;
+  const Thinking thinking_;
   const std::vector<uint32_t> allowed_;
   std::vector<std::pair<int64_t, float>> biases_;  // In order of token.
   std::vector<uint8_t> changes_;                   // For each block.
@@ -153,4 +167,5 @@ class RequestEditor : public Editor {
   std::vector<uint32_t> same_;                     // The tokens that nothing changes.
   bool rewrites_;
   float lowest_ = -kInf;
+  int64_t forced_ = -1;  // The only token that the row allows, if it has one.
 };

@@ -38,10 +38,8 @@ void edit_shard(const Args& args) {
       }
     }
   });
-  constexpr uint32_t kNone[kBlockWords] = {};
   for (int64_t r = 0; r < logits.shape[0]; ++r) {
-    for (int64_t block = 0; described[3 * r] < 0 && block < blocks; ++block)
-      keep_in_block(Row(edited, r), block, kNone);
+    if (described[3 * r] < 0) ban_all(Row(edited, r));
   }
 }
 

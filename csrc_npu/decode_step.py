@@ -1,7 +1,7 @@
 """Five launches, made of the separate ops' kernels, which edit a copy of the logits.
 
-1. For each request: the plan.
-2. For each row of a request: the copy, the bias, the penalties, the bad words, the allowed tokens and the grammar.
+1. For each request: the plan, and the tokens that a thinking budget forces.
+2. For each row of a request: the copy, the bias, the penalties, the bans and the forced token.
 3. For each row: `min_tokens`, the cuts, the summary and the draft's test.
 4. For each row: the verdict and its logprobs.
 5. For each request: walk, stop and append.
@@ -13,6 +13,7 @@ from torch_specops.csrc_npu.apply_allowed_tokens import keep_listed_kernel
 from torch_specops.csrc_npu.apply_grammar_bitmask import apply_bitmask_kernel
 from torch_specops.csrc_npu.apply_min_tokens import ban_stop_ids_kernel
 from torch_specops.csrc_npu.apply_penalties import penalise_kernel
+from torch_specops.csrc_npu.apply_thinking_budget import force_tokens_kernel
 from torch_specops.csrc_npu.apply_top_k_top_p import cut_rows_kernel
 from torch_specops.csrc_npu.judge import judge_kernel, prepare_judging, summarise_kernel, test_drafts_kernel
 from torch_specops.csrc_npu.tiles import TILE, load_tile, store_tile
@@ -22,7 +23,8 @@ from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_ke
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, plan_rows, planned, rows_of
+from torch_specops.triton_kernels.portable.plan import DEPTH, planned, rows_of
+from torch_specops.triton_kernels.portable.thinking import plan_thinking
 from torch_specops.triton_kernels.portable.values import INF, row_of
 from torch_specops.triton_kernels.portable.walk import verdict_of
 
@@ -32,7 +34,7 @@ def decode_step_(call: Call) -> None:
     prepare_scores(call)
     call.scratch("edited", call["num_rows"], call["vocab"], dtype=call["logits"].dtype)
     call.set(num_generated=None, raw_start=0)
-    plan_rows(call, "seeds")
+    plan_thinking(call, "seeds")
     edit_rows(call)
     call.launch(narrow_rows_kernel, call["num_rows"])
     call.launch(decide_rows_kernel, call["num_rows"])
@@ -88,6 +90,7 @@ edit_rows_kernel = fuse(
     ban_words_kernel,
     (keep_listed_kernel, {"token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),
     apply_bitmask_kernel,
+    force_tokens_kernel,
 )
 narrow_rows_kernel = fuse(
     "narrow_rows_kernel", ban_stop_ids_kernel, cut_rows_kernel, summarise_kernel, test_drafts_kernel

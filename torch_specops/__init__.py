@@ -15,6 +15,7 @@ from torch_specops.ops.apply_grammar_bitmask import apply_grammar_bitmask_
 from torch_specops.ops.apply_logit_bias import apply_logit_bias_
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.apply_penalties import apply_penalties_
+from torch_specops.ops.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.ops.beam_candidates import BeamCandidates, beam_candidates
 from torch_specops.ops.check_stop import StopCheck, check_stop
@@ -77,6 +78,7 @@ __all__ = [
     "apply_logit_bias_",
     "apply_min_tokens_",
     "apply_penalties_",
+    "apply_thinking_budget_",
     "apply_top_k_top_p_",
     "beam_candidates",
     "beam_step",

@@ -70,6 +70,12 @@ class Controls(NamedTuple):
     bitmask: Tensor | None = None
     """With the next: as in `apply_grammar_bitmask_`."""
     mask_starts: Tensor | None = None
+    thinking_budget: Tensor | None = None
+    """With the next four: as in `apply_thinking_budget_`."""
+    turn_starts: Tensor | None = None
+    start_marker: Tensor | None = None
+    end_marker: Tensor | None = None
+    forced_ending: Tensor | None = None
 
 
 def decode_step_(
@@ -104,7 +110,7 @@ def decode_step_(
         history: the token histories, extended in place.
         sampling: temperatures, seeds and cuts.
         stops: what ends a request.
-        controls: biases, penalties and bans. One that is None costs nothing.
+        controls: biases, penalties, bans and thinking budgets. One that is None costs nothing.
         parents: [B, K] makes the drafts a tree, as in `verify_tree`.
         top_n: asks for the logprobs of the raw logits, with this many of each row's likeliest tokens.
         num_acceptable: [B] the most drafts to accept. Needed only if the grammar's masks lag behind the drafts.

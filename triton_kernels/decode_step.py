@@ -33,6 +33,7 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
 )
 from torch_specops.triton_kernels.portable.stop import tokens_until
+from torch_specops.triton_kernels.portable.thinking import find_forced_kernel, new_forced
 from torch_specops.triton_kernels.portable.values import (
     INF,
     highest_masked,
@@ -87,6 +88,7 @@ def edit_requests(call: Call) -> None:
     if call["word_starts"] is None:
         call.alias(word_starts="prompt_lengths")
     prepare_patch(call)
+    new_forced(call)
     plan_rows(call, "seeds", edit_requests_kernel, warps=8)
 
 
@@ -182,6 +184,7 @@ edit_requests_kernel = fuse(
     (penalise_kernel, {"logits": "patch"}),
     (ban_words_kernel, {"logits": "patch"}),
     (list_to_bitmask_kernel, {"bitmask": "allowed", "token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),
+    find_forced_kernel,
     note_masks_kernel,
 )
 _CUT_AND_JUDGE = hold_back_stop_ids_kernel, find_thresholds_kernel, cut_summaries_kernel, judge_kernel

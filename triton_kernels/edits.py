@@ -17,6 +17,7 @@ GRAMMAR = tl.constexpr(3)
 GRAMMAR_STRIDE = tl.constexpr(4)
 GRAMMAR_WORDS = tl.constexpr(5)
 LOWEST = tl.constexpr(6)  # The bits of the lowest logit that the cuts keep.
+FORCED = tl.constexpr(7)  # The only token that the row allows, or -1.
 EDIT_WORDS = tl.constexpr(8)
 
 
@@ -69,6 +70,9 @@ def edited(values, groups, like, vocab, address):
                 stride, num_words = tl.load(own + GRAMMAR_STRIDE), tl.load(own + GRAMMAR_WORDS).to(tl.int32)
                 bits &= allowed_bits(_ints_at(grammar), stride, num_words, groups)
             values = tl.where((bits[:, None] >> places) & 1 != 0, values, -INF)
+        forced = tl.load(own + FORCED).to(tl.int32)
+        if forced >= 0:
+            values = tl.where(groups[:, None] * PAGE + places == forced, 0.0, -INF)
         lowest = tl.load(own + LOWEST).to(tl.int32).to(tl.float32, bitcast=True)
         if lowest > -INF:
             values = tl.where(values < lowest, -INF, values)

@@ -7,6 +7,7 @@ import triton.language as tl
 from torch_specops.triton_kernels.edits import (
     ALLOWED,
     EDIT_WORDS,
+    FORCED,
     GRAMMAR,
     GRAMMAR_STRIDE,
     GRAMMAR_WORDS,
@@ -137,8 +138,9 @@ def _listed(ids, ids_format, ids_stride, p, at, start, stop, other):
 
 @unspecialized
 def note_masks_kernel(
-    edits, allowed, allowed_width, bitmask, bitmask_stride, bitmask_stride1, bitmask_width, plan, batch
-):
+    edits, allowed, allowed_width, bitmask, bitmask_stride, bitmask_stride1, bitmask_width, forced, forced_len, vocab,
+    plan, batch,
+):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         for base in range(first, end, LANES):
@@ -155,4 +157,6 @@ def note_masks_kernel(
             tl.store(own + GRAMMAR, tl.where(mask_row < 0, 0, grammar), mask=live)
             tl.store(own + GRAMMAR_STRIDE, bitmask_stride1, mask=live)
             tl.store(own + GRAMMAR_WORDS, bitmask_width, mask=live)
+            token = tl.load(forced + rows, mask=rows < tl.minimum(end, forced_len), other=-1)
+            tl.store(own + FORCED, tl.minimum(token, vocab - 1), mask=live)
             set_lowest(edits, rows, tl.cast(-INF, tl.float32), live)

@@ -112,6 +112,18 @@ struct Ints : View {
     };
     dtype == DType::i32 ? walk(int32_t{}) : walk(int64_t{});
   }
+  // The first of row i's columns `begin..end-1` that holds the value, or `end`.
+  int64_t find_in_row(int64_t i, int64_t begin, int64_t end, int64_t value) const {
+    const auto find = [=, step = steps[1], row = address(i)](auto width) {
+      int64_t j = begin;
+#pragma GCC unroll 4
+      for (; j < end; ++j) {
+        if (read<decltype(width)>(row + j * step) == value) break;
+      }
+      return j;
+    };
+    return dtype == DType::i32 ? find(int32_t{}) : find(int64_t{});
+  }
   void set(int64_t i, int64_t j, int64_t value) const {
     dtype == DType::i32 ? write(address(i, j), static_cast<int32_t>(value)) : write(address(i, j), value);
   }

@@ -17,6 +17,7 @@ namespace {
 #include "../apply_logit_bias.cpp"
 #include "../apply_min_tokens.cpp"
 #include "../apply_penalties.cpp"
+#include "../apply_thinking_budget.cpp"
 #include "../apply_top_k_top_p.cpp"
 #include "../beam_candidates.cpp"
 #include "../check_stop.cpp"
@@ -43,6 +44,7 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(apply_logit_bias_),
       SPECOPS_KERNEL(apply_min_tokens_),
       SPECOPS_KERNEL(apply_penalties_),
+      SPECOPS_KERNEL(apply_thinking_budget_),
       SPECOPS_KERNEL(apply_top_k_top_p_),
       SPECOPS_KERNEL(beam_candidates),
       SPECOPS_KERNEL(check_stop),

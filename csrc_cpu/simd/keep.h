@@ -21,6 +21,11 @@
   row.commit(block, spare);
 }
 
+inline void ban_all(const Row& row) {
+  constexpr uint32_t kNone[kBlockWords] = {};
+  for (int64_t block = 0; block < row.blocks(); ++block) keep_in_block(row, block, kNone);
+}
+
 // Copies a block's raw logits into the row `copy`, of one block. Without `words` it bans none.
 [[gnu::always_inline]] inline void keep_in_copy(const char* raw, const Row& copy, const uint32_t* words) {
   char* to = copy.contiguous(1);

@@ -891,6 +891,99 @@ KEPT['no_room_for_verified_token'] = 'ngram_propose', 'equals_reference', dict(
     max_len=4,
 )
 
+# A model that repeats the start marker gets a new budget.
+# -> logits[0, 0] is 0.0, but the reference gives -2.0
+KEPT['budget_counted_from_last_start'] = 'apply_thinking_budget_', 'equals_reference', dict(
+    logits=torch.tensor([[-2.0], [1.0], [2.0], [-1.0], [-1.0]]),
+    cu_rows=torch.tensor([0, 5]),
+    tokens=torch.tensor([[0, 0, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([5]),
+    drafts=torch.tensor([[0, 0, 0, 0, 0]]),
+    thinking_budget=torch.tensor([0]),
+    turn_starts=torch.tensor([0]),
+    start_marker=torch.tensor([[0]]),
+    end_marker=torch.tensor([[0]]),
+)
+
+# What a forced ending holds after the end marker is never forced.
+# -> logits[0, 0] is -1.0, but the reference gives 0.0
+KEPT['ending_dropped_at_end_marker'] = 'apply_thinking_budget_', 'equals_reference', dict(
+    logits=torch.tensor([[-1.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    tokens=torch.tensor([[0, 0, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([7]),
+    drafts=torch.tensor([[0]]),
+    thinking_budget=torch.tensor([0]),
+    turn_starts=torch.tensor([2]),
+    start_marker=torch.tensor([[-1]]),
+    end_marker=torch.tensor([[0, 0, 0, 0]]),
+    forced_ending=torch.tensor([[0, 0, 0, 0, 0, 0, -1]]),
+)
+
+# A model that ended its thinking within the budget still gets the rest of the forced ending.
+# -> logits[2, 0] is -inf, but the reference gives 0.0
+KEPT['ending_forced_after_own_end'] = 'apply_thinking_budget_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 7]),
+    tokens=torch.tensor([[6, 2, 1, 3, 5, 5, 5, 1, 2, 4, 5, 4, 5]]),
+    lengths=torch.tensor([13]),
+    drafts=torch.tensor([[0, 0, 0, 0, 0, 0]]),
+    thinking_budget=torch.tensor([2]),
+    turn_starts=torch.tensor([13]),
+    start_marker=testing.strided(torch.empty((1, 0), dtype=torch.int64), (0, 0), 0),
+    end_marker=torch.tensor([[0]]),
+    forced_ending=torch.tensor([[0, 0, 6, -1]]),
+    parents=torch.tensor([[-1, 0, 1, 0, 3, 2]]),
+)
+
+# The markers of earlier turns are taken for this one's.
+# -> logits[0, 0] is 4.0, but the reference gives 0.0
+KEPT['earlier_turns_thinking_counted'] = 'apply_thinking_budget_', 'equals_reference', dict(
+    logits=torch.tensor([[4.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    tokens=torch.tensor([[0, 0, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([5]),
+    drafts=torch.tensor([[0]]),
+    thinking_budget=torch.tensor([0]),
+    turn_starts=torch.tensor([5]),
+    start_marker=torch.tensor([[-1]]),
+    end_marker=torch.tensor([[0, 0, 0]]),
+)
+
+# Drafts count towards the budget, but markers among them are not seen.
+# -> logits[1, 0] is -inf, but a step with no drafts gives 0.0
+KEPT['drafted_end_marker_missed'] = 'apply_thinking_budget_', 'row_equals_plain_step', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 2]),
+    tokens=torch.tensor([[1, 0, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([2]),
+    drafts=torch.tensor([[2]]),
+    thinking_budget=torch.tensor([2]),
+    turn_starts=torch.tensor([0]),
+    start_marker=torch.tensor([[1]]),
+    end_marker=torch.tensor([[2]]),
+)
+
+# A forced token that the grammar or a list bans stays banned, so the request dies.
+# -> request 0 gets {'new_tokens': [-1, -1, -1, -1, -1], 'num_kept': 0, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 1, 'path': [-1, -1, -1, -1, -1]}, but the reference gives {'new_tokens': [3, 1, -1, -1, -1], 'num_kept': 2, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [0, 1, -1, -1, -1]}, beyond rounding
+KEPT['bans_outrank_the_budget'] = 'decode_step_', 'equals_reference', dict(
+    logits=torch.tensor([[-inf, -inf, 1.0, -inf, 1.0], [-inf, 1.0, 1.0, 1.0, 1.0], [-1.0, 3.0, 0.0, 0.0, 1.0], [-2.0, 2.0, 2.0, 0.0, 2.0], [3002.0, 2996.0, 3002.0, 2998.0, 3002.0]]),
+    cu_rows=torch.tensor([0, 5]),
+    drafts=torch.tensor([[3, 0, 1, 2]]),
+    tokens=torch.tensor([[0, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([1]),
+    prompt_lengths=torch.tensor([0]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([1099511627777]),
+    max_tokens=torch.tensor([7]),
+    stop_ids=torch.tensor([[5]]),
+    thinking_budget=torch.tensor([0]),
+    turn_starts=torch.tensor([0]),
+    start_marker=torch.tensor([[0]]),
+    end_marker=torch.tensor([[3]]),
+)
+
 # A node gets the grammar mask of its depth, as in a chain, and not that of its row.
 # -> request 0 gets {'new_tokens': [-1, -1, -1, -1], 'num_kept': 0, 'reason': 3, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [-1, -1, -1, -1]}, but the reference gives {'new_tokens': [-1, -1, -1, -1], 'num_kept': 0, 'reason': 3, 'stop_index': -1, 'overshoot': 0, 'status': 1, 'path': [-1, -1, -1, -1]}, beyond rounding
 KEPT['masks_taken_by_depth'] = 'decode_step_', 'equals_reference', dict(

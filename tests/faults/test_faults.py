@@ -31,6 +31,7 @@ def test_fault_is_caught(fault, examples):
         "apply_logit_bias_",
         "apply_bad_words_",
         "apply_penalties_",
+        "apply_thinking_budget_",
         "apply_min_tokens_",
         "apply_top_k_top_p_",
     ],

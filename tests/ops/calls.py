@@ -77,6 +77,8 @@ _WALK = {
 _CUTS = {"top_k": [3, 3], "top_p": [0.8, 0.8], "min_p": [0.01, 0.01]}
 _PENALTIES = {"repetition": [2.0, 2.0], "frequency": [1.0, 1.0], "presence": [1.0, 1.0]}
 _WORDS = {"word_tokens": [[0, 1, 2]] * 2, "word_offsets": [[0, 1, 3]] * 2, "num_words": [2, 2]}
+_THINKING = {"thinking_budget": [3, 3], "turn_starts": [0, 0], "start_marker": [[1, -1], [3, -1]]}
+_THINKING |= {"end_marker": [[0], [0]], "forced_ending": [[1, 0], [0, 2]]}
 
 # Two requests, both of which every op has work to do for.
 VALID = {
@@ -101,6 +103,7 @@ VALID = {
         **_MASKS,
         **_WORDS,
         **_PENALTIES,
+        **_THINKING,
         **_CUTS,
         **{name: value for name, value in _STOP_RULES.items() if name != "num_generated"},
         "num_stop_ids": [1, 2],
@@ -116,6 +119,7 @@ VALID = {
     "spec_info_filter": {"fields": [[10, 20], [[0.5], [1.5]]], "have_ids": [7, 8], "keep_ids": [8, 9, 7]},
     "apply_penalties_": {**_CONTEXT, **_PENALTIES},
     "apply_bad_words_": {**_CONTEXT, **_WORDS},
+    "apply_thinking_budget_": {name: value for name, value in _CONTEXT.items() if name != "prompt_lengths"} | _THINKING,
     "apply_logit_bias_": {**_IDS, "bias": [[1.0, 2.0], [3.0, 4.0]]},
     "apply_allowed_tokens_": _IDS,
     "token_logprobs": {**_ROWS, "token_ids": [[1, 2], [3, 0]], "top_n": 2, "num_tokens": [2, 2]},

@@ -76,6 +76,7 @@ def test_walk_to_the_last_node_of_a_large_tree(shape, op, nodes, device):
 def three_requests(parents=(-1, -1, 1), logit=0.0):
     """Every control has work on every request. The arguments are the middle one's."""
     controls = {"frequency": 0.25, "word_tokens": [2, 0], "word_offsets": [0, 2], "min_tokens": 2, "stop_ids": [3]}
+    controls |= {"thinking_budget": 2, "turn_starts": 1, "start_marker": [-1], "end_marker": [0]}
     logits = [[0.0, 1.0, 2.0, 0.0]] * 12
     logits[4] = [logit, 1.0, 2.0, 0.0]
     return batch(logits, [[1, 2, 2]] * 3, [[-1, -1, 1], list(parents), [-1, -1, 1]], **controls)

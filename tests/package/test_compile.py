@@ -52,6 +52,8 @@ class Step(torch.nn.Module):
         specops.apply_logit_bias_(logits, cu_rows, t["stop_ids"], t["bias"])
         specops.apply_penalties_(*context, repetition=t["temperature"] + 1, parents=t["parents"])
         specops.apply_bad_words_(*context, t["word_tokens"], t["word_offsets"])
+        markers = t["stop_ids"][:, :0], t["allowed"][:, :1].clamp(0, 1)
+        specops.apply_thinking_budget_(logits, cu_rows, *history, drafts, t["max_tokens"], t["lengths"], *markers)
         specops.apply_min_tokens_(logits, cu_rows, *stops, t["stop_ids"])
         specops.apply_top_k_top_p_(logits, cu_rows, t["temperature"], top_p=t["top_p"])
         limit = specops.grammar_reject_drafts(drafts, drafts, *masks)

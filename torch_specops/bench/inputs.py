@@ -75,6 +75,16 @@ def bad_words(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     return pack_bad_words([words] * batch)._asdict()
 
 
+def thinking(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    """The whole history is thinking, and is searched. The budget is spent on each request's last row."""
+    return {
+        "thinking_budget": each(batch, data.history_length + data.num_drafts - 1),
+        "turn_starts": each(batch, 0),
+        "start_marker": data.history(batch)[:, :1].contiguous(),
+        "end_marker": each(batch, data.vocab - 1)[:, None],
+    }
+
+
 def sampling(data: SyntheticData, batch: int, temperature: float = 0.8) -> dict[str, Tensor]:
     """The drafts are placeholders: which ones are accepted depends on the device and the dtype."""
     drafts = torch.zeros(batch, data.num_drafts, dtype=torch.int32)

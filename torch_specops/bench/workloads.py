@@ -99,6 +99,11 @@ def apply_bad_words(data: SyntheticData, batch: int) -> Workload:
     return Workload("apply_bad_words_", {**inputs.context(data, batch), **inputs.bad_words(data, batch)})
 
 
+def apply_thinking_budget(data: SyntheticData, batch: int) -> Workload:
+    context = {name: value for name, value in inputs.context(data, batch).items() if name != "prompt_lengths"}
+    return Workload("apply_thinking_budget_", {**context, **inputs.thinking(data, batch)})
+
+
 def apply_logit_bias(data: SyntheticData, batch: int) -> Workload:
     token_ids = inputs.ids(data, batch, 100)
     bias = torch.ones(token_ids.shape)
@@ -175,6 +180,7 @@ BUILDERS: dict[str, Builder] = {
     "apply_bad_words_": _placed(apply_bad_words),
     "apply_logit_bias_": _placed(apply_logit_bias),
     "apply_allowed_tokens_": _placed(apply_allowed_tokens),
+    "apply_thinking_budget_": _placed(apply_thinking_budget),
     "token_logprobs": _placed(token_logprobs),
     "beam_candidates": _placed(beam_candidates),
 }

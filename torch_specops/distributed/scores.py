@@ -23,13 +23,15 @@ def own_scores(shard: Tensor, start: int, bid_tokens: Tensor, top_n: int) -> dic
     listed = ids[:, 0, :top_n]
 
     def logits_of(columns: Tensor) -> Tensor:
-        return shard.detach().gather(1, columns.long().clamp(0, shard.shape[1] - 1)).float()
+        """-inf for no token, and for a forced one that a neighbour holds."""
+        held = (columns >= 0) & (columns < shard.shape[1])
+        return shard.detach().gather(1, columns.long().where(held, 0)).float().where(held, -math.inf)
 
     return {
         "raw_top": highest(shard),
         "raw_log_mass": -logprobs[:, 0, 0],
         "listed_ids": listed + start,
-        "listed_logits": logits_of(listed).where(listed >= 0, -math.inf),
+        "listed_logits": logits_of(listed),
         "bid_logits": logits_of(bid_tokens - start),
     }
 

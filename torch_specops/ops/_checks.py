@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_specops.limits import MAX_DRAFTS, MAX_INT32, MAX_INT64, MAX_STOP_BYTES, MAX_VOCAB
+from torch_specops.limits import MAX_DRAFTS, MAX_INT32, MAX_INT64, MAX_MARKER, MAX_STOP_BYTES, MAX_VOCAB
 from torch_specops.ops._specs import Spec, spec_in_call
 
 Args = dict[str, Any]
@@ -15,6 +15,7 @@ STOP_STRING_ARGUMENTS = ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_off
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 # The range of each named dimension that has one.
 _RANGES = {"V": (1, MAX_VOCAB), "K": (0, MAX_DRAFTS), "L": (0, MAX_INT32), "bytes": (0, MAX_STOP_BYTES)}
+_RANGES |= dict.fromkeys(("start", "end", "ending"), (0, MAX_MARKER))
 
 
 def example(value: Any) -> Any:

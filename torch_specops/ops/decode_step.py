@@ -41,14 +41,17 @@ CONTROL_SPECS: dict[str, Any] = {
     "allowed_ids": ints("P allowed"),
     "num_allowed_ids": ints("P"),
 }
+THINKING_ARGUMENTS = ("thinking_budget", "turn_starts", "start_marker", "end_marker")
 
 
 def require_whole_controls(args: Args) -> None:
     for group in (("bias_ids", "bias"), ("word_tokens", "word_offsets"), ("bitmask", "mask_starts")):
         require_together(args, *group)
+    require_together(args, *THINKING_ARGUMENTS)
     require_beside(args, "bias_ids", "num_bias_ids")
     require_beside(args, "allowed_ids", "num_allowed_ids")
     require_beside(args, "word_tokens", "num_words", "word_starts")
+    require_beside(args, "thinking_budget", "forced_ending")
 
 
 def kept_outputs(args: Args, size: Sizes) -> dict[str, Output]:
@@ -110,5 +113,10 @@ def decode_step_(
     vocab_bytes: Tensor | None = None,
     vocab_offsets: Tensor | None = None,
     top_n: int | None = None,
+    thinking_budget: Tensor | None = None,
+    turn_starts: Tensor | None = None,
+    start_marker: Tensor | None = None,
+    end_marker: Tensor | None = None,
+    forced_ending: Tensor | None = None,
 ) -> Decoded:
     """The op with its arguments flat. `torch_specops.decode_step_` takes them in groups, and documents them."""

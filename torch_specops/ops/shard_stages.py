@@ -12,7 +12,14 @@ from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
 from torch_specops.ops._declare import op
 from torch_specops.ops._specs import Spec, floats, ints
-from torch_specops.ops.decode_step import CONTROL_SPECS, Kept, decode_step_, kept_outputs, require_whole_controls
+from torch_specops.ops.decode_step import (
+    CONTROL_SPECS,
+    THINKING_ARGUMENTS,
+    Kept,
+    decode_step_,
+    kept_outputs,
+    require_whole_controls,
+)
 from torch_specops.ops.verify_drafts import most_new_tokens
 from torch_specops.reference.noise import BLOCK
 from torch_specops.reference.shard_stages import BID_FIELDS, MAX_BOUNDS, PIECES
@@ -22,7 +29,7 @@ _LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", 
 _CONTROLS = (
     *("bias_ids", "bias", "num_bias_ids", "repetition", "frequency", "presence"),
     *("word_tokens", "word_offsets", "num_words", "word_starts", "allowed_ids", "num_allowed_ids"),
-    *("bitmask", "mask_starts", "top_k", "top_p", "min_p"),
+    *("bitmask", "mask_starts", "top_k", "top_p", "min_p", *THINKING_ARGUMENTS, "forced_ending"),
 )
 # The step's keywords that its first and its last stage take.
 EDIT_KEYWORDS = (*_LAYOUT, *_CONTROLS)
@@ -78,6 +85,7 @@ def edit_shard(
 
     Returns:
         edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.
+            A token that a thinking budget forces is 0 wherever in them it lies.
         rows: [R, 3] each row's parameter slot, position and number of generated tokens; (-1, 0, 0) for such rows.
     """
 

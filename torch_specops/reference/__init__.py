@@ -7,6 +7,7 @@ from torch_specops.reference.apply_grammar_bitmask import apply_grammar_bitmask_
 from torch_specops.reference.apply_logit_bias import apply_logit_bias_
 from torch_specops.reference.apply_min_tokens import apply_min_tokens_
 from torch_specops.reference.apply_penalties import apply_penalties_
+from torch_specops.reference.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.reference.beam_candidates import beam_candidates
 from torch_specops.reference.check_stop import check_stop
@@ -29,6 +30,7 @@ __all__ = [
     "apply_logit_bias_",
     "apply_min_tokens_",
     "apply_penalties_",
+    "apply_thinking_budget_",
     "apply_top_k_top_p_",
     "beam_candidates",
     "check_stop",

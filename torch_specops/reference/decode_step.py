@@ -10,6 +10,7 @@ from torch_specops.reference.apply_grammar_bitmask import apply_grammar_bitmask_
 from torch_specops.reference.apply_logit_bias import apply_logit_bias_
 from torch_specops.reference.apply_min_tokens import apply_min_tokens_
 from torch_specops.reference.apply_penalties import apply_penalties_
+from torch_specops.reference.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.reference.batch import slot_of
 from torch_specops.reference.check_stop import check_stop
@@ -38,6 +39,9 @@ def apply_controls(logits: Tensor, step: dict[str, Any], param_slots: Tensor) ->
     if step["bitmask"] is not None:
         starts = step["mask_starts"].masked_fill(param_slots < 0, -1)
         apply_grammar_bitmask_(bitmask=step["bitmask"], mask_starts=starts, **rows)
+    if step["thinking_budget"] is not None:
+        markers = given("start_marker", "end_marker", "forced_ending")
+        apply_thinking_budget_(**given("thinking_budget", "turn_starts"), **markers, **context)
 
 
 def decode_step_(
@@ -85,6 +89,11 @@ def decode_step_(
     vocab_bytes: Tensor | None = None,
     vocab_offsets: Tensor | None = None,
     top_n: int | None = None,
+    thinking_budget: Tensor | None = None,
+    turn_starts: Tensor | None = None,
+    start_marker: Tensor | None = None,
+    end_marker: Tensor | None = None,
+    forced_ending: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     step = dict(locals())
     raw, logits, batch = logits, logits.detach().clone(), len(cu_rows) - 1

@@ -39,6 +39,7 @@ _NEEDS = {
     "bias_ids": ("bias",),
     "word_tokens": ("word_offsets",),
     "bitmask": ("mask_starts",),
+    "thinking_budget": ("turn_starts", "start_marker", "end_marker"),
     "prompt": ("num_prompt_rows",),
 }
 

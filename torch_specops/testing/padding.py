@@ -25,6 +25,8 @@ from torch_specops.testing.calls import (
 _ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
 # The step applies the stop rules even to a request that has no row.
 _READ_WITHOUT_ROWS = {"decode_step_": ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")}
+# Lists that end at their first negative id.
+_MARKERS = ("start_marker", "end_marker", "forced_ending")
 # Tensors whose last dimension is cut short by a count.
 _COUNTED_BY = {
     "tokens": ("lengths",),
@@ -54,6 +56,9 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
                     masks[name] |= _from_column(value, args[count])
     if "word_offsets" in args:
         _mask_unused_words(args, masks)
+    for name in masks.keys() & _MARKERS:
+        ended = args[name] < 0
+        masks[name] |= (ended.cumsum(1) > ended.long()) | (args["thinking_budget"] < 0)[:, None]
     if "cu_rows" in args:
         _mask_columns_without_rows(op, args, masks, live)
     if "parents" in args and "drafts" in args:

@@ -42,6 +42,7 @@ def ban(ops: Ops, values: Args) -> Args:
             {"token_ids": values.get("allowed_ids"), "num_ids": values.get("num_allowed_ids")},
         ),
         ("apply_grammar_bitmask_", "bitmask", {}),
+        ("apply_thinking_budget_", "thinking_budget", {}),
         ("apply_min_tokens_", "stop_ids", {} if "parents" in values else {"drafts": None}),
     ):
         if needs in values:

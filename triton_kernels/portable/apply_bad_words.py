@@ -1,22 +1,18 @@
 """A request's programs share its rows, with one word in each lane, compared backwards from the end of the text."""
 
-import triton
-import triton.language as tl
-
-from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, store_if
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, store_if
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
 from torch_specops.triton_kernels.portable.pages import place_of
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
     LENGTH,
     PARAM_SLOT,
-    PARENT,
     SLOT,
-    TOKEN,
     plan_rows,
     planned,
     rows_of,
 )
+from torch_specops.triton_kernels.portable.text import ends_the_text
 from torch_specops.triton_kernels.portable.values import clamp, entry_of, load_count, load_int, minus_infinity, row_of
 
 
@@ -25,21 +21,6 @@ def apply_bad_words_(call: Call) -> None:
     call.set(pages=None)
     call.alias(word_starts="prompt_lengths")
     call.launch(ban_words_kernel, call["batch"], call.row_splits(), writes=("logits",))
-
-
-@triton.jit
-def _end_the_text(alive, words, words_format, begin, last, history, history_format, length, plan, row, depth):
-    """Which of the words `words[begin:last]` that are alive end the history and the path to the row."""
-    back, node = 1, row
-    unfinished = any_lane(alive & (last > begin))
-    while unfinished:
-        earlier = load_int(history, history_format, length + depth - back, back > depth)
-        seen = tl.where(back > depth, earlier, planned(plan, node, TOKEN))
-        wanted = load_int(words, words_format, last - back, alive & (last - back >= begin), -1)
-        alive &= (last - back < begin) | ((wanted == seen) & (wanted >= 0))
-        back, node = back + 1, planned(plan, node, PARENT)
-        unfinished = any_lane(alive & (last - back >= begin))
-    return alive
 
 
 @unspecialized
@@ -68,7 +49,7 @@ def ban_words_kernel(
                 for row in range(first + split, end, splits):
                     depth = planned(plan, row, DEPTH)
                     fits = known & (depth >= 0) & (last - begin <= output + depth)
-                    completes = _end_the_text(
+                    completes = ends_the_text(
                         fits, words, word_tokens_format, begin, last, history, tokens_format, length, plan, row, depth
                     )
                     store_if(

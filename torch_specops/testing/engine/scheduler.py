@@ -50,6 +50,7 @@ class Engine:
             "tokens": torch.ones(SLOTS, MAX_PROMPT + MAX_OUTPUT, dtype=torch.int64),
             "lengths": torch.full((SLOTS,), MAX_PROMPT),
             "prompt_lengths": torch.zeros(SLOTS, dtype=torch.int64),
+            "turn_starts": torch.zeros(SLOTS, dtype=torch.int64),
         }
         # Drafts and the count of generated tokens pass from step to step only through spec_info_filter.
         self.state: Args = {
@@ -62,6 +63,7 @@ class Engine:
         if free := sorted(set(range(SLOTS)) - {each.slot for each in self.running}):
             request, self.admitted = Request(self.model, seed), self.admitted + 1
             self.history["lengths"][free[0]], self.history["prompt_lengths"][free[0]] = 0, len(request.prompt)
+            self.history["turn_starts"][free[0]] = request.turn_start
             plain = decode_plainly(expected_of, self.model, request, Mode())
             self.running.append(_Running(self.admitted, request, free[0], plain))
 

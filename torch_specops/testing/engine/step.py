@@ -16,7 +16,7 @@ KEYWORDS = (
     *("slots", "num_prompt_rows", "num_acceptable", "num_tokens", "prompt", "top_k", "top_p", "min_p"),
     *("repetition", "frequency", "presence", "stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets"),
     *("tokens", "lengths", "bias_ids", "bias", "word_tokens", "word_offsets", "allowed_ids", "bitmask", "mask_starts"),
-    "top_n",
+    *("top_n", "thinking_budget", "turn_starts", "start_marker", "end_marker", "forced_ending"),
 )
 
 
@@ -37,6 +37,7 @@ def settings_of(model: Model, requests: Sequence[Request]) -> Args:
         **{name: torch.tensor([request.numbers[name] for request in requests]) for name in requests[0].numbers},
         **pack_stop_strings([request.stop_strings for request in requests])._asdict(),
         **pack_bad_words([request.bad_words for request in requests])._asdict(),
+        **{name: pack_token_ids([request.markers[name] for request in requests]) for name in requests[0].markers},
         **model.table,
         "stop_ids": pack_token_ids([request.stop_ids for request in requests]),
         "allowed_ids": pack_token_ids([request.allowed for request in requests]),
@@ -73,6 +74,7 @@ def decode_plainly(ops: Ops, model: Model, request: Request, mode: Mode) -> Outc
             "lengths": torch.tensor([len(history)]),
             "seq_lens": torch.tensor([len(history)]),
             "prompt_lengths": torch.tensor([len(request.prompt)]),
+            "turn_starts": torch.tensor([request.turn_start]),
             "num_generated": torch.tensor([len(outcome.tokens)]),
             "bitmask": masks_of(model, [request.grammar_allows(outcome.tokens)]),
             "mask_starts": torch.tensor([0]),

@@ -62,6 +62,14 @@ class Request:
         if draw.random() < 0.5:
             self.grammar = [draw.sample(likely, 3) for _ in range(_GRAMMAR_STATES)] + [[EOS]]
         self.sentence_length = draw.randint(3, MAX_OUTPUT)
+        self.numbers["thinking_budget"] = draw.choice((-1, -1, -1, 1, 3))
+        self.turn_start = len(self.prompt) - 1
+        start, (before, end, after) = draw.choice(([], self.prompt[-1:], likely[:1])), draw.sample(likely, 3)
+        self.markers = {
+            "start_marker": start,
+            "end_marker": [end],
+            "forced_ending": draw.choice(([], [before, end, after])),
+        }
 
     def grammar_allows(self, output: list[int]) -> list[int] | None:
         if self.grammar is None:

@@ -108,7 +108,7 @@ def whole_engine(subject: Subject, scenario: Args) -> None:
     engine.run([subject], scenario)
 
 
-_EDITS_BY_DEPTH = ("apply_min_tokens_", "apply_penalties_", "apply_bad_words_")
+_EDITS_BY_DEPTH = ("apply_min_tokens_", "apply_penalties_", "apply_bad_words_", "apply_thinking_budget_")
 _WITH_DRAFT_ROWS = ("apply_grammar_bitmask_", *_EDITS_BY_DEPTH, *_WALKS)
 _ALL = (
     _OnCalls(equivalence.equals_reference, share=1, scales=(*_SCALES[:4], Scale.LARGE, *_SCALES[2:], *_SCALES)),

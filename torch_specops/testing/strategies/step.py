@@ -11,6 +11,7 @@ from torch_specops.testing.strategies.grammar import Masks
 from torch_specops.testing.strategies.request import Request, Row
 from torch_specops.testing.strategies.sampling import cuts_for, draft_row, logit_unit
 from torch_specops.testing.strategies.stopping import Strings
+from torch_specops.testing.strategies.thinking import marker_widths, thinking
 from torch_specops.testing.strategies.trees import drafted
 
 # Each optional tensor, and those that may come only with it.
@@ -32,17 +33,19 @@ def decode_step_(batch: Batch) -> Args:
     used |= {name for first in _GROUPS if first in used for name in _GROUPS[first] if choices.uses(name)}
     used |= {"bias"} if "bias_ids" in used else set()
     used |= {"word_offsets"} if "word_tokens" in used else set()
-    used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.25) else set()
+    used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.3) else set()
     forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
     form = next((name for name, probability in forms if choices.uses(name, probability)), None)
     num_ids, num_words = choices.width(70), choices.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
+    markers = marker_widths(batch) if choices.uses("thinking_budget") else {}
 
     def values(request: Request) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
         rows, drafts, likely = drafted(request, vocab, alphabet, logit_unit(temperature))
-        # Most controls spare most requests, or no walk would get far.
-        severity = request.choice((0.0, 0.0, 0.15, 0.3, 0.7))
+        # Most controls spare most requests, and the few that can go deep most of all, or no walk would get far.
+        harm = 0.3 if len(likely) > 4 else 1.0
+        severity = harm * request.choice((0.0, 0.0, 0.15, 0.3, 0.7))
         context: Args = _history_and_limits(request, alphabet, room) | {"drafts": drafts}
         rivals = [*likely, *drafts, *alphabet]
         stops = _aimed(request, rivals, vocab, num_ids, severity)
@@ -51,19 +54,19 @@ def decode_step_(batch: Batch) -> Args:
         words = bad_words(request, context, vocab, num_words, _LONGEST_WORD, num_words * _LONGEST_WORD + 1)
         optional = {
             **_biases(request, [*likely, *alphabet], vocab, num_ids, severity),
-            **(penalties(request) if request.chance(0.6 + severity) else _NO_PENALTIES),
+            **(penalties(request) if request.chance(0.6 * harm + severity) else _NO_PENALTIES),
             **_aim_words(request, words, rivals, severity),
             "num_words": request.count(num_words),
             "word_starts": request.choice((0, request.count(context["lengths"]))),
             "allowed_ids": _allowed(request, rivals, vocab, num_ids, severity),
             **{name: request.count(num_ids) for name in ("num_allowed_ids", "num_bias_ids", "num_stop_ids")},
             **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
-            "num_acceptable": request.count(width),
+            "num_acceptable": request.choice((request.count(width), request.randint(0, 1))),
         }
-        given = {form: _draft_rows(request, rows, drafts, (width, vocab), temperature, form)} if form else {}
+        given: Args = {form: _draft_rows(request, rows, drafts, (width, vocab), temperature, form)} if form else {}
         for row in rows:
             _leave_only(request, row, [token for token in stops if 0 <= token < vocab], severity / 2)
-        if request.chance(0.8 if 32 * masks.words >= vocab else 0.2):
+        if request.chance(harm * (0.8 if 32 * masks.words >= vocab else 0.2)):
             masks.rows[request] = [masks.row(request) for _ in rows]
             for row, bits in zip(rows, masks.rows[request], strict=True):
                 # Another row's mask would mostly ban this row's leader.
@@ -74,10 +77,14 @@ def decode_step_(batch: Batch) -> Args:
         text = strings.values(request, context["tokens"], likely)
         if text and not request.chance(0.1 + severity):
             text["stop_lengths"] = [0] * len(text["stop_lengths"])
+        if markers:
+            thinks = request.chance(0.1 + severity)
+            turn = (context["tokens"], drafts) if thinks else ([], drafts.copy())
+            given |= thinking(request, *turn, vocab, markers) | ({} if thinks else {"thinking_budget": -1})
         return {
             **context,
-            "logits": [request.maybe_flagged(row, 0.3 / max(request.rows, 2)) for row in rows],
-            "drafts": request.spoiled(drafts, vocab, "negative_drafts") if request.chance(0.3) else drafts,
+            "logits": [request.maybe_flagged(row, 0.3 * harm / max(request.rows, 2)) for row in rows],
+            "drafts": request.spoiled(drafts, vocab, "negative_drafts") if request.chance(0.3 * harm) else drafts,
             "temperature": temperature,
             "seeds": request.noise_key()[0],
             "stop_ids": stops,
@@ -86,7 +93,8 @@ def decode_step_(batch: Batch) -> Args:
             **given,
         }
 
-    args = batch.pack(values, logits=vocab, drafts=width, tokens=room, word_tokens=num_words * _LONGEST_WORD + 1)
+    lists = {"drafts": width, "tokens": room, "word_tokens": num_words * _LONGEST_WORD + 1, **markers}
+    args = batch.pack(values, logits=vocab, **lists)
     args |= batch.rows() | trees | strings.shared_values() | (masks.pack() if "bitmask" in used else {})
     return args | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
 

@@ -1,0 +1,38 @@
+"""The plan's launch also finds the forced tokens. The second fills their rows, and reads no logit."""
+
+import triton.language as tl
+
+from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
+from torch_specops.triton_kernels.portable.plan import DEPTH, planned
+from torch_specops.triton_kernels.portable.thinking import plan_thinking
+from torch_specops.triton_kernels.portable.values import INF, rounded_for
+from torch_specops.triton_kernels.tiles import (
+    TILE,
+    access,
+    blocks_of,
+    count_of,
+    launch_over_tiles,
+    logits_row,
+    set_alignment,
+    tokens_of,
+)
+
+
+def apply_thinking_budget_(call: Call) -> None:
+    plan_thinking(call, "thinking_budget")
+    set_alignment(call, "logits")
+    launch_over_tiles(call, force_tokens_kernel)
+
+
+@unspecialized
+def force_tokens_kernel(
+    logits, logits_stride, logits_stride1, num_rows, vocab, plan, forced, splits, ALIGNED: tl.constexpr
+):
+    first_row, row_step, split = own_work(splits)
+    for index in range(first_row, num_rows, row_step):
+        token = tl.load(forced + index, mask=planned(plan, index, DEPTH) >= 0, other=-1)
+        row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
+        for tile in range(split, tl.where(token >= 0, count_of(vocab, TILE), 0), splits):
+            tokens = tokens_of(blocks_of(tile))
+            pointers, inside = access(row, tokens, ALIGNED)
+            tl.store(pointers, rounded_for(logits, tl.where(tokens == token, 0.0, -INF)), mask=inside)
