@@ -2,6 +2,7 @@
 
 import triton.language as tl
 
+from torch_specops.triton_kernels.portable.lanes import ASCEND
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.values import INF, load_float, row_of, to_float
 
@@ -14,7 +15,7 @@ def weigh_above(call: Call) -> None:
 
 @unspecialized
 def weigh_above_kernel(
-    weights, logits, logits_stride, num_rows, vocab, bounds, bounds_stride, bounds_width,
+    weights, logits, logits_stride, logits_stride1, num_rows, vocab, bounds, bounds_stride, bounds_width,
     top, top_format, temperature, temperature_format,
 ):  # fmt: skip
     places = tl.arange(0, _BOUNDS)
@@ -24,7 +25,8 @@ def weigh_above_kernel(
         sums = tl.zeros((_BOUNDS,), tl.float32)
         for base in range(0, tl.where(tl.min(own, 0) < INF, vocab, 0), _TOKENS):
             tokens = base + tl.arange(0, _TOKENS)
-            values = to_float(tl.load(row_of(logits, logits_stride, row) + tokens, mask=tokens < vocab, other=-INF))
+            columns = tokens if ASCEND else tokens.to(tl.int64) * logits_stride1
+            values = to_float(tl.load(row_of(logits, logits_stride, row) + columns, mask=tokens < vocab, other=-INF))
             measures = tl.full((_TOKENS,), 1.0, tl.float32)
             if divisor != 0:
                 measures = tl.exp((values - highest) / divisor)
