@@ -1,5 +1,7 @@
 """A request's programs share its rows, with one word in each lane, compared backwards from the end of the text."""
 
+import triton.language as tl  # noqa: F401 (Triton's interpreter looks for it)
+
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, store_if
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
 from torch_specops.triton_kernels.portable.pages import place_of
