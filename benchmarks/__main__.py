@@ -24,6 +24,8 @@ SECTIONS = {
     "drafts": ("drafts", "replay"),
     "decoding": ("decoding", "end_to_end"),
 }
+# These take the path of Spec-Bench's prompts, and are left out of a whole run without it.
+ON_SPEC_BENCH: set[str] = set()
 
 
 def record(section: str, markdown: str) -> None:
@@ -34,17 +36,23 @@ def record(section: str, markdown: str) -> None:
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-chosen = parser.parse_args().sections or list(SECTIONS)
+parser.add_argument("--spec-bench", type=Path, metavar="FILE", help="question.jsonl of github.com/hemingkx/Spec-Bench")
+arguments = parser.parse_args()
+chosen = arguments.sections or [name for name in SECTIONS if arguments.spec_bench or name not in ON_SPEC_BENCH]
 if unknown := set(chosen) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(sorted(unknown))}")
+if (needy := ON_SPEC_BENCH & set(chosen)) and not (arguments.spec_bench and arguments.spec_bench.is_file()):
+    parser.error(f"{min(needy)} needs --spec-bench with the path of a file")
 if len(chosen) > 1:
     # Each in a process of its own: what one leaves behind, such as other libraries' thread pools, skews the next.
     for name in chosen:
-        subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
+        flags = [f"--spec-bench={arguments.spec_bench}"] if name in ON_SPEC_BENCH else []
+        subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
 else:
     torch.set_num_threads(1)
     module, function = SECTIONS[chosen[0]]
-    result = getattr(importlib.import_module(f"benchmarks.{module}"), function)()
+    measure = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+    result = measure(arguments.spec_bench) if chosen[0] in ON_SPEC_BENCH else measure()
     record(chosen[0], result.markdown())
     if result.headlines:
         from benchmarks.chart import draw_chart
