@@ -100,12 +100,9 @@ inline Bid bid_of(const Row& piece, int64_t origin, const float lowest, float te
   if (temperature < kGreedyBelow) return {whole.top, 0, 0, 0, static_cast<float>(origin * kBlock + whole.argmax())};
   const Scale scale(whole.top, temperature);
   const int64_t block = draw_block(Profile(whole, piece, lowest), scale, noise, kPlainDraw, origin, lowest);
-  const int64_t first = (origin + block) * kBlock;
   Block x;
-  piece.for_each_vector(block, [&](int i, F32 logits) {
-    store(x.values + i, logits >= lowest ? scale(logits) : splat(-kInf));
-  });
-  const int64_t place = noise.race(kPlainDraw + 1, first, x.values, kBlock);
+  const int64_t first = (origin + block) * kBlock;
+  const int64_t place = race_tokens(piece, block, scale, noise, kPlainDraw, x, origin, lowest);
   const float log_mass = std::log(piece.mass(block, scale, lowest));
   return {whole.top, log_mass, noise.gumbel(kPlainDraw, origin + block)[0], x.values[place], float(first + place)};
 }

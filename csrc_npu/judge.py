@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.draw import draw, has_residual
+from torch_specops.csrc_npu.draw import draw
 from torch_specops.csrc_npu.ranking import best_after
 from torch_specops.csrc_npu.tiles import row_mass, row_max, status_of
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
@@ -125,13 +125,13 @@ def judge_kernel(
                 own, divisor = row_of(logits, logits_stride, row), tl.where(scaled_logits != 0, 1.0, q_divisor)
                 q_row = _proposal_row(proposal, proposal_stride, proposal_stride1, from_logits, plan, row)
                 q_top, q_scale, q_are_logits = tl.load(test + _Q_TOP), tl.load(test + _Q_SCALE), from_logits != 0
-                if result == _REJECTED:
-                    left = has_residual(own, vocab, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits)
-                    q_scale = tl.where(left, q_scale, 0.0)
-                token = draw(
-                    own, vocab, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits,
-                    load_long(seeds, seeds_format, p), planned(plan, row, POSITION),
-                    tl.where(result == _REJECTED, RESIDUAL_STREAM, PLAIN_STREAM),
-                )  # fmt: skip
+                seed, position, token = load_long(seeds, seeds_format, p), planned(plan, row, POSITION), -1
+                # If nothing is left of p, a second turn draws from p itself.
+                while token < 0:
+                    drawn, _, _, left = draw(
+                        own, vocab, 0, None, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits,
+                        seed, position, tl.where(result == _REJECTED, RESIDUAL_STREAM, PLAIN_STREAM),
+                    )  # fmt: skip
+                    token, q_scale = tl.where((left > 0) | (q_scale == 0), drawn, -1), 0.0
                 outcome = tl.where(proposal_len > 0, ENDS, GOES_ON)
         set_verdict(verdicts, row, tl.where(status == 0, token, -1), outcome)

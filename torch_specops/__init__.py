@@ -23,6 +23,7 @@ from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
+from torch_specops.ops.sample_drafts import Children, sample_drafts
 from torch_specops.ops.spec_info_filter import Filtered, spec_info_filter
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
 from torch_specops.ops.tree_layout import TreeLayout, tree_layout
@@ -50,6 +51,7 @@ __all__ = [
     "BeamCandidates",
     "BeamState",
     "BeamStep",
+    "Children",
     "Completion",
     "Controls",
     "Decoded",
@@ -94,6 +96,7 @@ __all__ = [
     "pack_token_ids",
     "pack_vocab",
     "reference",
+    "sample_drafts",
     "snapshot_rows",
     "spec_info_filter",
     "token_logprobs",

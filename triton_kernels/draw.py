@@ -1,4 +1,7 @@
-"""The two-level draw: a Gumbel race between blocks, then one between the tokens of the winner."""
+"""The two-level draw: a Gumbel race between blocks, then one between the tokens of the winner.
+
+A *race* is (largest logit, temperature, greedy, seed, position, stream). A greedy one is between the logits alone.
+"""
 
 import triton
 import triton.language as tl
@@ -11,19 +14,44 @@ from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of,
 
 
 @triton.jit
-def draw(summary, row, top, temperature, greedy, seed, position, stream):
-    """A token from softmax(row / temperature), or the argmax. Of the logits, it reads only the winning block."""
-    num_blocks = count_of(row[2], BLOCK)
-    score, block = nothing_yet()
-    for base in range(0, num_blocks, SCAN):
-        blocks, scores, masses = scan_summary(summary, num_blocks, base)
-        if not greedy:
-            scores = (scores - top) / temperature + tl.log(masses) + gumbel(seed, position, stream, blocks)
-        score, block = improve(score, block, scores, blocks)
-    tokens, values = tokens_of(only(block)), load_blocks(row, only(block), False)
+def block_scores(race, blocks, maxima, masses):
+    top, temperature, greedy, seed, position, stream = race
+    scores = maxima
+    if not greedy:
+        scores = (maxima - top) / temperature + tl.log(masses) + gumbel(seed, position, stream, blocks)
+    return scores
+
+
+@triton.jit
+def token_scores(race, tokens, values):
+    top, temperature, greedy, seed, position, stream = race
     if not greedy:
         values = (values - top) / temperature + gumbel(seed, position, stream + 1, tokens)
-    return improve(-INF, 0, values, tokens)[1]
+    return values
+
+
+@triton.jit
+def best_block(race, summary, num_blocks, origin):
+    """The winner's place in a summary whose first block is block `origin` of the vocabulary."""
+    score, block = nothing_yet()
+    for base in range(0, num_blocks, SCAN):
+        blocks, maxima, masses = scan_summary(summary, num_blocks, base)
+        score, block = improve(score, block, block_scores(race, origin + blocks, maxima, masses), blocks)
+    return block
+
+
+@triton.jit
+def best_token(race, block, values):
+    """(score, token) of the winner among a block's logits."""
+    tokens = tokens_of(only(block))
+    return improve(-INF, 0, token_scores(race, tokens, values), tokens)
+
+
+@triton.jit
+def draw(race, summary, row):
+    """A token from softmax(row / temperature), or the argmax. Of the logits, it reads only the winning block."""
+    block = best_block(race, summary, count_of(row[2], BLOCK), 0)
+    return best_token(race, block, load_blocks(row, only(block), False))[1]
 
 
 @triton.jit

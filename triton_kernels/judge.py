@@ -33,7 +33,7 @@ def judge_kernel(
             if status == 0:
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
                 seed = load_long(seeds, seeds_format, planned(plan, index, PARAM_ROW))
-                token = draw(summary, row, top, divisor, greedy, seed, planned(plan, index, POSITION), PLAIN_STREAM)
+                token = draw((top, divisor, greedy, seed, planned(plan, index, POSITION), PLAIN_STREAM), summary, row)
             set_verdict(verdicts, index, token, tl.where(status == 0, GOES_ON, status))
 
 
@@ -120,6 +120,6 @@ def reject_drafts_kernel(
                 if tested & ~accepted:
                     token = draw_residual(target, drafted, from_logits, vocab, seed, position, ALIGNED)
                     if token < 0:
-                        token = draw(summary, row, top, divisor, greedy, seed, position, RESIDUAL_STREAM)
+                        token = draw((top, divisor, greedy, seed, position, RESIDUAL_STREAM), summary, row)
             if (outcome == GOES_ON) & ~greedy:
                 set_verdict(verdicts, index, tl.where(accepted, draft, token), tl.where(accepted, GOES_ON, ENDS))

@@ -35,7 +35,7 @@ struct Span {
 class Rows {
  public:
   Rows(const Args& args, int64_t num_rows)
-      : cu_rows_(args.ints("cu_rows")), num_prompt_rows_(args.ints("num_prompt_rows")) {
+      : cu_rows_(args.ints("cu_rows")), num_prompt_rows_(args.ints_if_declared("num_prompt_rows")) {
     if (cu_rows_(0) != 0) refuse("cu_rows[0] is ", cu_rows_(0), " but must be 0");
     for (int64_t b = 0; b < batch(); ++b) {
       const int64_t begin = cu_rows_(b), end = cu_rows_(b + 1);

@@ -31,6 +31,7 @@ namespace {
 // These are made of the others' rules.
 #include "../editor.h"
 #include "../decode_step.cpp"
+#include "../sample_drafts.cpp"
 #include "../shard_stages.cpp"
 
 }  // namespace
@@ -55,6 +56,7 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(grammar_invalid_drafts),
       SPECOPS_KERNEL(grammar_reject_drafts),
       SPECOPS_KERNEL(ngram_propose),
+      SPECOPS_KERNEL(sample_drafts),
       SPECOPS_KERNEL(spec_info_filter),
       SPECOPS_KERNEL(token_logprobs),
       SPECOPS_KERNEL(tree_layout),

@@ -1,7 +1,5 @@
 // Judges one row alone: the token that it emits, and whether the walk may go on from it.
 
-enum Stream : uint32_t { kPlainDraw = 0, kAcceptance = 2, kRecoveryDraw = 3 };
-
 // A row read as probabilities: as it stands, or through a softmax.
 class Distribution {
  public:

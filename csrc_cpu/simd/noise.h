@@ -1,5 +1,8 @@
 // Threefry-2x32 with 20 rounds, and the two-level Gumbel draw that is built on it.
 
+// A draw also uses the stream after its own.
+enum Stream : uint32_t { kPlainDraw = 0, kAcceptance = 2, kRecoveryDraw = 3, kDrafterDraw = 5 };
+
 class Noise {
  public:
   Noise(int64_t seed, int64_t position) : position_(static_cast<uint32_t>(position)) {
@@ -49,9 +52,11 @@ class Noise {
   uint32_t keys_[3], position_;
 };
 
-// The first level of a draw among the logits from `floor` up. The row's blocks are numbered from `origin`.
-inline int64_t draw_block(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream,
-                          int64_t origin = 0, const float floor = -kInf) {
+// The first level of a draw among the logits from `floor` up. The row's blocks are numbered from `origin`. It calls
+// enter(block, score), which returns the score that a further block needs, for all that may reach it.
+template <class Enter>
+void race_blocks(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream, int64_t origin,
+                 const float floor, Enter enter) {
   const Row& row = profile.row;
   // A block's logsumexp is its largest x plus at most log 256, so few blocks can win and need exponentials.
   constexpr float kMostGain = 5.55f;
@@ -63,25 +68,38 @@ inline int64_t draw_block(const Profile& profile, const Scale scale, const Noise
     return least[block] + std::log(row.mass(block, own, floor));
   };
   const int64_t favourite = noise.race(stream, origin, least.data(), row.blocks());
-  int64_t winner = favourite;
-  float best = exact(favourite);
+  float bar = enter(favourite, exact(favourite));
   for (int64_t i = 0; i < row.blocks(); i += kLanes) {
-    for (uint32_t bits = lane_bits(load<F32>(&least[i]) + kMostGain >= best); bits; bits &= bits - 1) {
+    for (uint32_t bits = lane_bits(load<F32>(&least[i]) + kMostGain > bar); bits; bits &= bits - 1) {
       const int64_t block = i + __builtin_ctz(bits);
-      if (block == favourite) continue;
-      if (const float score = exact(block); score > best || (score == best && block < winner)) {
-        best = score;
-        winner = block;
-      }
+      if (block != favourite) bar = enter(block, exact(block));
     }
   }
+}
+
+inline int64_t draw_block(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream,
+                          int64_t origin = 0, const float floor = -kInf) {
+  float best = -kInf;
+  int64_t winner = INT64_MAX;
+  race_blocks(profile, scale, noise, stream, origin, floor, [&](int64_t block, float score) {
+    if (score > best || (score == best && block < winner)) best = score, winner = block;
+    return best;
+  });
   return winner;
+}
+
+// The second level: leaves the scores of a block's tokens in `scores`, and returns the winner's place.
+inline int64_t race_tokens(const Row& row, int64_t block, const Scale scale, const Noise& noise, uint32_t stream,
+                           Block& scores, int64_t origin = 0, const float floor = -kInf) {
+  row.for_each_vector(block, [&](int i, F32 logits) {
+    store(scores.values + i, logits >= floor ? scale(logits) : splat(-kInf));
+  });
+  return noise.race(stream + 1, (origin + block) * kBlock, scores.values, kBlock);
 }
 
 // A token drawn from softmax(scale(row)).
 inline int64_t draw(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream) {
   const int64_t winner = draw_block(profile, scale, noise, stream);
-  Block x;
-  profile.row.for_each_vector(winner, [&](int i, F32 logits) { store(x.values + i, scale(logits)); });
-  return winner * kBlock + noise.race(stream + 1, winner * kBlock, x.values, kBlock);
+  Block scores;
+  return winner * kBlock + race_tokens(profile.row, winner, scale, noise, stream, scores);
 }

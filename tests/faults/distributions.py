@@ -158,3 +158,16 @@ def logarithm_inexact_near_one(call):
     """The Gumbel's inner logarithm has a fast logarithm's absolute error of 2e-7."""
     with mock.patch.object(Noise, "gumbel", lambda self, *at: -math.log(2e-7 - math.log(self.uniform(*at)))):
         return call.run()
+
+
+@fault("sample_drafts")
+def children_are_the_likeliest(call):
+    """The children are the drafter's top tokens, whatever the target's noise."""
+    with mock.patch.object(Noise, "scores", lambda self, x, stream: x):
+        return call.run()
+
+
+@fault("sample_drafts")
+def children_raced_at_the_root(call):
+    """Every node's children get the noise of the step's first position."""
+    return call.run(depths=call.depths.clamp(max=0))

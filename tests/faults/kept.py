@@ -346,6 +346,28 @@ KEPT['logarithm_inexact_near_one'] = 'verify_drafts', 'known_noise', dict(
     position=910,
 )
 
+# The children are the drafter's top tokens, whatever the target's noise.
+# -> children[0, 0] is 0, but the reference gives 3
+KEPT['children_are_the_likeliest'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([1024]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# Every node's children get the noise of the step's first position.
+# -> children[0, 0] is 5, but the reference gives 3
+KEPT['children_raced_at_the_root'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([1024]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
 # Drafts are truncated to 32 bits.
 # -> request 0 gets {'new_tokens': [0, 0], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, -1], 'num_new': 1, 'status': 0}, beyond rounding
 KEPT['drafts_truncated_to_int32'] = 'verify_drafts', 'equals_reference', dict(

@@ -6,6 +6,6 @@ import collections
 LAUNCHES = collections.defaultdict(
     lambda: 2,
     **dict.fromkeys(("append_tokens_", "check_stop", "grammar_reject_drafts", "spec_info_filter"), 1),
-    **dict.fromkeys(("apply_penalties_", "token_logprobs", "verify_drafts", "verify_tree"), 3),
+    **dict.fromkeys(("apply_penalties_", "sample_drafts", "token_logprobs", "verify_drafts", "verify_tree"), 3),
     **dict.fromkeys(("apply_top_k_top_p_", "decode_step_"), 4),
 )

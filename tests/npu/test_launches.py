@@ -14,7 +14,7 @@ _UNPLANNED = (
     *("grammar_reject_drafts", "ngram_propose", "spec_info_filter"),
 )
 # Every other op makes two: the plan and its own kernel.
-LAUNCHES = {**dict.fromkeys(_UNPLANNED, 1), "verify_drafts": 4, "verify_tree": 4, "decode_step_": 5}
+LAUNCHES = {**dict.fromkeys(_UNPLANNED, 1), "sample_drafts": 3, "verify_drafts": 4, "verify_tree": 4, "decode_step_": 5}
 
 
 @pytest.mark.parametrize("op", VALID)

@@ -95,6 +95,13 @@ VALID = {
     "apply_min_tokens_": {**_ROWS, **_STOPS, "num_stop_ids": [1, 2], "param_slots": [1, 0]},
     "apply_top_k_top_p_": {**_ROWS, **_CUTS, "temperature": [1.0, 1.0], "param_slots": [1, 0]},
     "verify_drafts": {**_ROWS, **_WALK, "seq_lens": [3, 3], "draft_probs": [[[0.25] * 4]] * 2},
+    "sample_drafts": {
+        **{name: _ROWS[name] for name in ("logits", "cu_rows")},
+        **{name: _WALK[name] for name in ("temperature", "seeds", "param_slots")},
+        "depths": [0, 1, 1, -1, 2],
+        "seq_lens": [3, 3],
+        "num_children": 2,
+    },
     "tree_layout": {"drafts": [[1, 2, 3], [3, -1, 0]], "parents": [[-1, -1, 0], [-1, 0, -1]]},
     "verify_tree": {**_ROWS, **_WALK, "parents": [[-1], [-1]], "seq_lens": [3, 3]},
     "decode_step_": {

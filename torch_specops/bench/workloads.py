@@ -67,6 +67,13 @@ def tree_layout(data: SyntheticData, batch: int) -> Workload:
     return Workload("tree_layout", {"drafts": torch.zeros_like(parents), "parents": parents})
 
 
+def sample_drafts(data: SyntheticData, batch: int) -> Workload:
+    args = verify_drafts(data, batch).args
+    del args["drafts"]
+    args |= {"depths": inputs.each(len(args["logits"]), 1), "num_children": 4}
+    return Workload("sample_drafts", args, reads="logits")
+
+
 def verify_tree(data: SyntheticData, batch: int) -> Workload:
     args = {**verify_drafts(data, batch).args, "parents": inputs.tree(data, batch)}
     return Workload("verify_tree", args, reads="logits")
@@ -172,6 +179,7 @@ BUILDERS: dict[str, Builder] = {
     "apply_top_k_top_p_, both": _placed(apply_top_k_top_p),
     "verify_drafts, greedy": _placed(partial(verify_drafts, temperature=0.0), _accept_drafts),
     "verify_drafts, sampling": _placed(verify_drafts, _accept_drafts),
+    "sample_drafts": _placed(sample_drafts),
     "tree_layout": _placed(tree_layout),
     "verify_tree": _placed(verify_tree, _accept_drafts),
     "check_stop": _placed(check_stop),

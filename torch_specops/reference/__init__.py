@@ -15,6 +15,7 @@ from torch_specops.reference.decode_step import decode_step_
 from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.reference.ngram_propose import ngram_propose
+from torch_specops.reference.sample_drafts import sample_drafts
 from torch_specops.reference.shard_stages import draw_bids, edit_shard, finish_shards_, weigh_above  # noqa: F401
 from torch_specops.reference.spec_info_filter import spec_info_filter
 from torch_specops.reference.token_logprobs import token_logprobs
@@ -38,6 +39,7 @@ __all__ = [
     "grammar_invalid_drafts",
     "grammar_reject_drafts",
     "ngram_propose",
+    "sample_drafts",
     "spec_info_filter",
     "token_logprobs",
     "tree_layout",

@@ -1,4 +1,4 @@
-"""The random numbers of `verify_drafts`: a pure function of seed, position, stream and index."""
+"""The random numbers of every op: a pure function of seed, position, stream and index."""
 
 import math
 from collections.abc import Sequence
@@ -48,6 +48,15 @@ class Noise:
     def token_scores(self, x: Sequence[float], stream: int, block: int) -> list[float]:
         start = block * BLOCK
         return [value + self.gumbel(stream + 1, t) for t, value in enumerate(x[start : start + BLOCK], start)]
+
+    def scores(self, x: Sequence[float], stream: int) -> list[float]:
+        """Both races as one: a token has its block's score, less its gap to that block's winner."""
+        scores = []
+        for block, score in enumerate(self.block_scores(x, stream)):
+            own = self.token_scores(x, stream, block)
+            best = max(own)
+            scores += own if best == -math.inf else [score + (each - best) for each in own]
+        return scores
 
     def draw(self, x: Sequence[float], stream: int) -> int:
         """A token drawn from softmax(x): a Gumbel race between blocks, then one inside the winner."""

@@ -63,6 +63,8 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
         _mask_columns_without_rows(op, args, masks, live)
     if "parents" in args and "drafts" in args:
         masks["parents"] |= args["drafts"] < 0
+    if op == "sample_drafts":
+        masks["logits"][args["depths"] < 0] = True
     if op == "grammar_reject_drafts":
         masks["drafts"][args["mask_starts"] < 0] = masks["grammar_drafts"][args["mask_starts"] < 0] = True
     return masks

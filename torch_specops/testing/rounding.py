@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_specops.testing.calls import Args, live_requests, returned_by, slots_of, used_rows, without, written_by
-from torch_specops.testing.rounding_draws import ROUNDING, require_possible_walk, sum_error
+from torch_specops.testing.rounding_draws import ROUNDING, possible_logprobs, require_possible_walk, sum_error
 from torch_specops.testing.rounding_edits import cut_bounds, penalty_bounds
 from torch_specops.testing.rounding_step import require_possible_step
 from torch_specops.testing.separate_ops import call, scoring_call
@@ -34,6 +34,8 @@ def require_right(op: str, args: Args, got: Results) -> None:
         _check_cuts(args, got["logits"], expected["logits"])
     elif op == "apply_penalties_":
         _check_penalties(args, got["logits"], expected["logits"])
+    elif op == "sample_drafts":
+        _check_children(args, got, expected)
     elif op == "token_logprobs":
         _check_logprobs(args, got, expected)
     else:
@@ -61,6 +63,23 @@ def _check_walks(
             if request not in live:
                 raise AssertionError(message)
             require_possible(args, request, mine, f"{message}, beyond rounding")
+
+
+def _check_children(args: Args, got: Results, expected: Results) -> None:
+    """A row that has children may have them in another order; the logprobs must be those of these very tokens."""
+    wrong = {name: differs(value, expected[name]) for name, value in got.items()}
+    for request in live_requests(args):
+        for row in used_rows(args)[request]:
+            children, logprobs = got["children"][row], got["child_logprobs"][row]
+            if expected["children"][row, 0] < 0 or not any(each[row].any() for each in wrong.values()):
+                continue
+            if (exact := possible_logprobs(args, request, row, children.tolist())) is not None:
+                exact = exact.float().where(children >= 0, -math.inf)
+                close = (logprobs - exact).abs() <= sum_error(args["logits"].shape[1]) + 8 * ROUNDING * exact.abs()
+                wrong["children"][row] = False
+                wrong["child_logprobs"][row] = differs(logprobs, exact) & ~(close & exact.isfinite())
+    for name, value in got.items():
+        require_none(wrong[name], name, value, expected[name], _REFERENCE)
 
 
 def _check_cuts(args: Args, got: Tensor, expected: Tensor) -> None:

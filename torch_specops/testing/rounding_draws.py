@@ -1,4 +1,4 @@
-"""The walks through a chain or a tree that fp32 allows, found by carrying each score as an interval."""
+"""The walks and the children that fp32 allows, found by carrying each score as an interval."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -9,11 +9,14 @@ from torch import Tensor
 
 from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
 from torch_specops.reference.noise import BLOCK, Noise
+from torch_specops.reference.sample_drafts import noise_of
 from torch_specops.testing.calls import Args, ancestors_of, drafts_of, slots_of, used_rows
 
 # The relative error of one fp32 operation, and the size below which a device may flush a number to zero.
 ROUNDING = 2.0**-24
 _FLUSHED = 2.0**-126
+# A score this far behind may become -inf on the way.
+_OVERFLOWS = 2.0**120
 
 
 class _Interval(NamedTuple):
@@ -124,18 +127,58 @@ def _softmax(x: _Interval) -> _Interval:
 
 
 def _draws(x: _Interval, noise: Noise, stream: int) -> Iterator[int]:
+    for block in _winners(_block_scores(x, noise, stream)):
+        yield from (block * BLOCK + place for place in _winners(_token_scores(x, noise, stream, block)))
+
+
+def _block_scores(x: _Interval, noise: Noise, stream: int) -> _Interval:
     blocks = _Interval(*(torch.stack([block.logsumexp(0) for block in side.split(BLOCK)]) for side in x))
-    for block in _winners(blocks, noise, stream, 0, sum_error(BLOCK) if len(blocks.low) > 1 else 0.0):
-        start = block * BLOCK
-        yield from _winners(_Interval(*(side[start : start + BLOCK] for side in x)), noise, stream + 1, start, 0.0)
+    return _with_noise(blocks, noise, stream, 0, sum_error(BLOCK) if len(blocks.low) > 1 else 0.0)
 
 
-def _winners(scores: _Interval, noise: Noise, stream: int, start: int, error: float) -> list[int]:
-    """The indices whose best score reaches every rival's worst, once the noise is added."""
+def _token_scores(x: _Interval, noise: Noise, stream: int, block: int) -> _Interval:
+    start = block * BLOCK
+    return _with_noise(_Interval(*(side[start : start + BLOCK] for side in x)), noise, stream + 1, start, 0.0)
+
+
+def _with_noise(scores: _Interval, noise: Noise, stream: int, start: int, error: float) -> _Interval:
     gumbel = torch.tensor(
         [noise.gumbel(stream, start + index) for index in range(len(scores.low))], dtype=torch.float64
     )
     # Two logarithms make the noise, and one addition brings it in.
     slack = error + 4 * ROUNDING * (2 + gumbel.abs() + scores.high.nan_to_num(neginf=0.0).abs())
-    best, worst = scores.high + gumbel + slack, scores.low + gumbel - slack
-    return [start + index for index in ((best >= worst.max()) & (best > -math.inf)).nonzero()[:, 0].tolist()]
+    return _Interval(scores.low + gumbel - slack, scores.high + gumbel + slack)
+
+
+def _winners(scores: _Interval) -> list[int]:
+    """The indices whose best score reaches every rival's worst."""
+    return ((scores.high >= scores.low.max()) & (scores.high > -math.inf)).nonzero()[:, 0].tolist()
+
+
+def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -> Tensor | None:
+    """The exact logprobs of these children of a row of `sample_drafts`, or None if it cannot give them."""
+    param_slot, logits = slots_of(args, "param_slot")[request], args["logits"][row].double()
+    temperature = parameter(args["temperature"], param_slot)
+    if temperature < GREEDY_BELOW:
+        order = logits.sort(descending=True, stable=True)
+        best = order.indices[order.values > -math.inf].tolist() + [-1] * len(children)
+        return logits.log_softmax(0)[children] if children == best[: len(children)] else None
+    request_noise = int(args["seeds"][param_slot]), int(args["seq_lens"][request]), int(args["depths"][row])
+    low, high = _both_races(
+        _scaled(logits, temperature), *noise_of(*request_noise, bool(args.get("with_distribution")))
+    )
+    for token in children:
+        if token not in _winners(_Interval(low, high)) if token != -1 else low.max() > -_OVERFLOWS:
+            return None
+        if token != -1:
+            low[token] = high[token] = -math.inf
+    return ((logits - logits.max()) / temperature).log_softmax(0)[children]
+
+
+def _both_races(x: _Interval, noise: Noise, stream: int) -> _Interval:
+    lows, highs = [], []
+    for block, (low, high) in enumerate(zip(*_block_scores(x, noise, stream), strict=True)):
+        own = _token_scores(x, noise, stream, block)
+        lows.append(low + own.low - own.high.max().nan_to_num(neginf=0.0))
+        highs.append(high + (own.high - own.low.max().nan_to_num(neginf=0.0)).clamp(max=0.0))
+    return _Interval(torch.cat(lows), torch.cat(highs))

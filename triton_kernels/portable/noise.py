@@ -1,4 +1,4 @@
-"""The random numbers of `verify_drafts`. All in int32, since Ascend shifts uint32 vectors as if they were signed."""
+"""The random numbers of every op. All in int32, since Ascend shifts uint32 vectors as if they were signed."""
 
 import triton
 import triton.language as tl
@@ -8,6 +8,7 @@ from torch_specops.triton_kernels.portable.lanes import ASCEND
 DRAW_BLOCK = tl.constexpr(256)
 # A draw also uses the stream after its own.
 PLAIN_STREAM, ACCEPTANCE_STREAM, RESIDUAL_STREAM = tl.constexpr(0), tl.constexpr(2), tl.constexpr(3)
+DRAFTER_STREAM = tl.constexpr(5)
 # The logarithm of the smallest positive float64: below it the reference's q is 0, and the draft is not tested.
 LOG_OF_ZERO = tl.constexpr(-745.0)
 _UNROLL = tl.constexpr(1 if ASCEND else 5)

@@ -13,7 +13,7 @@ from torch_specops.testing.search import Failure, Profile, rounds, search
 from torch_specops.testing.strategies.choices import Choices, Scale
 from torch_specops.testing.subject import Results, Subject, expected_of, require
 
-ENGINE_OPS = tuple(op for op in OPS if op != "beam_candidates")
+ENGINE_OPS = tuple(op for op in OPS if op not in ("beam_candidates", "sample_drafts"))
 _FEATURES = (
     *("int32", "int64", "empty", "prefill", "padding_rows", "garbage", "out_of_vocabulary", "non_finite"),
     *("greedy", "sampling", "noise"),

@@ -95,8 +95,8 @@ def _by_request(args: Args, results: Results) -> list[Results]:
     if "logits" in results:
         rows = used_rows(args)
         return [{"logits": results["logits"][rows[b].start : rows[b].stop]} if b in live else {} for b in requests]
-    if "invalid" in results:
-        return [{"invalid": results["invalid"][rows.start : rows.stop]} for rows in owned_rows(args)]
+    if results.keys() & {"invalid", "children"}:
+        return [{name: value[rows.start : rows.stop] for name, value in results.items()} for rows in owned_rows(args)]
     shares = [{name: value[b] for name, value in without(results, "tokens", "lengths").items()} for b in requests]
     if "tokens" in results:
         slots, tokens, lengths = slots_of(args, "slot"), results["tokens"], results["lengths"]

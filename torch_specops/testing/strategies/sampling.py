@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+import torch
 
+from torch_specops.limits import MAX_DRAFTS
 from torch_specops.testing.calls import Args
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.request import Request, Row
@@ -104,6 +106,28 @@ def draft_row(request: Request, target: Row, temperature: float, draft: int, for
     if request.chance(0.06, "non_finite"):
         weights[request.choice((draft, request.position(vocab)))] = request.choice((math.nan, -0.5))
     return weights
+
+
+def sample_drafts(batch: Batch) -> Args:
+    choices = batch.choices
+    vocab, _ = batch.vocab_and_rows(most_drafts=3)
+    if choices.chance(0.3, "with_distribution"):
+        options: Args = {"with_distribution": True}
+    else:
+        options = {"num_children": max(choices.width(40), 1)} if choices.chance(0.8, "num_children") else {}
+
+    def values(request: Request) -> Args:
+        seed, length = request.noise_key()
+        rows, temperature = request.logits_rows(vocab), request.temperature()
+        return {"logits": rows, "temperature": temperature, "seeds": seed, "seq_lens": length}
+
+    args = batch.pack(values, logits=vocab) | batch.rows()
+    depths = [
+        request.negative() if request.chance(0.1, "padding_rows") else request.choice((0, 1, 1, 2, 5, MAX_DRAFTS))
+        for request in batch.requests
+        for _ in range(request.rows)
+    ]
+    return args | options | {"depths": torch.tensor(depths, dtype=torch.int64)}
 
 
 def token_logprobs(batch: Batch) -> Args:

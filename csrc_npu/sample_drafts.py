@@ -1,0 +1,115 @@
+"""Three launches: plan; summarise each row's blocks; take each row's children in order, reading one block for each.
+
+A block's mass is relative to its own largest logit, since a later child's weight may be too small for fp32.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from torch_specops.csrc_npu.draw import TILE_BLOCKS, with_noise
+from torch_specops.csrc_npu.ranking import best_after
+from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, store_tile
+from torch_specops.triton_kernels.portable.children import depth_of, noise_of, pad_children
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
+from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
+from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, PARAM_ROW, plan_rows, planned
+from torch_specops.triton_kernels.portable.values import INF, row_of
+
+# Blocks that are looked at in one step.
+_SCAN = tl.constexpr(256)
+
+
+def sample_drafts(call: Call) -> None:
+    call.alias(lengths="seq_lens")
+    plan_rows(call, "seeds")
+    for name in ("maxima", "masses"):
+        call.scratch(name, call["num_rows"], cdiv(call["vocab"], DRAW_BLOCK.value), dtype=torch.float32)
+    call.launch(weigh_blocks_kernel, call["num_rows"])
+    call.launch(take_children_kernel, call["num_rows"])
+
+
+@triton.jit
+def _temperature_of(temperature, plan, row):
+    """(whether the row is greedy, what its logits are divided by)."""
+    own = tl.load(temperature + planned(plan, row, PARAM_ROW))
+    return own < GREEDY_BELOW, tl.where(own < GREEDY_BELOW, 1.0, own)
+
+
+@unspecialized
+def weigh_blocks_kernel(
+    maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan, depths, depths_format, temperature
+):
+    for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        depth = depth_of(depths, depths_format, plan, row)
+        if depth >= 0:
+            _, divisor = _temperature_of(temperature, plan, row)
+            for base in range(0, vocab, TILE):
+                values = nan_as_inf(load_tile(row_of(logits, logits_stride, row), base, vocab))
+                values = tl.reshape(values, (TILE_BLOCKS, DRAW_BLOCK))
+                tops = tl.max(values, 1)
+                weights = tl.exp((values - tl.where(tops > -INF, tops, 0.0)[:, None]) / divisor)
+                store_tile(row_of(maxima, maxima_width, row), base // DRAW_BLOCK, maxima_width, tops)
+                store_tile(row_of(masses, maxima_width, row), base // DRAW_BLOCK, maxima_width, tl.sum(weights, 1))
+
+
+@triton.jit
+def _race_blocks(maxima, masses, num_blocks, top, divisor, greedy, seed, position, stream):
+    """Returns the row's total weight. The summary is used up: both of its rows become the blocks' scores."""
+    total = 0.0
+    for base in range(0, num_blocks, _SCAN):
+        scores = load_tile(maxima, base, num_blocks, _SCAN)
+        own = load_tile(masses, base, num_blocks, _SCAN)
+        log_weights = tl.where(own > 0, (scores - top) / divisor + tl.log(own), -INF)
+        total += tl.sum(tl.exp(log_weights), 0)
+        if greedy == 0:
+            scores = with_noise(log_weights, seed, position, stream, base)
+        store_tile(maxima, base, num_blocks, scores)
+        store_tile(masses, base, num_blocks, scores)
+    return total
+
+
+@triton.jit
+def _take(scores, base, score, last_score, last_token):
+    """(the token with this score that comes after the last one taken, the best score that is then left)."""
+    lanes, tied = positions(DRAW_BLOCK), scores == score
+    lane = first_of(tied & (lanes > tl.where(score < last_score, -1, last_token - base).to(tl.float32)))
+    return base + lane, tl.max(tl.where((scores < score) | (tied & (lanes > lane.to(tl.float32))), scores, -INF), 0)
+
+
+@unspecialized
+def take_children_kernel(
+    children, child_logprobs, num_children, maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan,
+    depths, depths_format, temperature, seeds, seeds_format, with_distribution,
+):  # fmt: skip
+    """A block's *head* is the best score that it has left. Only vectors are loaded from what this launch stores."""
+    for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        tokens, logprobs = row_of(children, num_children, row), row_of(child_logprobs, num_children, row)
+        heads, raced = row_of(maxima, maxima_width, row), row_of(masses, maxima_width, row)
+        own, depth, count = row_of(logits, logits_stride, row), depth_of(depths, depths_format, plan, row), 0
+        top, _ = best_after(heads, 0.0, 0, tl.where(depth >= 0, maxima_width, 0), INF, -1)
+        status = status_of(top)
+        if status == 0:
+            greedy, divisor = _temperature_of(temperature, plan, row)
+            seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, row, depth)
+            total = _race_blocks(heads, raced, maxima_width, top, divisor, greedy, seed, position, stream)
+            last_score, token = INF, 0
+            while (count < num_children) & (last_score > -INF):
+                tl.debug_barrier()
+                score, block = best_after(heads, 0.0, 0, maxima_width, INF, -1)
+                if score > -INF:
+                    base = block * DRAW_BLOCK
+                    scores = load_tile(own, base, vocab, DRAW_BLOCK)
+                    if greedy == 0:
+                        scores = with_noise((scores - top) / divisor, seed, position, stream + 1, base)
+                        block_score = tl.max(load_tile(raced, block, block + 1, TILE_BLOCKS), 0)
+                        scores = block_score + (scores - tl.max(scores, 0))
+                    token, left = _take(scores, base, score, last_score, token)
+                    # A temperature that is no number leaves no such token.
+                    token = tl.minimum(token, vocab - 1)
+                    tl.store(heads + block, left)
+                    tl.store(tokens + count, token)
+                    tl.store(logprobs + count, (tl.load(own + token).to(tl.float32) - top) / divisor - tl.log(total))
+                    count += 1
+                last_score = score
+        pad_children(tokens, logprobs, count, num_children)

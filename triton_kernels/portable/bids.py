@@ -1,0 +1,27 @@
+"""What `draw_bids` reads and writes. Each chip holds the races between them with its own `draw.py`."""
+
+import triton
+import triton.language as tl
+
+from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
+from torch_specops.triton_kernels.portable.values import row_of
+
+PIECES, _FIELDS = tl.constexpr(3), tl.constexpr(5)
+
+
+@triton.jit
+def piece_of(item, vocab):
+    """(row, first column, columns) of a row's first block, of those between, or of its last."""
+    piece, last = tl.cast(item, tl.int32) % PIECES, tl.maximum(vocab - DRAW_BLOCK, DRAW_BLOCK)
+    start = tl.where(piece == 2, last, piece * DRAW_BLOCK)
+    return item // PIECES, start, tl.where(piece == 0, DRAW_BLOCK, tl.where(piece == 1, last, vocab)) - start
+
+
+@triton.jit
+def set_bid(bids, item, top, log_mass, noise, score, token):
+    bid = row_of(bids, _FIELDS, item)
+    tl.store(bid, top)
+    tl.store(bid + 1, log_mass)
+    tl.store(bid + 2, noise)
+    tl.store(bid + 3, score)
+    tl.store(bid + 4, tl.cast(token, tl.float32))
