@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map
 from torch_specops.exporting import exportable
 from torch_specops.limits import MAX_BEAMS
 from torch_specops.ops.beam_candidates import beam_candidates
-from torch_specops.packing import StopStrings, VocabTable
+from torch_specops.packing import StopStrings, VocabTable, with_room
 
 EarlyStopping = bool | Literal["never"]
 
@@ -32,7 +32,7 @@ class FinishedBeams(NamedTuple):
 
 @exportable
 class BeamState(NamedTuple):
-    """B requests with W beams each. It is a pytree of tensors whose shapes never change."""
+    """B requests with W beams each. It is a pytree of tensors whose shapes no step changes."""
 
     scores: Tensor
     """[B, W] the sum of each beam's logprobs, best first; -inf marks a dead beam."""
@@ -69,6 +69,11 @@ class BeamState(NamedTuple):
         state: BeamState = tree_map(lambda field: field[requests], self)
         return state
 
+    def with_room(self, capacity: int) -> "BeamState":
+        """The same state with L at least `capacity`. See `growing` of `beam_step`."""
+        finished = self.finished._replace(tokens=with_room(self.finished.tokens, capacity))
+        return self._replace(tokens=with_room(self.tokens, capacity), finished=finished)
+
 
 @exportable
 class BeamStep(NamedTuple):
@@ -94,6 +99,7 @@ def beam_step(
     vocab: VocabTable | None = None,
     length_penalty: float = 1.0,
     early_stopping: EarlyStopping = False,
+    growing: bool = False,
 ) -> BeamStep:
     """Extend every beam by a token, pool the hypotheses that end, and decide which requests are done.
 
@@ -107,9 +113,11 @@ def beam_step(
         stop_ids: [B, ids], padded with negative ids.
         stop_strings: from `pack_stop_strings`, together with `vocab`.
         vocab: from `pack_vocab`.
-        length_penalty: the power of the generated length that divides a finished score.
+        length_penalty: the power of the generated length that divides a finished score. The quotient must fit fp32.
         early_stopping: when a request with W finished hypotheses is done. True: at once. False: when its best beam,
             ended now, would not join them. "never": when it could not at any length.
+        growing: L is no limit, because the caller makes room for each token with `state.with_room`. A step copies
+            the histories, so it then costs what they hold and not what `max_tokens` allows.
 
     Returns:
         state: the next state.
@@ -130,7 +138,8 @@ def beam_step(
         raise ValueError("beam_step: stop_strings and vocab come together or not at all")
     batch, width, capacity = state.tokens.shape
     num_generated = state.lengths - state.prompt_lengths
-    max_tokens = torch.minimum(max_tokens, capacity - state.prompt_lengths)
+    if not growing:
+        max_tokens = torch.minimum(max_tokens, capacity - state.prompt_lengths)
     strings = {}
     if stop_strings is not None and vocab is not None:
         histories = {"tokens": state.tokens.flatten(0, 1), "lengths": state.lengths.repeat_interleave(width)}

@@ -104,6 +104,12 @@ def pack_bad_words(bad_words: Sequence[Sequence[Sequence[int]]], *, device: Devi
     )
 
 
+def with_room(tokens: Tensor, capacity: int) -> Tensor:
+    """Histories at least `capacity` long. A copy gets a quarter more, so that growing by steps takes linear time."""
+    missing = capacity - tokens.shape[-1]
+    return tokens if missing <= 0 else torch.nn.functional.pad(tokens, (0, missing + capacity // 4))
+
+
 def _encode(strings: Iterable[str | bytes]) -> list[bytes]:
     if isinstance(strings, str | bytes):
         raise TypeError(f"each request needs a list of stop strings, got the single string {strings!r}")

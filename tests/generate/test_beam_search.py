@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import pkgutil
 
 import jsonschema
 import pytest
@@ -10,7 +11,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
-from tests.generate.models import EOS, PROMPTS, padded
+from tests.generate.models import EOS, PROMPTS, padded, tiny_model, transformers_tokens
 from torch_specops import Status, StopReason, pack_stop_strings, pack_token_ids, pack_vocab
 from torch_specops.beam_search import BeamState, beam_step
 from torch_specops.decoding import generate
@@ -144,3 +145,23 @@ def test_a_schema_with_fewer_outputs_than_beams_returns_them_all(tiny):
 def test_min_tokens_holds_with_beams(tiny):
     (ours,) = generate(*tiny, ["a"], num_beams=2, n_best=2, min_tokens=5, logit_bias={EOS: 100})
     assert [beam.token_ids.index(EOS) for beam in ours.beams] == [5, 5]
+
+
+def test_a_large_length_penalty_that_fits_fp32_equals_transformers(tiny):
+    (ours,) = generate(*tiny, ["a"], num_beams=2, length_penalty=20.0, max_tokens=30)
+    assert ours.token_ids == transformers_tokens(*tiny, "a", num_beams=2, length_penalty=20.0, max_new_tokens=30)
+
+
+@pytest.mark.parametrize(("loop", "num_beams"), [("beams._constrained_step", 2), ("speculate.speculative_step", 1)])
+def test_the_histories_follow_the_output_and_not_max_tokens(tiny, monkeypatch, loop, num_beams):
+    sizes, run_step = [], pkgutil.resolve_name(f"torch_specops.decoding.{loop}")
+
+    def measured(*arguments):
+        sizes.extend(leaf.numel() for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor))
+        return run_step(*arguments)
+
+    monkeypatch.setattr(f"torch_specops.decoding.{loop}", measured)
+    model = tiny_model(max_position_embeddings=10**6)
+    (ours,) = generate(model, tiny[1], ["a"], num_beams=num_beams, max_tokens=10**6, regex="[ab]{20}")
+    assert len(ours.token_ids) == 21
+    assert max(sizes) < 1000

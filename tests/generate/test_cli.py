@@ -132,6 +132,9 @@ def assert_one_line(result, message):
         (b'{"$ref": "#/missing"}', "cannot be used"),
         (b'{"type": "string", "pattern": "("}', "cannot be used"),
         (b"false", "cannot be used"),
+        (b'{"$schema": 4}', "must be a string"),
+        (b'{"anyOf": [{"$ref": "#"}, {}]}', "refers to itself"),
+        pytest.param(b'{"not":' * 900 + b"{}" + b"}" * 900, "nested more than 64 deep", id="deep"),
     ],
 )
 def test_a_bad_schema_gets_one_line(cli, tmp_path, content, message):
@@ -145,7 +148,13 @@ def test_a_bad_schema_gets_one_line(cli, tmp_path, content, message):
         (["--prompt="], "prompt 2 is empty"),
         (["--prompt=" + "a" * 3000], "prompt 2 is too long: it has 3000 tokens"),
         (["--json-schema=missing.json"], "cannot read the schema missing.json"),
-        (["--model=/no/such/model"], "cannot load the model '/no/such/model'"),
+        (["--model=/no/such/model"], "cannot load the model '/no/such/model': there is no such folder"),
+        (["--model=./missing"], "there is no such folder"),
+        ([f"--model={__file__}"], "it is a file"),
+        (["--model=."], "has no config.json"),
+        (["--batch-size=0"], "--batch-size must be at least 1"),
+        (["--chat-template-kwargs={a}"], "not valid JSON"),
+        (["--num-beams=2", "--length-penalty=20"], "length_penalty must be between"),
         (["--device=toaster"], "cannot use --device toaster"),
         (["--device=meta"], "no kernels for 'meta'"),
         (["--temperature=-1"], "temperature must be at least 0"),
@@ -163,6 +172,11 @@ def test_bad_input_gets_one_line(cli, flags, message):
 def test_an_encoder_decoder_gets_one_line(cli, tmp_path):
     transformers.BartConfig().save_pretrained(tmp_path)
     assert_one_line(cli(f"--model={tmp_path}"), "encoder-decoder")
+
+
+def test_a_folder_without_a_tokenizer_gets_one_line(cli, tmp_path):
+    transformers.GPT2Config().save_pretrained(tmp_path)
+    assert_one_line(cli(f"--model={tmp_path}"), "tokenizer")
 
 
 def test_a_missing_extra_gets_one_line(cli, monkeypatch):

@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from tests.generate.models import EAGER, EOS, PLAIN, PROMPTS, accepted, padded
+from torch_specops import GenerationError
 from torch_specops.integrations.transformers import custom_generate
 
 
@@ -92,3 +93,23 @@ def test_an_option_that_is_not_implemented_raises(tiny, options, named):
     inputs = {**padded(tiny[1], PROMPTS[:1]), "max_new_tokens": 3} | options
     with pytest.raises(NotImplementedError, match=named):
         tiny[0].generate(**inputs, custom_generate=custom_generate)
+
+
+@pytest.mark.parametrize("seed", [1, [1, 2], 2**63 - 1])
+def test_the_samples_of_one_seed_differ_and_the_first_is_that_of_a_single_sample(tiny, seed):
+    options = {"do_sample": True, "temperature": 2.0, "max_new_tokens": 9, "min_new_tokens": 9, "seed": seed}
+    options |= {**padded(tiny[1], PROMPTS[:2]), "custom_generate": custom_generate}
+    samples = tiny[0].generate(**options, num_return_sequences=3).tolist()
+    assert len(set(map(tuple, samples))) == 6
+    assert samples[::3] == tiny[0].generate(**options).tolist()
+    assert samples == tiny[0].generate(**options, num_return_sequences=3).tolist()
+
+
+def test_stop_may_be_an_iterator_and_a_failure_names_its_prompt(tiny):
+    options = {**padded(tiny[1], ["b", "h"]), "custom_generate": custom_generate, "max_new_tokens": 5}
+    options["sequence_bias"] = {(0,): 50.0}
+    assert tiny[0].generate(**options, stop=iter(["aa"]), stop_tokenizer=tiny[1]).shape == (2, 3)
+    words = [[7, token] for token in range(24)]
+    with pytest.raises(GenerationError, match="prompt 2 cannot go on") as raised:
+        tiny[0].generate(**options, bad_words_ids=words, do_sample=True, num_return_sequences=2)
+    assert [one.finish_reason for one in raised.value.completions] == ["length", "length", "error", "error"]

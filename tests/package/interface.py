@@ -8,6 +8,7 @@ import enum
 import importlib.metadata
 import inspect
 import pkgutil
+import re
 from unittest import mock
 
 import torch
@@ -29,8 +30,18 @@ PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
 def breaks(released, current):
     """The facts of the release that hold no more."""
     return [
-        f"{name}: {fact}" for name, facts in released.items() for fact in facts if fact not in current.get(name, ())
+        f"{name}: {fact}"
+        for name, facts in released.items()
+        for fact in facts
+        if not any(_implies(known, fact) for known in current.get(name, ()))
     ]
+
+
+def _implies(known, fact):
+    """No program notices that an argument became optional, or what `**keywords` is called."""
+    if known.startswith("requires (") and fact.startswith("requires ("):
+        return set(re.findall(r"[\w-]+", known)) <= set(re.findall(r"[\w-]+", fact))
+    return known == fact or (known.startswith("keyword: **") and fact.startswith("keyword: **"))
 
 
 def interface():

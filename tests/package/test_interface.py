@@ -12,7 +12,7 @@ from tests.package.interface import breaks, describe, describe_command, schema_f
 SCHEMA = "op(Tensor(a!) x, SymInt n, *, Tensor? y=None, bool z=False) -> (Tensor first, Tensor second)"
 SOURCE = """
 def function(a, b=1, *, c=None): ...
-def spread(a, *rest): ...
+def spread(a, *rest, **options): ...
 class Reason(enum.IntEnum): NONE = 0; STOP = 1
 class Result(NamedTuple): first: int; second: int
 class Error(ValueError): ...
@@ -61,6 +61,8 @@ def broken_by(old, new):
         ("c=None", "d=2, c=None"),
         ("b=1", "b=1, d=2"),
         ("b=1", "b: int = 1"),
+        ("**options", "**keywords"),
+        (", required=True", ""),
         ("NAMES =", "def another(a): ...\nNAMES ="),
         ("STOP = 1", "STOP = 1; LENGTH = 2"),
         ("    @property", "    def merge(self, other): ...\n    @property"),
@@ -96,6 +98,7 @@ def test_an_addition_is_accepted(old, new):
         (", *, c=None", ""),
         ("c=None", "c=None, d"),
         ("*rest", "b=1, *rest"),
+        (", **options", ""),
         ("STOP = 1", "STOP = 2"),
         ("; STOP = 1", ""),
         ("enum.IntEnum", "enum.Enum"),

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,8 @@ _COMMANDS = {
     "bench": "time each op against its memory floor",
     "info": "print versions, backends and the instruction set",
 }
+# All but tabs and line ends.
+_CONTROL_CODE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
 class CommandError(Exception):
@@ -41,8 +44,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not out_of_memory(error):
             raise
         message = f"out of memory; try smaller sizes. {error}"
-    print(f"error: {' '.join(message.split())}", file=sys.stderr)
+    tell("error", message)
     return 1
+
+
+def tell(kind: str, message: str) -> None:
+    """One line on stderr. It may quote a file or a model."""
+    print(f"{kind}: {as_text(' '.join(message.split()))}", file=sys.stderr)
+
+
+def as_text(text: str) -> str:
+    """The same number of characters, none of which can steer a terminal."""
+    return _CONTROL_CODE.sub("\ufffd", text)
 
 
 def out_of_memory(error: Exception) -> bool:

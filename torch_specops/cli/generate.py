@@ -1,126 +1,77 @@
-"""`python -m torch_specops generate`: reads the flags, loads the model and decodes."""
+"""`python -m torch_specops generate`: checks every prompt, loads the model, and decodes in batches."""
 
 import argparse
 import contextlib
-import dataclasses
+import functools
 import importlib
-import json
 import os
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torch_specops.cli import CommandError
+from torch_specops.cli import CommandError, tell
 from torch_specops.cli.device import usable_device
-from torch_specops.decoding import DraftPolicy, Settings, generate
-from torch_specops.decoding.vocab import token_bytes
-from torch_specops.limits import MAX_N
+from torch_specops.cli.generate_files import Entry, read_prompts
+from torch_specops.cli.generate_flags import DEFAULT_MODEL, FILE_BATCH_SIZE, add_arguments, chat_of, keywords_of
+from torch_specops.decoding import DraftPolicy, Settings
+from torch_specops.decoding._checks import blaming, require_int
+from torch_specops.decoding.api import decode
+from torch_specops.decoding.job import Job
+from torch_specops.decoding.language import KINDS
+from torch_specops.decoding.prompts import checked, encode, numbered
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_EARLY_STOPPING = {"false": False, "true": True, "never": "never"}
+if TYPE_CHECKING:
+    from torch_specops.cli.generate_output import Writer
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def setting(group: Any, flag: str, kind: type, text: str) -> None:
-        default = getattr(Settings, flag.removeprefix("--").replace("-", "_"))
-        metavar = "N" if kind is int else "X"
-        group.add_argument(flag, type=kind, default=default, metavar=metavar, help=f"{text} (default: {default})")
-
-    def repeatable(group: Any, flag: str, metavar: str, text: str, **options: Any) -> None:
-        group.add_argument(flag, action="append", metavar=metavar, help=f"{text}; repeatable", **options)
-
-    repeatable(parser, "--prompt", "TEXT", "the text to continue", required=True)
-    parser.add_argument("--chat", action="store_true", help="send each prompt as a user's turn in the chat template")
-    parser.add_argument(
-        "--model", default=DEFAULT_MODEL, metavar="NAME", help="a name or folder (default: %(default)s)"
-    )
-    parser.add_argument("--device", default="cpu", help="cpu (in fp32), cuda or npu (default: cpu)")
-    parser.add_argument("--compile", action="store_true", help="run the ops of each step as one graph")
-
-    group = parser.add_argument_group("stopping")
-    setting(group, "--max-tokens", int, "the longest output")
-    setting(group, "--min-tokens", int, "tokens before anything else may stop the output")
-    repeatable(group, "--stop", "TEXT", "end before this string", default=[])
-
-    group = parser.add_argument_group("sampling")
-    setting(group, "--temperature", float, "0 is greedy")
-    setting(group, "--top-k", int, "keep this many tokens; 0 keeps all")
-    setting(group, "--top-p", float, "keep this much of the probability")
-    setting(group, "--min-p", float, "cut tokens below this fraction of the likeliest")
-    group.add_argument("--seed", type=int, metavar="N", help="the same for every prompt (default: random)")
-
-    group = parser.add_argument_group("controls")
-    setting(group, "--repetition-penalty", float, "for tokens of the prompt and the output")
-    setting(group, "--frequency-penalty", float, "for each time that a token is in the output")
-    setting(group, "--presence-penalty", float, "once for a token that is in the output")
-    repeatable(group, "--bad-word", "TEXT", "ban this text's tokens", dest="bad_words", default=[])
-    repeatable(group, "--logit-bias", "ID=X", "add X to a token's logit", default=[])
-    group.add_argument("--allowed-ids", type=int, nargs="+", action="extend", metavar="ID", help="ban all other tokens")
-    group.add_argument("--json-schema", type=Path, metavar="FILE", help="emit only JSON that fits this schema")
-
-    group = parser.add_argument_group("drafts")
-    group.add_argument(
-        "--num-drafts",
-        type=int,
-        metavar="N",
-        help=f"the most for a step; 0 is no speculation (default: {DraftPolicy.k})",
-    )
-    group.add_argument(
-        "--min-match",
-        type=int,
-        default=DraftPolicy.min_n,
-        metavar="N",
-        help="withhold drafts whose match is shorter than this (default: %(default)s)",
-    )
-
-    group = parser.add_argument_group("beam search (no sampling, no drafts)")
-    setting(group, "--num-beams", int, "above 1, search with this many beams")
-    setting(group, "--length-penalty", float, "the power of the length that divides a score")
-    setting(group, "--n-best", int, "how many hypotheses to return")
-    group.add_argument(
-        "--early-stopping", choices=_EARLY_STOPPING, default="false", help="as in transformers (default: false)"
-    )
-
-    group = parser.add_argument_group("output")
-    group.add_argument("--json", action="store_true", help="print one JSON line for each prompt and nothing else")
-    group.add_argument("--logprobs", action="store_true", help="score the output's tokens")
-    group.add_argument("--prompt-logprobs", action="store_true", help="score the prompt's tokens")
-    setting(group, "--top-logprobs", int, "likeliest tokens to list with each score")
-    group.add_argument("--compare", action="store_true", help="decode again without drafts, and show both speeds")
+__all__ = ["DEFAULT_MODEL", "add_arguments", "load", "run"]
 
 
 def run(args: argparse.Namespace) -> int:
     with _reported():
-        settings = _settings(args)
-    for package in ("transformers", "rich", *(["xgrammar", "jsonschema"] if args.json_schema else [])):
-        try:
-            importlib.import_module(package)
-        except ImportError as error:
-            remedy = 'install the demo extra: in a clone of torch-specops, pip install ".[demo]"'
-            raise CommandError(f"generate needs {package} ({error}); {remedy}") from None
-    from torch_specops.cli import generate_view as view
+        keywords, entries = keywords_of(args), _entries(args)
+        # What needs no model is refused before the slow loading of one.
+        if not args.generation_config:
+            _settings(entries, keywords, Settings)
+    has_grammar = any(KINDS.keys() & given for given in [keywords, *(entry.keywords for entry in entries)])
+    _require_packages("transformers", "rich", *(["xgrammar", "jsonschema"] if has_grammar else []))
+    from torch_specops.cli import generate_output as output
 
     model, tokenizer = load(args.model, usable_device(args.device))
-    pieces = token_bytes(tokenizer)
+    build = functools.partial(Settings.from_model, model) if args.generation_config else Settings
+    entropy = int.from_bytes(os.urandom(8), "little")
 
-    def timed(**changes: Any) -> view.Run:
-        with _reported(), view.streaming(pieces, enabled=not args.json) as on_step:
-            start = time.perf_counter()
-            completions = generate(model, tokenizer, args.prompt, chat=args.chat, on_step=on_step, **settings | changes)
-            return view.Run(completions, time.perf_counter() - start)
+    def prepare(**changes: Any) -> Job:
+        # Both runs of --compare draw the same seeds.
+        torch.manual_seed(entropy)
+        prompts = [encode(tokenizer, entry.prompt, entry.name, entry.chat) for entry in entries]
+        settings = _settings(entries, keywords | changes, build)
+        return Job(model, tokenizer, prompts, settings, [entry.name for entry in entries])
 
-    result = timed()
-    if args.json:
-        view.print_json(result.completions)
-        return 0
-    view.print_text(result.completions, pieces)
-    view.print_speed(result)
-    if args.compare:
-        view.print_comparison(result, timed(drafts=DraftPolicy(k=0)))
-    return 0
+    with _reported(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        job, plain = prepare(), prepare(drafts=DraftPolicy(k=0)) if args.compare else None
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        tell("warning", message)
+
+    writer = output.Writer(job, [entry.labels for entry in entries], as_json=args.json)
+    try:
+        result = output.Run(job.completions, _decode(args, job, writer))
+    except KeyboardInterrupt:
+        if args.prompts is not None:
+            done = sum(completion.finish_reason is not None for completion in job.completions)
+            tell("interrupted", f"{done} of {len(entries)} prompts were finished")
+        raise
+    finally:
+        writer.write_finished()
+    if not args.json:
+        output.print_speed(result)
+    if plain is not None:
+        output.print_comparison(result, output.Run(plain.completions, _decode(args, plain, None)))
+    return int(any(completion.error for completion in job.completions))
 
 
 def load(name: str, device: torch.device) -> tuple[Any, Any]:
@@ -129,72 +80,93 @@ def load(name: str, device: torch.device) -> tuple[Any, Any]:
 
     transformers.logging.disable_progress_bar()
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        source = _source(name)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         # Some of these would load as a decoder without its encoder, and write nonsense.
         if config.is_encoder_decoder:
             raise ValueError("it is an encoder-decoder, and only causal LMs are supported")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        # Where its files are missing, transformers may build an empty one.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+            raise ValueError("it has no tokenizer files")
         dtype = torch.float32 if device.type == "cpu" else "auto"
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False)
+        model: Any = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
     except Exception as error:  # The hub, the file formats and the configs each raise their own kinds.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise CommandError(f"cannot load the model {name!r}: {cause}") from None
     return model.to(device), tokenizer
 
 
-@contextlib.contextmanager
-def _reported() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise CommandError(str(error)) from None
+def _source(name: str) -> str:
+    """transformers takes any path that is no folder for a name on the hub, and then objects to its spelling."""
+    path = Path(os.path.expanduser(name))
+    if path.is_file():
+        raise ValueError("it is a file; give the folder that holds config.json")
+    if path.is_dir():
+        if not (path / "config.json").is_file():
+            raise ValueError("the folder has no config.json")
+        return str(path)
+    if name.startswith((".", "/", "~")) or name.endswith("/") or name.count("/") > 1:
+        raise ValueError("there is no such folder")
+    return name
 
 
-def _settings(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `generate`, checked before the slow loading of a model."""
-    if "" in args.prompt:
-        raise ValueError(f"prompt {args.prompt.index('') + 1} is empty")
+def _entries(args: argparse.Namespace) -> list[Entry]:
     if args.compare and (args.json or args.num_beams > 1):
         raise ValueError("--compare cannot be combined with --json or --num-beams")
-    settings: dict[str, Any] = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Settings)}
-    settings["logit_bias"] = _logit_bias(args.logit_bias)
-    settings["early_stopping"] = _EARLY_STOPPING[args.early_stopping]
-    if args.json_schema is not None:
-        settings["json_schema"] = read_schema(args.json_schema)
-    if args.num_drafts is not None or args.min_match != DraftPolicy.min_n:
-        k = DraftPolicy.k if args.num_drafts is None else args.num_drafts
-        # Drafts grow with the match, so the longest match also limits them.
-        max_n = min(max(DraftPolicy.max_n, args.min_match, k // 2), MAX_N)
-        settings["drafts"] = DraftPolicy(min_n=args.min_match, max_n=max_n, k=k)
-    if args.seed is None and args.temperature:
-        settings["seed"] = [int.from_bytes(os.urandom(8), "little", signed=True) for _ in args.prompt]
-    Settings(**settings)
-    return settings
+    if args.batch_size is not None:
+        require_int("--batch-size", args.batch_size, 1)
+    chat = chat_of(args)
+    if args.prompts is not None:
+        entries = read_prompts(args.prompts, chat)
+    else:
+        names = numbered(len(args.prompt))
+        entries = [Entry(name, prompt, chat, {}, {}) for name, prompt in zip(names, args.prompt, strict=True)]
+    for entry in entries:
+        checked(entry.prompt, entry.name, entry.chat)
+    return entries
 
 
-def _logit_bias(pairs: list[str]) -> dict[int, float]:
-    biases = {}
-    for pair in pairs:
-        token, _, bias = pair.partition("=")
+def _settings(entries: Sequence[Entry], keywords: dict[str, Any], build: Callable[..., Settings]) -> list[Settings]:
+    """A line's settings replace the flags', and its grammar replaces one of any kind."""
+    shared = functools.cache(lambda: build(**keywords))
+    without_grammar = {name: value for name, value in keywords.items() if name not in KINDS}
+
+    def own(entry: Entry) -> Settings:
+        with blaming(entry.name):
+            return build(**(without_grammar if KINDS.keys() & entry.keywords else keywords) | entry.keywords)
+
+    return [own(entry) if entry.keywords else shared() for entry in entries]
+
+
+def _decode(args: argparse.Namespace, job: Job, writer: "Writer | None") -> float:
+    """Decode all the prompts, and return the seconds that it took."""
+    from torch_specops.cli import generate_view as view
+
+    count, from_file = len(job.requests), args.prompts is not None
+    size = args.batch_size or (FILE_BATCH_SIZE if from_file else count)
+    display = view.progress(job, writer, bar=from_file) if from_file or args.json else view.streaming(job)
+    start = time.perf_counter()
+    with _reported(ValueError), display as show:
+        for first in range(0, count, size):
+            ids = range(first, min(first + size, count))
+            for _ in decode(job, ids):
+                show(ids)
+    return time.perf_counter() - start
+
+
+def _require_packages(*packages: str) -> None:
+    for package in packages:
         try:
-            biases[int(token)] = float(bias)
-        except ValueError:
-            raise ValueError(f"--logit-bias takes a token id and a number, as in 42=-1.5, got {pair!r}") from None
-    if len(biases) < len(pairs):
-        raise ValueError("--logit-bias names a token twice")
-    return biases
+            importlib.import_module(package)
+        except ImportError as error:
+            remedy = 'install the demo extra: in a clone of torch-specops, pip install ".[demo]"'
+            raise CommandError(f"generate needs {package} ({error}); {remedy}") from None
 
 
-def read_schema(path: Path) -> Any:
-    """The schema in a file of UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+@contextlib.contextmanager
+def _reported(kinds: Any = (TypeError, ValueError)) -> Iterator[None]:
     try:
-        schema = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ValueError(f"cannot read the schema {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise ValueError(f"the schema {path} is not valid Unicode at byte {error.start}; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"the schema {path} is not valid JSON: {error}") from None
-    if not isinstance(schema, dict | bool):
-        raise ValueError(f"the schema {path} must be a JSON object")
-    return schema
+        yield
+    except kinds as error:
+        raise CommandError(str(error)) from None

@@ -1,8 +1,8 @@
 """Decodes a transformers causal LM with the ops. `step.py` is the part that an engine would copy."""
 
 from torch_specops.decoding.api import generate
-from torch_specops.decoding.completion import Completion, Hypothesis, TokenLogprob
+from torch_specops.decoding.completion import Completion, GenerationError, Hypothesis, TokenLogprob
 from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.settings import Settings
 
-__all__ = ["Completion", "DraftPolicy", "Hypothesis", "Settings", "TokenLogprob", "generate"]
+__all__ = ["Completion", "DraftPolicy", "GenerationError", "Hypothesis", "Settings", "TokenLogprob", "generate"]

@@ -1,95 +1,116 @@
 """`generate`: from text to token ids, through the right loop, and back."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from torch_specops.decoding._checks import as_list
 from torch_specops.decoding.beams import search
-from torch_specops.decoding.completion import Completion, OnStep
+from torch_specops.decoding.completion import Completion, GenerationError, OnStep
 from torch_specops.decoding.job import Job
+from torch_specops.decoding.prompts import Chat, Prompt, encode, numbered
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.speculate import speculate
-from torch_specops.decoding.vocab import special_tokens, token_bytes
+
+# The ops take every other setting for each request. These choose the loop.
+_SHARED = ("num_beams", "length_penalty", "early_stopping", "draft_source", "compile")
 
 
 def generate(
     model: Any,
     tokenizer: Any,
-    prompts: Sequence[str | Sequence[int]],
+    prompts: Iterable[Prompt],
     *,
+    settings: Settings | Iterable[Settings] | None = None,
+    generation_config: bool = False,
     chat: bool = False,
+    system: str | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
     on_step: OnStep | None = None,
-    **settings: Any,
+    **keywords: Any,
 ) -> list[Completion]:
-    """Continue a batch of prompts with n-gram speculation, or with beam search, and return them in order.
+    """Continue a batch of prompts with speculation, or with beam search, and return them in order.
 
     Args:
-        model: a transformers causal LM with a full-attention KV cache.
+        model: a transformers causal LM.
         tokenizer: its tokenizer.
-        prompts: texts or token ids, of any lengths.
-        chat: send each text as a user's turn in the tokenizer's chat template.
+        prompts: each a text, a list of token ids, or a list of chat messages.
+        settings: one `Settings` for all prompts, or one for each.
+        generation_config: take what `keywords` leaves open from the model's generation config, as
+            `Settings.from_model` does. Otherwise only its end-of-sequence ids are used.
+        chat: send each text as a user's turn in the tokenizer's chat template. The next two imply it.
+        system: a system message, for the prompts that have none.
+        chat_template_kwargs: for `apply_chat_template`, such as `{"enable_thinking": False}`.
         on_step: called after each forward pass with all the completions so far.
-        settings: the fields of `Settings`, such as `max_tokens`, `temperature`, `stop` or `json_schema`. Of the
-            model's generation config only the end-of-sequence ids are used.
+        keywords: fields of `Settings`, such as `max_tokens`, `temperature`, `stop` or `json_schema`. They hold for
+            every prompt, and replace that field of `settings`.
+
+    Raises:
+        GenerationError: if a prompt reaches a dead end, or its output does not fit its schema. The others are
+            finished first, and the error's `completions` has them all.
     """
-    resolved = _in_token_ids(Settings(**settings), model, tokenizer)
-    if isinstance(prompts, str):
-        raise TypeError("prompts must be a list, got a single string")
-    prompt_ids = [_encode(tokenizer, prompt, number, chat) for number, prompt in enumerate(prompts, 1)]
-    return run(Job(model, prompt_ids, resolved, token_bytes(tokenizer)), on_step)
+    if isinstance(prompts, Mapping):
+        raise TypeError(
+            f"prompts must be a list, got {type(prompts).__name__}; pass the texts, or their `input_ids` unpadded"
+        )
+    prompts, template = as_list("prompts", prompts), Chat(chat, system, chat_template_kwargs)
+    for_each = _for_each(len(prompts), settings, keywords, model, generation_config)
+    names = numbered(len(prompts))
+    token_ids = [encode(tokenizer, prompt, name, template) for prompt, name in zip(prompts, names, strict=True)]
+    return run(Job(model, tokenizer, token_ids, for_each, names), on_step)
 
 
-@torch.no_grad()
 def run(job: Job, on_step: OnStep | None = None) -> list[Completion]:
-    """Decode a job's prompts: together, unless padding would mislead the model."""
-    loop = search if job.settings.num_beams > 1 else speculate
-    lengths = [len(completion.prompt_token_ids) for completion in job.completions]
-    for group in job.architecture.batches(lengths, job.max_tokens):
-        for _ in loop(job, group):
-            if on_step is not None:
-                on_step(job.completions)
+    for _ in decode(job, range(len(job.requests))):
+        if on_step is not None:
+            on_step(job.completions)
+    if any(completion.error for completion in job.completions):
+        raise GenerationError(job.completions)
     return job.completions
 
 
-def _encode(tokenizer: Any, prompt: str | Sequence[int], number: int, chat: bool) -> list[int]:
-    if not isinstance(prompt, str):
-        if chat:
-            raise TypeError(f"chat needs text, but prompt {number} is a {type(prompt).__name__}")
-        return prompt.tolist() if isinstance(prompt, torch.Tensor) else list(prompt)
-    if not prompt:
-        raise ValueError(f"prompt {number} is empty")
-    if chat:
-        if not tokenizer.chat_template:
-            raise ValueError("chat needs a chat template, and this model's tokenizer has none")
-        turns = [{"role": "user", "content": prompt}]
-        prompt = str(tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
-    return _tokenize(tokenizer, prompt, f"prompt {number}", add_special_tokens=not chat)
+@torch.no_grad()
+def decode(job: Job, ids: Sequence[int]) -> Iterator[None]:
+    """Yields after each pass. Requests share one, unless they need different loops or the model cannot mix them."""
+    for alike in _by_loop(job, ids):
+        requests = [job.requests[index] for index in alike]
+        loop = search if requests[0].settings.num_beams > 1 else speculate
+        sizes = [each.length for each in requests], [each.max_tokens for each in requests]
+        for places in job.architecture.batches(*sizes):
+            yield from loop(job, [alike[place] for place in places])
 
 
-def _tokenize(tokenizer: Any, text: str, name: str, add_special_tokens: bool = False) -> list[int]:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError(f"{name} is not valid UTF-8") from None
-    return list(tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False))
+def _by_loop(job: Job, ids: Sequence[int]) -> list[list[int]]:
+    # A draft source need not be hashable.
+    keys: list[list[Any]] = []
+    groups: list[list[int]] = []
+    for index in ids:
+        key = [getattr(job.requests[index].settings, name) for name in _SHARED]
+        if key not in keys:
+            keys.append(key)
+            groups.append([])
+        groups[keys.index(key)].append(index)
+    return groups
 
 
-def _in_token_ids(settings: Settings, model: Any, tokenizer: Any) -> Settings:
-    """The same settings with the default stop ids filled in and bad words tokenised."""
-    stop_ids = settings.stop_ids
-    if stop_ids is None:
-        eos = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-        eos = tokenizer.eos_token_id if eos is None else eos
-        stop_ids = [eos] if isinstance(eos, int) else eos or []
-    # A special token adds no bytes to the text, so as a stop string it could never match.
-    special = special_tokens(tokenizer)
-    stop_ids = [*stop_ids, *(special[string] for string in settings.stop if string in special)]
-    bad_words: list[Sequence[int]] = []
-    for word in settings.bad_words:
-        if isinstance(word, str):
-            bad_words += [_tokenize(tokenizer, space + word.lstrip(" "), "a bad word") for space in ("", " ")]
-        else:
-            bad_words.append(word)
-    return dataclasses.replace(settings, stop_ids=stop_ids, bad_words=bad_words)
+def _for_each(count: int, given: Any, keywords: dict[str, Any], model: Any, generation_config: bool) -> list[Settings]:
+    if not isinstance(generation_config, bool):
+        raise TypeError("generation_config must be True or False; the config that is used is the model's")
+    if given is None:
+        return [Settings.from_model(model, **keywords) if generation_config else Settings(**keywords)] * count
+    if generation_config:
+        raise ValueError("settings leaves nothing to the generation config; build them with Settings.from_model")
+    given = [given] * count if isinstance(given, Settings) else as_list("settings", given)
+    if others := [own for own in given if not isinstance(own, Settings)]:
+        raise TypeError(f"settings must be a list of Settings, got a {type(others[0]).__name__} in it")
+    if len(given) != count:
+        raise ValueError(f"there are {len(given)} settings for {count} prompts")
+    replaced: dict[int, Settings] = {}
+    for own in given:
+        if id(own) not in replaced:
+            replaced[id(own)] = dataclasses.replace(own, **keywords)
+            # A keyword may be an iterator, which is spent by now.
+            keywords = {name: getattr(replaced[id(own)], name) for name in keywords}
+    return [replaced[id(own)] for own in given]

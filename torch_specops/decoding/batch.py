@@ -32,6 +32,10 @@ class Batch(NamedTuple):
     bias_ids: Tensor | None = None
     bias: Tensor | None = None
     allowed_ids: Tensor | None = None
+    thinking_budget: Tensor | None = None
+    turn_starts: Tensor | None = None
+    start_marker: Tensor | None = None
+    end_marker: Tensor | None = None
 
     def filter(self, keep_ids: Tensor) -> "Batch":
         kept = SpecInfo(**self._asdict()).filter(keep_ids)

@@ -9,8 +9,9 @@ from torch_specops.beam_search import BeamState, BeamStep, EarlyStopping, beam_s
 from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.completion import Hypothesis
 from torch_specops.decoding.constrain import constrain_
-from torch_specops.decoding.job import Job, dead_end
+from torch_specops.decoding.job import Job
 from torch_specops.decoding.model import CachedModel
+from torch_specops.decoding.request import Request
 from torch_specops.decoding.step import compiled
 from torch_specops.enums import Status
 from torch_specops.packing import StopStrings, VocabTable, cu_rows_from_counts
@@ -18,9 +19,10 @@ from torch_specops.packing import StopStrings, VocabTable, cu_rows_from_counts
 
 def search(job: Job, ids: Sequence[int]) -> Iterator[None]:
     """Search for these requests' best continuations, yielding after each forward pass."""
-    settings, width = job.settings, job.settings.num_beams
+    settings = job.requests[ids[0]].settings
+    width = settings.num_beams
     run_step = compiled(_constrained_step) if settings.compile else _constrained_step
-    model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(len(ids) * width)
+    model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(ids, width)
     state = BeamState.start(batch.tokens, batch.lengths, width)
 
     # Each prompt is fed once, and its beams share the result.
@@ -30,16 +32,18 @@ def search(job: Job, ids: Sequence[int]) -> Iterator[None]:
 
     while True:
         count = len(ids) * width
+        state = state.with_room(max(job.requests[index].length + job.completions[index].steps for index in ids) + 1)
         rows = Rows(cu_rows_from_counts([1] * count, device=job.device), batch.tokens.new_empty(count, 0))
         if grammars is not None:
             _, bitmask, mask_starts = grammars.fill_masks([[]] * count, job.device)
             rows = rows._replace(bitmask=bitmask, mask_starts=mask_starts)
-        step = run_step(logits, rows, batch, state, job.vocab, settings.length_penalty, settings.early_stopping)
+        vocab = job.stop_table(batch)
+        step = run_step(logits, rows, batch, state, vocab, settings.length_penalty, settings.early_stopping)
         state, done = step.state, step.state.done.tolist()
         for row, (index, status) in enumerate(zip(ids, step.status.tolist(), strict=True)):
             job.completions[index].steps += 1
             if done[row]:
-                _finish(job, index, state, row, status)
+                _finish(job.requests[index], state, row, status)
         yield
 
         staying = [row for row in range(len(ids)) if not done[row]]
@@ -85,17 +89,20 @@ def _constrained_step(
         vocab=vocab,
         length_penalty=length_penalty,
         early_stopping=early_stopping,
+        growing=True,
     )
 
 
-def _finish(job: Job, index: int, state: BeamState, row: int, status: int) -> None:
-    request = job.completions[index]
-    pool = (field[row, : job.settings.n_best].tolist() for field in state.finished)
-    for score, tokens, length, *stop in zip(*pool, strict=True):
+def _finish(request: Request, state: BeamState, row: int, status: int) -> None:
+    """Keep the best hypotheses that fit the schema. If none does, the request has the best one's error."""
+    completion, hypotheses = request.completion, []
+    for score, tokens, length, *stop in zip(*(field[row].tolist() for field in state.finished), strict=True):
         if score > -math.inf:
-            request.beams.append(Hypothesis(token_ids=tokens[len(request.prompt_token_ids) : length], score=score))
-            job.finish(request.beams[-1], *stop)
-    if status == Status.NOT_FINITE or not request.beams:
-        raise dead_end(index, status)
-    vars(request).update(vars(request.beams[0]))
-    request.from_draft = [False] * len(request.token_ids)
+            hypotheses.append(Hypothesis(token_ids=tokens[len(completion.prompt_token_ids) : length], score=score))
+            request.finish(hypotheses[-1], *stop)
+    if status == Status.NOT_FINITE or not hypotheses:
+        request.fail(status)
+        return
+    completion.beams = [each for each in hypotheses if each.error is None][: request.settings.n_best]
+    best = (completion.beams or hypotheses)[0]
+    vars(completion).update(vars(best), from_draft=[False] * len(best.token_ids))

@@ -20,14 +20,19 @@ class Hypothesis:
     """One continuation of a prompt."""
 
     text: str = ""
-    """Without special tokens or the stop token, and cut before a stop string. Set when the request ends."""
+    """Without special tokens or the stop token, and cut before a stop string. Outside a beam search it grows with each
+    step, and is never taken back."""
     token_ids: list[int] = field(default_factory=list)
     """The token that stopped the request is included."""
-    finish_reason: Literal["stop", "length"] | None = None
+    finish_reason: Literal["stop", "length", "error"] | None = None
     stopped_by: int | str | None = None
     """The stop id or the stop string."""
     score: float | None = None
     """In a beam search, the sum of the logprobs over `len(token_ids) ** length_penalty`."""
+    answer: str | None = None
+    """With a thinking budget or markers, the text after the end marker, if it came. Set when the request ends."""
+    error: str | None = None
+    """Why the request failed: it reached a dead end, or its output does not fit its schema."""
 
 
 @dataclass(kw_only=True)
@@ -49,16 +54,34 @@ class Completion(Hypothesis):
     """In a beam search, up to `n_best` hypotheses, best first."""
 
 
+class GenerationError(ValueError):
+    """Some prompts failed. It is raised once all the others have finished."""
+
+    def __init__(self, completions: Sequence[Completion]) -> None:
+        super().__init__(completions)
+        self.completions = list(completions)
+        """All the results, in order. Those that failed have an `error`."""
+
+    def __str__(self) -> str:
+        first, *others = (completion.error for completion in self.completions if completion.error)
+        more = f"; {len(others)} more failed" if others else ""
+        return f"{first}{more}. This exception's `completions` has every result"
+
+
 OnStep = Callable[[Sequence[Completion]], None]
 
 
-def unpack_logprobs(scored: Logprobs, counts: Sequence[int]) -> list[list[TokenLogprob]]:
-    """Each request's first `counts[b]` entries."""
+def unpack_logprobs(scored: Logprobs, counts: Sequence[int], top_n: Sequence[int]) -> list[list[TokenLogprob]]:
+    """Each request's first `counts[b]` entries, with `top_n[b]` of the likeliest tokens."""
+
+    def likeliest(ids: list[int], values: list[float]) -> dict[int, float]:
+        return {token: value for token, value in zip(ids, values, strict=False) if token >= 0}
+
     columns = [tensor.tolist() for tensor in scored]
     return [
         [
-            TokenLogprob(logprob, rank, {token: value for token, value in zip(ids, values, strict=True) if token >= 0})
+            TokenLogprob(logprob, rank, likeliest(ids[:listed], values))
             for logprob, rank, ids, values in zip(*(column[row][:count] for column in columns), strict=True)
         ]
-        for row, count in enumerate(counts)
+        for row, (count, listed) in enumerate(zip(counts, top_n, strict=True))
     ]

@@ -12,10 +12,11 @@ from torch_specops.ops.apply_grammar_bitmask import apply_grammar_bitmask_
 from torch_specops.ops.apply_logit_bias import apply_logit_bias_
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.apply_penalties import apply_penalties_
+from torch_specops.ops.apply_thinking_budget import apply_thinking_budget_
 
 
 def constrain_(logits: Tensor, rows: Rows, batch: Batch) -> None:
-    """Apply the biases, penalties and bans. min_tokens is last, because it must see what the others left."""
+    """Apply the biases, penalties and bans. min_tokens must see what those left, and a forced token outranks all."""
     layout, history = (logits, rows.cu_rows), (batch.tokens, batch.lengths)
     if batch.bias_ids is not None and batch.bias is not None:
         apply_logit_bias_(*layout, batch.bias_ids, batch.bias)
@@ -35,3 +36,6 @@ def constrain_(logits: Tensor, rows: Rows, batch: Batch) -> None:
     if rows.bitmask is not None and rows.mask_starts is not None:
         apply_grammar_bitmask_(*layout, rows.bitmask, rows.mask_starts)
     apply_min_tokens_(*layout, batch.lengths - batch.prompt_lengths, batch.min_tokens, batch.stop_ids)
+    if batch.thinking_budget is not None:
+        thinking: Any = batch.thinking_budget, batch.turn_starts, batch.start_marker, batch.end_marker
+        apply_thinking_budget_(*layout, *history, rows.drafts, *thinking)

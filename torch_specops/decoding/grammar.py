@@ -1,8 +1,7 @@
-"""Turns a JSON schema into the bitmasks of the grammar ops, with xgrammar."""
+"""Follows each request through its xgrammar grammar, and fills the bitmasks of the grammar ops."""
 
-import json
-import re
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,60 +16,64 @@ class Masks(NamedTuple):
     mask_starts: Tensor
 
 
-class JsonSchema:
-    """A schema as a grammar for one-line JSON that ends with a stop id. Tokens that have no bytes are banned."""
+class Cursor:
+    """One output's place in an `xgrammar.CompiledGrammar`.
 
-    def __init__(
-        self,
-        schema: Mapping[str, Any] | bool | str,
-        token_bytes: Sequence[bytes],
-        vocab_size: int,
-        stop_ids: Sequence[int],
-    ) -> None:
-        import jsonschema
-        import referencing
+    With `after`, anything goes until those tokens have come. The first of them may be the last of `seen`.
+    """
+
+    def __init__(self, grammar: Any, after: Sequence[int] = (), seen: Sequence[int] = ()) -> None:
         import xgrammar
 
-        if not stop_ids:
-            raise ValueError("a JSON schema needs a stop id to end its output with")
-        vocab = [*token_bytes[:vocab_size], *[b""] * (vocab_size - len(token_bytes))]
-        info = xgrammar.TokenizerInfo(vocab, vocab_size=vocab_size, stop_token_ids=list(stop_ids))
-        compiler = xgrammar.GrammarCompiler(info, max_threads=torch.get_num_threads())
-        try:
-            parsed = json.loads(schema) if isinstance(schema, str) else schema
-            # With free whitespace a small model can pad forever.
-            self.grammar = compiler.compile_json_schema(json.dumps(parsed, ensure_ascii=False), any_whitespace=False)
-            validator = jsonschema.validators.validator_for(parsed)
-            validator.check_schema(parsed)
-        except (RuntimeError, ValueError, jsonschema.SchemaError) as error:
-            cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).strip().partition("\n")[0])
-            raise ValueError(f"the JSON schema cannot be used: {cause}") from None
-        # An empty registry keeps a `$ref` from being downloaded.
-        self._validator = validator(parsed, registry=referencing.Registry())
+        self.stop_ids = set(grammar.tokenizer_info.stop_token_ids)
+        self.words: int = xgrammar.get_bitmask_shape(1, grammar.tokenizer_info.vocab_size)[1]
+        self._matcher, self._num_matched, self._stuck = xgrammar.GrammarMatcher(grammar), 0, False
+        self._marker, self._before = list(after), list(seen[len(seen) - min(len(seen), len(after)) :])
 
-    def check(self, text: str) -> None:
-        """Raise unless a finished output fits. xgrammar ignores some keywords, such as `uniqueItems` and `not`."""
-        from referencing.exceptions import Unresolvable
+    def fill(self, bitmask: Tensor, row: int) -> None:
+        if self._waits() or self._stuck:
+            bitmask[row] = 0 if self._stuck else -1
+        else:
+            self._matcher.fill_next_token_bitmask(bitmask, row)
 
-        try:
-            error = next(self._validator.iter_errors(json.loads(text)), None)
-        except Unresolvable as unresolvable:
-            raise ValueError(f"the JSON schema refers to {unresolvable.ref}, which is not inside it") from None
-        if error is not None:
-            raise ValueError(
-                f"xgrammar does not enforce this schema's `{error.validator}`, and the output broke it: {error.message}"
-            )
+    def accept(self, token: int) -> None:
+        if self._waits():
+            self._before.append(token)
+        elif self._matcher.accept_token(token):
+            self._num_matched += 1
+        elif self._marker:
+            # An answer that opens a thought of its own gets the end marker forced on it, whatever the mask says.
+            self._stuck = True
+        else:
+            raise RuntimeError(f"the grammar refused token {token}, which its own mask allowed")
+
+    def rollback(self, count: int) -> None:
+        matched = min(count, self._num_matched)
+        self._matcher.rollback(matched)
+        self._num_matched -= matched
+        del self._before[len(self._before) - (count - matched) :]
+
+    def fork(self) -> "Cursor":
+        other = copy.copy(self)
+        other._matcher, other._before = self._matcher.fork(), list(self._before)
+        return other
+
+    def _waits(self) -> bool:
+        return bool(self._marker) and self._before[-len(self._marker) :] != self._marker
 
 
 class Grammars:
-    """Where each request, or each beam, stands in one `xgrammar.CompiledGrammar`."""
+    """Where each request, or each beam, stands in its grammar: at first `count` of them, in one."""
 
     def __init__(self, grammar: Any, count: int) -> None:
-        import xgrammar
+        self._cursors: list[Cursor | None] = [Cursor(grammar) for _ in range(count)]
 
-        self._matchers = [xgrammar.GrammarMatcher(grammar) for _ in range(count)]
-        self._stop_ids = set(grammar.tokenizer_info.stop_token_ids)
-        self._words = xgrammar.get_bitmask_shape(1, grammar.tokenizer_info.vocab_size)[1]
+    @classmethod
+    def of(cls, cursors: Sequence[Cursor | None]) -> "Grammars":
+        """For requests with different grammars, or with none."""
+        grammars = cls(None, 0)
+        grammars._cursors = list(cursors)
+        return grammars
 
     def fill_masks(self, drafts: Sequence[Sequence[int]], device: Device = None, *, sampled: bool = False) -> Masks:
         """A mask for each sampling row, and the drafts to verify. The matchers are left where they were.
@@ -95,58 +98,57 @@ class Grammars:
     ) -> tuple[Masks, list[list[int]]]:
         """As `fill_masks`, for trees: a cut takes a draft's descendants too. Also returns the kept drafts' parents."""
         starts = cu_rows_from_counts([len(own) + 1 for own in drafts])
-        bitmask = torch.zeros(int(starts[-1]), self._words, dtype=torch.int32)
+        words = max((cursor.words for cursor in self._cursors if cursor), default=1)
+        bitmask = torch.zeros(int(starts[-1]), words, dtype=torch.int32)
         trees = [
-            self._fill_tree(matcher, own, links, bitmask[start:], sampled)
-            for matcher, own, links, start in zip(self._matchers, drafts, parents, starts.tolist(), strict=False)
+            _fill_tree(cursor, own, links, bitmask[start:], sampled) if cursor else (list(own), list(links))
+            for cursor, own, links, start in zip(self._cursors, drafts, parents, starts.tolist(), strict=False)
         ]
-        masks = Masks([kept for kept, _ in trees], bitmask.to(device), starts[:-1].to(device))
+        free = torch.tensor([cursor is None for cursor in self._cursors], dtype=torch.bool)
+        masks = Masks([kept for kept, _ in trees], bitmask.to(device), starts[:-1].masked_fill(free, -1).to(device))
         return masks, [links for _, links in trees]
-
-    def _fill_tree(
-        self, matcher: Any, drafts: Sequence[int], parents: Sequence[int], bitmask: Tensor, sampled: bool
-    ) -> tuple[list[int], list[int]]:
-        """Fill one request's rows depth first, and return the drafts that stay and their parents, in that order."""
-        children: dict[int, list[int]] = {}
-        for node, parent in enumerate(parents):
-            children.setdefault(parent, []).append(node)
-        kept: list[int] = []
-        kept_parents: list[int] = []
-        matcher.fill_next_token_bitmask(bitmask, 0)
-        # Each node waits with its parent's row and depth.
-        waiting, num_fed = [(node, 0, 0) for node in reversed(children.get(-1, []))], 0
-        while waiting:
-            node, row, depth = waiting.pop()
-            # Asking the mask first spares xgrammar a special token, which it would warn about.
-            goes_on = drafts[node] not in self._stop_ids and _allows(bitmask[row], drafts[node])
-            if goes_on or sampled:
-                kept.append(drafts[node])
-                kept_parents.append(row - 1)
-                bitmask[len(kept)] = -1
-            if goes_on:
-                matcher.rollback(num_fed - depth)
-                _accept(matcher, drafts[node])
-                num_fed = depth + 1
-                matcher.fill_next_token_bitmask(bitmask, len(kept))
-                waiting += [(child, len(kept), num_fed) for child in reversed(children.get(node, []))]
-        matcher.rollback(num_fed)
-        return kept, kept_parents
 
     def advance(self, parents: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:
         """Go on with these matchers, which may repeat, and feed each its new tokens."""
-        self._matchers = [
-            self._matchers[parent].fork() if parent in parents[:place] else self._matchers[parent]
-            for place, parent in enumerate(parents)
-        ]
-        for matcher, tokens in zip(self._matchers, new_tokens, strict=True):
-            for token in tokens:
-                _accept(matcher, token)
+        last_use = {parent: place for place, parent in enumerate(parents)}
+        cursors, self._cursors = self._cursors, []
+        for place, (parent, tokens) in enumerate(zip(parents, new_tokens, strict=True)):
+            if cursor := cursors[parent]:
+                cursor = cursor if place == last_use[parent] else cursor.fork()
+                for token in tokens:
+                    cursor.accept(token)
+            self._cursors.append(cursor)
+
+
+def _fill_tree(
+    cursor: Cursor, drafts: Sequence[int], parents: Sequence[int], bitmask: Tensor, sampled: bool
+) -> tuple[list[int], list[int]]:
+    """Fill one request's rows depth first, and return the drafts that stay and their parents, in that order."""
+    children: dict[int, list[int]] = {}
+    for node, parent in enumerate(parents):
+        children.setdefault(parent, []).append(node)
+    kept: list[int] = []
+    kept_parents: list[int] = []
+    cursor.fill(bitmask, 0)
+    # Each node waits with its parent's row and depth.
+    waiting, num_fed = [(node, 0, 0) for node in reversed(children.get(-1, []))], 0
+    while waiting:
+        node, row, depth = waiting.pop()
+        # Asking the mask first spares xgrammar a special token, which it would warn about.
+        goes_on = drafts[node] not in cursor.stop_ids and _allows(bitmask[row], drafts[node])
+        if goes_on or sampled:
+            kept.append(drafts[node])
+            kept_parents.append(row - 1)
+            bitmask[len(kept)] = -1
+        if goes_on:
+            cursor.rollback(num_fed - depth)
+            cursor.accept(drafts[node])
+            num_fed = depth + 1
+            cursor.fill(bitmask, len(kept))
+            waiting += [(child, len(kept), num_fed) for child in reversed(children.get(node, []))]
+    cursor.rollback(num_fed)
+    return kept, kept_parents
 
 
 def _allows(mask: Tensor, token: int) -> bool:
     return 0 <= token < 32 * len(mask) and bool(int(mask[token // 32]) >> token % 32 & 1)
-
-
-def _accept(matcher: Any, token: int) -> None:
-    if not matcher.accept_token(token):
-        raise RuntimeError(f"the grammar refused token {token}, which its own mask allowed")

@@ -1,136 +1,115 @@
-"""One call of `generate` with its prompts and settings resolved to token ids and tensors."""
+"""One call of `generate`: its requests, and the one place that turns them into a batch's tensors."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from torch_specops.backends import backend_for
-from torch_specops.decoding._checks import require_int
 from torch_specops.decoding.architecture import Architecture
 from torch_specops.decoding.batch import Batch
-from torch_specops.decoding.completion import Completion, Hypothesis
-from torch_specops.decoding.grammar import Grammars, JsonSchema
+from torch_specops.decoding.grammar import Cursor, Grammars
+from torch_specops.decoding.request import Request
+from torch_specops.decoding.resolve import Resolver
 from torch_specops.decoding.settings import Settings
-from torch_specops.enums import Status, StopReason
-from torch_specops.packing import pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab
+from torch_specops.decoding.thinking import Thinking
+from torch_specops.decoding.vocab import Vocab
+from torch_specops.packing import VocabTable, pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab
 
 
 class Job:
-    """Checks the request against the model. `token_bytes` is needed for text, stop strings and a schema."""
+    """Every prompt is checked here, before any is decoded. Without a tokenizer there are token ids, and no text."""
 
     def __init__(
-        self, model: Any, prompts: Sequence[Sequence[int]], settings: Settings, token_bytes: Sequence[bytes] = ()
+        self,
+        model: Any,
+        tokenizer: Any,
+        prompts: Sequence[Sequence[int]],
+        settings: Sequence[Settings],
+        names: Sequence[str],
     ) -> None:
         self.architecture = Architecture(model)
         backend_for(model.device.type)
-        self.model, self.settings, self.token_bytes = model, settings, token_bytes
+        self.model, self.vocab = model, Vocab(tokenizer)
         self.device: torch.device = model.device
-        self.context = self.architecture.context
-        self.vocab_size = self.architecture.vocab_size
-        self.stop_ids = self._known("stop_ids", settings.stop_ids or ())
-        self.bad_words = [self._known("bad_words", word) for word in settings.bad_words]
-        self._known("logit_bias", list(settings.logit_bias))
-        self._known("allowed_ids", settings.allowed_ids or ())
-        self.completions = [Completion(prompt_token_ids=self._prompt(*numbered)) for numbered in enumerate(prompts, 1)]
-        self.max_tokens = [min(settings.max_tokens, self.context - len(prompt)) for prompt in prompts]
-        self.seeds = self._seeds(len(prompts))
-        self.vocab = pack_vocab(token_bytes, device=self.device) if settings.stop else None
-        self._schema = None
-        if settings.json_schema is not None:
-            self._schema = JsonSchema(settings.json_schema, token_bytes, self.vocab_size, self.stop_ids)
-
-    def grammars(self, count: int) -> Grammars | None:
-        return None if self._schema is None else Grammars(self._schema.grammar, count)
+        self.context, self.vocab_size = self.architecture.context, self.architecture.vocab_size
+        self.requests = Resolver(model, self.vocab, self.vocab_size, self.context).requests(prompts, settings, names)
+        self.completions = [request.completion for request in self.requests]
 
     def ints(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
 
+    def stop_table(self, batch: Batch) -> VocabTable | None:
+        return None if batch.stop_bytes is None else self._spelled
+
+    def grammars(self, ids: Sequence[int], copies: int = 1) -> Grammars | None:
+        """Where each of these requests starts in its grammar, once for each of its beams."""
+        cursors = [_cursor(self.requests[index]) for index in ids for _ in range(copies)]
+        return Grammars.of(cursors) if any(cursors) else None
+
     def batch(self, ids: Sequence[int]) -> Batch:
-        """These requests before their first step."""
-        settings, count, device = self.settings, len(ids), self.device
-        prompts = [self.completions[index].prompt_token_ids for index in ids]
-        lengths, max_tokens = [len(prompt) for prompt in prompts], [self.max_tokens[index] for index in ids]
-        tokens = torch.empty(count, max(map(sum, zip(lengths, max_tokens, strict=True))), dtype=torch.int32)
-        tokens[:, : max(lengths)] = pack_token_ids(prompts)
-
-        def floats(value: float | list[float]) -> Tensor:
-            return torch.tensor([value] * count, dtype=torch.float32, device=device)
-
-        def id_rows(token_ids: Sequence[int]) -> Tensor:
-            return pack_token_ids([token_ids] * count, device=device)
-
-        controls: dict[str, Tensor] = {}
-        for name in ("top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty"):
-            if getattr(settings, name) != getattr(Settings, name):
-                controls[name] = floats(getattr(settings, name))
-        if settings.top_k:
-            controls["top_k"] = self.ints([min(settings.top_k, self.vocab_size)] * count)
-        if settings.stop:
-            controls |= pack_stop_strings([settings.stop] * count, device=device)._asdict()
-        if self.bad_words:
-            controls |= pack_bad_words([self.bad_words] * count, device=device)._asdict()
-        if settings.logit_bias:
-            controls["bias_ids"] = id_rows(list(settings.logit_bias))
-            controls["bias"] = floats(list(settings.logit_bias.values()))
-        if settings.allowed_ids is not None:
-            controls["allowed_ids"] = id_rows(settings.allowed_ids)
+        """These requests before their first step. The histories have no room yet: the loops make it as they go."""
+        requests = [self.requests[index] for index in ids]
+        settings, lengths = [request.settings for request in requests], [request.length for request in requests]
+        controls = self._controls(requests)
         return Batch(
             ids=self.ints(ids),
-            tokens=tokens.to(device),
+            tokens=self._id_rows([request.completion.prompt_token_ids for request in requests]),
             lengths=self.ints(lengths),
             prompt_lengths=self.ints(lengths),
-            min_tokens=self.ints([min(settings.min_tokens, self.context)] * count),
-            max_tokens=self.ints(max_tokens),
-            stop_ids=id_rows(self.stop_ids),
-            temperature=floats(settings.temperature),
-            seeds=torch.tensor([self.seeds[index] for index in ids], device=device),
+            min_tokens=self.ints([min(own.min_tokens, self.context) for own in settings]),
+            max_tokens=self.ints([request.max_tokens for request in requests]),
+            stop_ids=self._id_rows([request.rules.stop_ids for request in requests]),
+            temperature=self._floats([own.temperature for own in settings]),
+            seeds=torch.tensor([request.seed for request in requests], device=self.device),
             **controls,
         )
 
-    def finish(self, hypothesis: Hypothesis, reason: int, stop_index: int, overshoot: int) -> None:
-        """Fill in the text and why it ended, from the results of `check_stop`."""
-        shown = hypothesis.token_ids[:-1] if reason == StopReason.STOP_ID else hypothesis.token_ids
-        text = b"".join(self.token_bytes[token] for token in shown if token < len(self.token_bytes))
-        if reason == StopReason.STOP_ID:
-            hypothesis.stopped_by = self.stop_ids[stop_index]
-        elif reason == StopReason.STOP_STRING:
-            hypothesis.stopped_by = string = self.settings.stop[stop_index]
-            text = text[: -overshoot - len(string.encode())]
-        hypothesis.text = text.decode(errors="replace")
-        hypothesis.finish_reason = "length" if reason == StopReason.LENGTH else "stop"
-        if self._schema is not None and reason == StopReason.STOP_ID:
-            self._schema.check(hypothesis.text)
+    def _controls(self, requests: Sequence[Request]) -> dict[str, Tensor]:
+        """The controls that any request uses. The others get values that change nothing."""
+        settings = [request.settings for request in requests]
+        controls: dict[str, Tensor] = {}
+        for name in ("top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty"):
+            values = [getattr(own, name) for own in settings]
+            if any(value != getattr(Settings, name) for value in values):
+                controls[name] = self._floats(values)
+        if any(own.top_k for own in settings):
+            controls["top_k"] = self.ints([min(own.top_k, self.vocab_size) for own in settings])
+        if any(own.stop for own in settings):
+            controls |= pack_stop_strings([own.stop for own in settings], device=self.device)._asdict()
+        if any(own.bad_words for own in settings):
+            controls |= pack_bad_words([request.rules.bad_words for request in requests], device=self.device)._asdict()
+        if any(own.logit_bias for own in settings):
+            controls["bias_ids"] = self._id_rows([list(own.logit_bias) for own in settings])
+            biases = [self._floats(list(own.logit_bias.values())) for own in settings]
+            controls["bias"] = pad_sequence(biases, batch_first=True)
+        if any(own.allowed_ids for own in settings):
+            controls["allowed_ids"] = self._id_rows([own.allowed_ids or () for own in settings])
+        if any(own.thinking_budget is not None for own in settings):
+            starts, ends, turn_starts = zip(*(each.thinking or Thinking([], [], 0) for each in requests), strict=True)
+            budgets = [-1 if own.thinking_budget is None else own.thinking_budget for own in settings]
+            controls |= {"thinking_budget": self.ints(budgets), "turn_starts": self.ints(turn_starts)}
+            controls |= {"start_marker": self._id_rows(starts), "end_marker": self._id_rows(ends)}
+        return controls
 
-    def _known(self, name: str, token_ids: Sequence[Any]) -> list[int]:
-        for token in token_ids:
-            require_int(f"a token id in {name}", token, 0, self.vocab_size - 1)
-        return list(map(int, token_ids))
+    @cached_property
+    def _spelled(self) -> VocabTable:
+        return pack_vocab(self.vocab.spelled_bytes(), device=self.device)
 
-    def _prompt(self, number: int, token_ids: Sequence[int]) -> list[int]:
-        if len(token_ids) == 0:
-            raise ValueError(f"prompt {number} is empty")
-        if len(token_ids) >= self.context:
-            raise ValueError(
-                f"prompt {number} is too long: it has {len(token_ids)} tokens, "
-                f"and the model's context holds {self.context} with the output"
-            )
-        return self._known(f"prompt {number}", token_ids)
+    def _floats(self, values: Sequence[float]) -> Tensor:
+        return torch.tensor(list(map(float, values)), dtype=torch.float32, device=self.device)
 
-    def _seeds(self, count: int) -> list[int]:
-        seed = self.settings.seed
-        if seed is None:
-            # Greedy decoding leaves the global generator as it was.
-            return torch.randint(2**63 - 1, (count,)).tolist() if self.settings.temperature else [0] * count
-        seeds = list(seed) if isinstance(seed, Sequence) else [seed] * count
-        if len(seeds) != count:
-            raise ValueError(f"there are {len(seeds)} seeds for {count} prompts")
-        return seeds
+    def _id_rows(self, rows: Sequence[Sequence[int]]) -> Tensor:
+        return pack_token_ids(rows, device=self.device)
 
 
-def dead_end(index: int, status: int) -> ValueError:
-    """The error for a request whose logits could not be sampled."""
-    if status == Status.NOT_FINITE:
-        return ValueError(f"prompt {index + 1} cannot go on: its logits hold NaN or infinity")
-    return ValueError(f"prompt {index + 1} cannot go on: the schema and the bans together leave no token")
+def _cursor(request: Request) -> Cursor | None:
+    language, thinking, prompt = request.rules.language, request.thinking, request.completion.prompt_token_ids
+    if language is None:
+        return None
+    if thinking is None or thinking.answer_start(prompt) is not None:
+        return Cursor(language.grammar)
+    return Cursor(language.grammar, after=thinking.end, seen=prompt[thinking.turn_start :])

@@ -3,30 +3,35 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 import torch
 
 from torch_specops.beam_search import EarlyStopping, check_early_stopping
-from torch_specops.decoding._checks import require_int, require_number
+from torch_specops.decoding._checks import as_list, require_int, require_number, require_text
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.drafts import DraftPolicy
-from torch_specops.limits import MAX_BEAMS, MAX_DRAFTS, MAX_TOP_N
+from torch_specops.decoding.generation_config import CUTS, recommended
+from torch_specops.decoding.language import KINDS
+from torch_specops.limits import MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
+from torch_specops.reference.batch import GREEDY_BELOW
 
 _FP32 = torch.finfo(torch.float32)
-_NOT_WITH_BEAMS = ("temperature", "top_k", "top_p", "min_p", "logprobs", "prompt_logprobs")
+_NOT_WITH_BEAMS = ("temperature", *CUTS, "logprobs", "prompt_logprobs")
 _ONLY_WITH_BEAMS = ("length_penalty", "early_stopping", "n_best")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The keywords of `generate`. They hold for every prompt of the batch."""
+    """The keywords of `generate`, for all prompts or for one. Any iterable or array may stand for a list."""
 
     max_tokens: int = 128
     """Also limited by the model's context."""
     min_tokens: int = 0
     stop: Sequence[str] = ()
+    """Matched in the output, special tokens included."""
     stop_ids: Sequence[int] | None = None
     """Default: the model's end-of-sequence ids."""
 
@@ -42,11 +47,22 @@ class Settings:
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
     bad_words: Sequence[str | Sequence[int]] = ()
-    """Token sequences, or strings, which are banned as tokenised with and without a leading space."""
+    """Token sequences, or strings, which are banned as the tokenizer writes them, with and without a leading space."""
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     allowed_ids: Sequence[int] | None = None
+
     json_schema: Mapping[str, Any] | bool | str | None = None
-    """A JSON schema, parsed or as text."""
+    """A JSON schema, parsed or as text. This and the next three are grammars, of which one may be given."""
+    regex: str | None = None
+    """The whole output must match it."""
+    choice: Sequence[str] | None = None
+    ebnf: str | None = None
+    """In xgrammar's dialect, with a rule named `root`."""
+
+    thinking_budget: int | None = None
+    """The end marker is forced once this many tokens have followed the start marker."""
+    thinking_markers: Sequence[str | Sequence[int]] | None = None
+    """`(start, end)`, by default `<think>` and `</think>`. With these or a budget, a grammar starts after the end."""
 
     logprobs: bool = False
     """Score the output on the model's own logits, before any control or temperature."""
@@ -64,14 +80,46 @@ class Settings:
     compile: bool = False
     """Run the ops of each step as one `torch.compile` graph."""
 
+    @classmethod
+    def from_model(cls, model: Any, **keywords: Any) -> "Settings":
+        """These keywords, with the model's generation config for those that are not given."""
+        return cls(**recommended(model.generation_config, keywords))
+
     @property
     def draft_source(self) -> DraftSource:
         return DraftPolicy() if self.drafts is None else self.drafts
 
+    @property
+    def grammar(self) -> tuple[str, Any] | None:
+        """The keyword of the grammar, and its value."""
+        return next(((kind, getattr(self, kind)) for kind in self._changed(list(KINDS))), None)
+
+    @property
+    def markers(self) -> Sequence[str | Sequence[int]]:
+        """The start and the end of thinking, or nothing if thinking plays no part."""
+        return self.thinking_markers or (() if self.thinking_budget is None else ("<think>", "</think>"))
+
+    def without_effect(self) -> list[str]:
+        """The cuts that are set although decoding is greedy."""
+        return self._changed(CUTS) if self.temperature < GREEDY_BELOW else []
+
     def __post_init__(self) -> None:
+        self._take_lists()
         self._check_values()
         self._check_lists()
         self._check_combinations()
+
+    def _take_lists(self) -> None:
+        """An iterator can be read only once, and an array has no truth value."""
+        lists = ("stop", "stop_ids", "bad_words", "allowed_ids", "choice", "thinking_markers", "seed")
+        for name in lists:
+            given = getattr(self, name)
+            if given is getattr(Settings, name) or (name == "seed" and isinstance(given, Number)):
+                continue
+            items = as_list(name, given, ordered=name in ("thinking_markers", "seed"))
+            if name in ("bad_words", "thinking_markers"):
+                items = [item if isinstance(item, str) else as_list(f"each of {name}", item) for item in items]
+            object.__setattr__(self, name, tuple(items) if isinstance(given, tuple) else items)
 
     def _check_values(self) -> None:
         require_int("max_tokens", self.max_tokens, 1)
@@ -84,6 +132,10 @@ class Settings:
             require_number(name, getattr(self, name), _FP32.min, _FP32.max)
         if self.repetition_penalty < _FP32.tiny:
             raise ValueError(f"repetition_penalty must be positive, got {self.repetition_penalty}")
+        if self.thinking_budget is not None:
+            require_int("thinking_budget", self.thinking_budget, 0, MAX_INT32)
+        for name in self._changed(("regex", "ebnf")):
+            require_text(name, getattr(self, name))
         require_int("top_logprobs", self.top_logprobs, 0, MAX_TOP_N)
         require_int("num_beams", self.num_beams, 1, MAX_BEAMS)
         require_int("n_best", self.n_best, 1)
@@ -98,14 +150,21 @@ class Settings:
         require_int("k, the number of drafts,", self.draft_source.k, 0, MAX_DRAFTS)
 
     def _check_lists(self) -> None:
-        for name in ("stop", "bad_words"):
-            if isinstance(getattr(self, name), str):
-                raise TypeError(f"{name} must be a list, got the single string {getattr(self, name)!r}")
+        for name in ("stop", "choice", "bad_words", "thinking_markers"):
+            for item in getattr(self, name) or ():
+                if name in ("stop", "choice") or isinstance(item, str):
+                    require_text(f"each of {name}", item)
         pack_stop_strings([self.stop])
-        if not all(word.strip() if isinstance(word, str) else len(word) for word in self.bad_words):
+        if not all(word.strip() if isinstance(word, str) else word for word in self.bad_words):
             raise ValueError("a bad word must not be empty")
-        if self.allowed_ids is not None and len(self.allowed_ids) == 0:
+        if self.allowed_ids is not None and not self.allowed_ids:
             raise ValueError("allowed_ids must list at least one token")
+        if self.choice is not None and not self.choice:
+            raise ValueError("choice must list at least one text")
+        if self.thinking_markers is not None and list(map(bool, self.thinking_markers)) != [True, True]:
+            raise ValueError("thinking_markers must be a start and an end, and neither may be empty")
+        if not isinstance(self.logit_bias, Mapping):
+            raise TypeError(f"logit_bias must map token ids to numbers, got {type(self.logit_bias).__name__}")
         for token, bias in self.logit_bias.items():
             if bias != -math.inf:
                 require_number(f"the logit_bias of token {token}", bias, _FP32.min, _FP32.max)
@@ -118,6 +177,8 @@ class Settings:
             raise ValueError(f"min_tokens ({self.min_tokens}) is more than max_tokens ({self.max_tokens})")
         if self.top_logprobs and not (self.logprobs or self.prompt_logprobs):
             raise ValueError("top_logprobs needs logprobs or prompt_logprobs")
+        if len(grammars := self._changed(list(KINDS))) > 1:
+            raise ValueError(f"only one grammar may be given, got {' and '.join(grammars)}")
         if self.num_beams == 1:
             if given := self._changed(_ONLY_WITH_BEAMS):
                 raise ValueError(f"num_beams must be above 1 for {', '.join(given)}")

@@ -1,6 +1,8 @@
 """transformers: a tokenizer's byte table, and our loops behind `model.generate(custom_generate=...)`."""
 
+import dataclasses
 import inspect
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +12,11 @@ from torch_specops.decoding.api import run
 from torch_specops.decoding.architecture import CACHE_KEYWORDS
 from torch_specops.decoding.completion import Completion, OnStep
 from torch_specops.decoding.drafter import DraftSource
+from torch_specops.decoding.generation_config import end_ids, keywords_of, not_implemented
 from torch_specops.decoding.job import Job
+from torch_specops.decoding.prompts import numbered
 from torch_specops.decoding.settings import Settings
-from torch_specops.decoding.vocab import token_bytes
+from torch_specops.decoding.vocab import Vocab
 from torch_specops.packing import Device, VocabTable, pack_vocab
 
 # Options that reach us as neither a logits processor nor a stopping criterion, and must be left off.
@@ -52,15 +56,18 @@ _BUILT_FROM = {
 }
 # Arguments that `generate` accepts and then does not pass to a custom loop.
 _WITHHELD = ("streamer", "assistant_model", "synced_gpus")
+_SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
-def vocab_table(tokenizer: Any, *, device: Device = None) -> VocabTable:
+def vocab_table(tokenizer: Any, *, device: Device = None, special_tokens: bool = False) -> VocabTable:
     """The token-to-bytes table of `check_stop` for a Hugging Face tokenizer.
 
-    Each token has the bytes that it adds in the middle of a text, which may be part of a character. Special tokens
-    have none; other added tokens have their own text.
+    Each token has the bytes that it adds in the middle of a text, which may be part of a character. Added tokens have
+    their own text, but special ones only with `special_tokens`, which lets a stop string hold them. A tokenizer whose
+    text no such table can reproduce is refused.
     """
-    return pack_vocab(token_bytes(tokenizer), device=device)
+    vocab = Vocab(tokenizer)
+    return pack_vocab(vocab.spelled_bytes() if special_tokens else vocab.token_bytes, device=device)
 
 
 def custom_generate(
@@ -72,36 +79,62 @@ def custom_generate(
     *,
     drafts: DraftSource | None = None,
     seed: int | list[int] | None = None,
-    stop: list[str] | None = None,
+    stop: Iterable[str] | None = None,
     stop_tokenizer: Any = None,
     on_step: OnStep | None = None,
+    json_schema: Mapping[str, Any] | bool | str | None = None,
+    regex: str | None = None,
+    choice: Iterable[str] | None = None,
+    ebnf: str | None = None,
+    thinking_budget: int | None = None,
+    thinking_markers: Sequence[str | Sequence[int]] | None = None,
     **model_kwargs: Any,
 ) -> Any:
     """Pass this as `model.generate(..., custom_generate=custom_generate)`, with any of its keywords.
 
     Args:
         drafts: as in `Settings`.
-        seed: as in `Settings`. By default `torch.manual_seed` decides the samples.
+        seed: one for all prompts, for each prompt, or for each sample. A prompt's samples differ. By default
+            `torch.manual_seed` decides them.
         stop: stop strings. transformers' own `stop_strings` cannot be used: it drops `tokenizer` for a custom loop.
-        stop_tokenizer: the tokenizer, if there are stop strings.
+        stop_tokenizer: the tokenizer. Stop strings, grammars, markers as strings and the text in `on_step` need it.
         on_step: as in `torch_specops.generate`.
+        json_schema, regex, choice, ebnf, thinking_budget, thinking_markers: as in `Settings`.
 
     Raises:
         NotImplementedError: for an option that this loop would otherwise have to ignore.
+        GenerationError: as in `torch_specops.generate`.
     """
     config = generation_config
     if unsupported := _unsupported(config, [*logits_processor, *stopping_criteria], model_kwargs):
         raise NotImplementedError(f"torch_specops' custom_generate does not implement {', '.join(unsupported)}")
-    if stop and stop_tokenizer is None:
-        raise ValueError("stop needs stop_tokenizer, the model's tokenizer")
-    settings = _settings(config, input_ids.shape[1], drafts=drafts, seed=seed, stop=stop or ())
+    settings = _settings(
+        config,
+        input_ids.shape[1],
+        drafts=drafts,
+        seed=seed,
+        stop=() if stop is None else stop,
+        json_schema=json_schema,
+        regex=regex,
+        choice=choice,
+        ebnf=ebnf,
+        thinking_budget=thinking_budget,
+        thinking_markers=thinking_markers,
+    )
+    spelled = {"stop": settings.stop, "a grammar": settings.grammar}
+    spelled["a thinking marker as a string"] = [marker for marker in settings.markers if isinstance(marker, str)]
+    if stop_tokenizer is None and (names := [name for name, given in spelled.items() if given]):
+        raise ValueError(f"{names[0]} needs stop_tokenizer, the model's tokenizer")
 
     # `generate` has already repeated each prompt for its beams or its samples.
     mask = model_kwargs.get("attention_mask")
     real = torch.ones_like(input_ids, dtype=torch.bool) if mask is None else mask.to(input_ids.device).bool()
     input_ids, real = input_ids[:: config.num_beams], real[:: config.num_beams]
     prompts = [row[kept].tolist() for row, kept in zip(input_ids, real, strict=True)]
-    completions = run(Job(model, prompts, settings, token_bytes(stop_tokenizer) if stop else ()), on_step)
+    samples = 1 if config.num_beams > 1 else config.num_return_sequences
+    settings = dataclasses.replace(settings, seed=_seeds(settings.seed, len(prompts) // samples, samples))
+    names = [name for name in numbered(len(prompts) // samples) for _ in range(samples)]
+    completions = run(Job(model, stop_tokenizer, prompts, [settings] * len(prompts), names), on_step)
     return _output(config, input_ids, completions)
 
 
@@ -116,14 +149,9 @@ def _unsupported(config: Any, stages: list[Any], model_kwargs: dict[str, Any]) -
         if stage in own or name not in _BUILT_FROM or getattr(config, _BUILT_FROM[name]) is None:
             names.append(name)
 
-    if config.num_beams > 1 and config.do_sample:
-        names.append("do_sample with num_beams")
+    names += not_implemented(config)
     if (config.num_beam_groups or 1) > 1:
         names.append("num_beam_groups")
-    if any(len(token_ids) > 1 for token_ids in _sequence_bias(config)):
-        names.append("sequence_bias for more than one token")
-    if config.do_sample and config.min_p and config.top_p is not None and config.top_p < 1:
-        names.append("min_p with top_p (the ops cut in the other order)")
     if any(caller.get("kwargs", {}).get(name) is not None for name in CACHE_KEYWORDS):
         names.append("a cache of the caller's")
     if caller.get("kwargs", {}).get("position_ids") is not None:
@@ -142,33 +170,26 @@ def _generate_arguments() -> dict[str, Any]:
     return {}
 
 
-def _sequence_bias(config: Any) -> dict[tuple[int, ...], float]:
-    pairs = config.sequence_bias.items() if isinstance(config.sequence_bias, dict) else config.sequence_bias or ()
-    return {tuple(token_ids): bias for token_ids, bias in pairs}
-
-
 def _settings(config: Any, input_length: int, **ours: Any) -> Settings:
-    stop_ids = [] if config.eos_token_id is None else torch.as_tensor(config.eos_token_id).flatten().tolist()
-    # transformers never bans an end-of-sequence token as a bad word.
-    bad_words = [word for word in config.bad_words_ids or () if len(word) > 1 or word[0] not in stop_ids]
-    max_tokens = config.max_length - input_length
-    mode: dict[str, Any] = {}
-    if config.num_beams > 1:
-        mode = {name: getattr(config, name) for name in ("num_beams", "length_penalty", "early_stopping")}
-        mode["n_best"] = config.num_return_sequences
-    elif config.do_sample:
-        mode = {name: getattr(config, name) for name in ("top_k", "top_p", "min_p")}
-        mode["temperature"] = 1.0 if config.temperature is None else config.temperature
+    max_tokens, beams = config.max_length - input_length, config.num_beams > 1
     return Settings(
         max_tokens=max_tokens,
         min_tokens=min(max((config.min_length or 0) - input_length, 0), max_tokens),
-        stop_ids=stop_ids,
-        repetition_penalty=config.repetition_penalty or 1.0,
-        bad_words=bad_words + [[token] for token in config.suppress_tokens or ()],
-        logit_bias={token: bias for (token,), bias in _sequence_bias(config).items()},
-        **{name: value for name, value in mode.items() if value is not None},
+        stop_ids=end_ids(config),
+        n_best=config.num_return_sequences if beams else 1,
+        **keywords_of(config, beams=beams, sampled=bool(config.do_sample)),
         **ours,
     )
+
+
+def _seeds(seed: int | Sequence[int] | None, num_prompts: int, samples: int) -> Sequence[int] | None:
+    """A seed for each sample. A prompt's first keeps the seed, and the others are far from it and its neighbours."""
+    if seed is None or (isinstance(seed, Sequence) and len(seed) == num_prompts * samples):
+        return seed
+    seeds = seed if isinstance(seed, Sequence) else [seed] * num_prompts
+    if len(seeds) != num_prompts:
+        raise ValueError(f"there are {len(seeds)} seeds for {num_prompts} prompts")
+    return [(int(own) + sample * _SEED_STRIDE + 2**63) % 2**64 - 2**63 for own in seeds for sample in range(samples)]
 
 
 def _output(config: Any, input_ids: Tensor, completions: list[Completion]) -> Any:
@@ -178,7 +199,7 @@ def _output(config: Any, input_ids: Tensor, completions: list[Completion]) -> An
     if config.num_beams > 1:
         input_ids = input_ids.repeat_interleave(config.num_return_sequences, dim=0)
         if len(outputs) < len(input_ids):
-            raise ValueError(f"the bans leave fewer than {config.num_return_sequences} sequences for a prompt")
+            raise ValueError(f"the controls leave fewer than {config.num_return_sequences} sequences for a prompt")
     width, pad = max(map(len, outputs)), config._pad_token_tensor
     if pad is None and any(len(tokens) < width for tokens in outputs):
         raise ValueError("sequences of different lengths need a pad_token_id")

@@ -1,0 +1,184 @@
+"""Schemas, regexes, choices and EBNF: what they admit, what is refused, and what a misfit does to the batch."""
+
+import functools
+import json
+import pickle
+import re
+
+import pytest
+import xgrammar
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.generate.models import EAGER, PLAIN, PROMPTS, RandomTrees, padded, tokens_of
+from tests.generate.scripted import says
+from torch_specops import GenerationError, Settings, generate
+from torch_specops.integrations.transformers import custom_generate
+from torch_specops.integrations.xgrammar import JsonSchema
+
+BYTES = [*(bytes([byte]) for byte in range(256)), b""]
+PAIR = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+# The parts of a string's body, some of them not JSON.
+PARTS = [
+    "a",
+    "é",
+    "😀",
+    "\x7f",
+    "\t",
+    "\x00",
+    "\n",
+    '"',
+    "\\",
+    r"\t",
+    r"\"",
+    r"\\",
+    r"\/",
+    r"\u00E9",
+    r"\ud83d\uDE00",
+    r"\x",
+]
+
+
+@functools.cache
+def compiled(schema):
+    return JsonSchema(schema, BYTES, len(BYTES), [256]).grammar
+
+
+def admits(schema, text):
+    matcher = xgrammar.GrammarMatcher(compiled(json.dumps(schema)))
+    return all(matcher.accept_token(token) for token in [*text.encode(), 256])
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    st.lists(st.sampled_from(PARTS), max_size=4), st.integers(0, 2), st.sampled_from([None, 0, 1, 2, 200, 2**31 - 3])
+)
+def test_a_bounded_string_admits_exactly_the_json_strings_of_its_length(parts, low, more):
+    schema = {"type": "string", "minLength": low} | ({} if more is None else {"maxLength": low + more})
+    text = '"' + "".join(parts) + '"'
+    try:
+        fits = low <= len(json.loads(text)) <= schema.get("maxLength", 99)
+    except json.JSONDecodeError:
+        fits = False
+    assert admits(schema, text) == fits
+
+
+def test_bounds_hold_wherever_a_string_is():
+    short = {"type": ["string", "null"], "maxLength": 2}
+    schema = {
+        "$defs": {"é": short},
+        "type": "object",
+        "propertyNames": {"maxLength": 1},
+        "additionalProperties": {"type": "array", "items": {"$ref": "#/$defs/é"}},
+    }
+    assert admits(schema, r'{"\n": ["\t\"", null]}')
+    assert not any(admits(schema, text) for text in ['{"\t": []}', '{"ab": []}', '{"a": ["\t"]}', r'{"a": ["\t\t\t"]}'])
+
+
+def test_a_model_that_wants_a_tab_escapes_it():
+    (ours,) = generate(*says('?"a\t', 'a\\t"'), ["?"], json_schema={"type": "string", "maxLength": 3})
+    assert json.loads(ours.text) == "a\t"
+
+
+@pytest.mark.parametrize(
+    ("grammar", "pattern"),
+    [
+        ({"regex": "[ab]{3,9}:(01)+h"}, "[ab]{3,9}:(01)+h"),
+        ({"choice": ['"a"', "[b]", "[b] c"]}, r'"a"|\[b\]( c)?'),
+        ({"ebnf": 'root ::= "[" item ("," item){2,4} "]"\nitem ::= "a" | "10"'}, r"\[(a|10)(,(a|10)){2,4}\]"),
+    ],
+    ids=["regex", "choice", "ebnf"],
+)
+def test_each_kind_of_grammar_holds_under_drafts_trees_beams_and_custom_generate(tiny, grammar, pattern):
+    sampling = {"temperature": 2.0, "seed": 1, **grammar}
+    plain = generate(*tiny, PROMPTS, drafts=PLAIN, **sampling)
+    for drafts in (EAGER, RandomTrees()):
+        assert tokens_of(generate(*tiny, PROMPTS, drafts=drafts, **sampling)) == tokens_of(plain)
+    beams = generate(*tiny, PROMPTS[:1], num_beams=2, n_best=2, length_penalty=0, **grammar)[0].beams
+    assert all(re.fullmatch(pattern, one.text) for one in [*plain, *beams])
+    options = {"custom_generate": custom_generate, "stop_tokenizer": tiny[1], "max_new_tokens": 99, **grammar}
+    output = tiny[0].generate(**padded(tiny[1], ["h"]), **options)
+    assert re.fullmatch(pattern, tiny[1].decode(output[0, 1:], skip_special_tokens=True))
+
+
+def test_a_choice_is_text_whatever_it_holds():
+    option = 'a" | "b\\\n\x1b😀'
+    assert generate(*says(), ["?"], choice=[option])[0].text == option
+
+
+def test_one_output_that_breaks_its_schema_spares_the_others():
+    model, tokenizer = says()
+    twice, (one, two) = Settings(json_schema=PAIR, logit_bias={tokenizer.encode("1")[0]: 9}), tokenizer.encode("12")
+    different = Settings(json_schema=PAIR, frequency_penalty=9, logit_bias={one: 2, two: 1})
+    stuck = Settings(choice=["ab"], bad_words=["b"])
+    with pytest.raises(GenerationError, match=r"prompt 2: .*`uniqueItems`.*; 1 more failed") as raised:
+        generate(model, tokenizer, ["?"] * 4, settings=[different, twice, stuck, Settings(regex="x{9}")])
+    results = pickle.loads(pickle.dumps(raised.value)).completions
+    assert [(one.text, one.finish_reason) for one in results] == [
+        ("[1, 2]", "stop"),
+        ("[1, 1]", "error"),
+        ("a", "error"),
+        ("x" * 9, "stop"),
+    ]
+    assert results[2].error == "prompt 3 cannot go on: the grammar and the bans together leave no token"
+
+
+def test_a_search_drops_the_hypotheses_that_break_the_schema():
+    (ours,) = generate(*says("[1", " 1"), ["?"], json_schema=PAIR, num_beams=4, n_best=3)
+    assert sorted(beam.text for beam in ours.beams) == ["[1, 2]", "[2, 1]"]
+    assert (ours.text, ours.error) == (ours.beams[0].text, None)
+    with pytest.raises(GenerationError, match=r"prompt 1: .*`uniqueItems`"):
+        generate(*says(), ["?"], json_schema=PAIR, num_beams=2, bad_words=["2"])
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: {"type": "array", "items": inner}, range(depth - 1), {"type": "null"})
+
+
+def chained(length, link):
+    links = {str(index): link({"$ref": f"#/$defs/{index + 1}"}) for index in range(length)}
+    return {"$defs": links | {str(length): {}}, "$ref": "#/$defs/0"}
+
+
+def holding_itself():
+    schema = {}
+    schema["anyOf"] = [schema, schema]
+    return schema
+
+
+@pytest.mark.parametrize(
+    ("grammar", "message"),
+    [
+        ({"json_schema": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}, "refers to itself"),
+        ({"json_schema": {"items": {"$ref": "#/$defs/a"}, "$defs": {"a": {"not": {"$ref": "#/items"}}}}}, "to itself"),
+        ({"json_schema": {"$schema": 4}}, r"\$schema must be a string"),
+        ({"json_schema": {"items": {"$schema": 4}}}, r"at \$\.items.*not of type"),
+        ({"json_schema": {"items": {"$ref": "other.json"}}}, "refers to other.json, which is not inside it"),
+        ({"json_schema": nested(65)}, "nested more than 64 deep"),
+        ({"json_schema": nested(900)}, "nested more than 64 deep"),
+        ({"json_schema": "[" * 100_000}, "nested more than 64 deep"),
+        ({"json_schema": holding_itself()}, "more than 30,000 values"),
+        ({"json_schema": chained(70, lambda link: link)}, "over 64 deep"),
+        ({"json_schema": chained(20, lambda link: {"anyOf": [link, link]})}, "30,000 wide"),
+        ({"json_schema": {"enum": {1, 2}}}, "holds a set"),
+        ({"json_schema": [1]}, "must be a JSON object"),
+        ({"json_schema": {"const": float("nan")}}, "not JSON compliant"),
+        ({"regex": "(?=a)"}, "regex cannot be used.*Lookahead"),
+        ({"regex": "a" * (2**20 + 1)}, "longer than 1,048,576 bytes"),
+        ({"regex": re.compile("a")}, "regex must be a string"),
+        ({"ebnf": 'start ::= "a"'}, "EBNF grammar cannot be used.*root"),
+        ({"ebnf": 'root ::= "a"\n' * 10_001}, "more than 10,000 rules"),
+        ({"choice": []}, "at least one text"),
+        ({"choice": ["a\0b"]}, "null character"),
+        ({"choice": ["a"], "regex": "a"}, "only one grammar"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_or_hostile_grammar_is_refused(tiny, grammar, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        generate(*tiny, ["a"], **grammar)
+
+
+@pytest.mark.parametrize("schema", [nested(64), {"type": "array", "items": {"$ref": "#"}}], ids=["deep", "recursive"])
+def test_a_schema_within_the_limits_works(schema):
+    assert generate(*says("?[]"), ["?"], json_schema=schema)[0].text == "[]"

@@ -1,0 +1,112 @@
+"""Thinking budgets, and grammars that start after the thinking."""
+
+import re
+
+import pytest
+
+from tests.generate.models import EAGER, PLAIN, PROMPTS, RandomTrees, accepted, padded, tokens_of
+from tests.generate.scripted import says
+from tests.generate.test_drafter import Once
+from torch_specops import GenerationError, Settings, generate
+from torch_specops.integrations.transformers import custom_generate
+
+# It thinks "abab..." for ever, and answers "ok".
+RAMBLES = ("?<think>aba", "<|im_start|><think>", "</think>ok")
+
+
+@pytest.mark.parametrize("options", [{"drafts": PLAIN}, {"drafts": EAGER}, {"num_beams": 2, "length_penalty": 0}])
+@pytest.mark.parametrize(
+    ("prompt", "budget", "text"),
+    [
+        ("?", 7, "<think>abababa</think>ok"),
+        ("?", 0, "<think></think>ok"),
+        ("<think>ab", 3, "a</think>ok"),
+        ("<think>a</think>ok?", 2, "<think>ab</think>ok"),
+        ("What is <think> for?<|im_start|>", 2, "<think>ab</think>ok"),
+    ],
+    ids=["opened by the model", "none", "opened in the prompt", "an earlier thought", "a mention in an earlier turn"],
+)
+def test_thinking_ends_at_its_budget(prompt, budget, text, options):
+    (ours,) = generate(*says(*RAMBLES), [prompt], thinking_budget=budget, max_tokens=20, **options)
+    assert (ours.text, ours.answer) == (text, "ok")
+
+
+def test_custom_generate_takes_a_budget_and_a_grammar():
+    model, tokenizer = says(*RAMBLES)
+    options = {"custom_generate": custom_generate, "max_new_tokens": 7, "thinking_budget": 2, "choice": ["no"]}
+    output = model.generate(**padded(tokenizer, ["?"]), stop_tokenizer=tokenizer, **options)
+    assert tokenizer.decode(output[0]) == "?<think>ab</think>no<|endoftext|>"
+    with pytest.raises(ValueError, match="needs stop_tokenizer"):
+        model.generate(**padded(tokenizer, ["?"]), **options)
+
+
+def test_an_end_marker_of_several_tokens_is_forced_whole():
+    (ours,) = generate(*says("?[aba", ">ok"), ["?"], thinking_budget=3, thinking_markers=("[", "</t>"), drafts=EAGER)
+    assert (ours.text, ours.answer) == ("[aba</t>ok", "ok")
+
+
+@pytest.mark.parametrize("parents", [None, [[-1, 0, 1]]], ids=["chain", "tree"])
+def test_drafts_after_the_end_of_thinking_do_not_escape_the_grammar(parents):
+    model, tokenizer = says("<think>ok</think>Sure", "{}", words=["ok", "Sure"])
+    drafter, steps = Once([tokenizer.encode("ok</think>Sure")], parents), []
+
+    class Source:
+        k = 3
+
+        def start(self, count, target):
+            return drafter
+
+    options = {"json_schema": {"type": "object"}, "thinking_markers": ("<think>", "</think>"), "drafts": Source()}
+    (ours,) = generate(model, tokenizer, ["<think>"], on_step=lambda now: steps.append(now[0].text), **options)
+    assert (steps[0], ours.answer, ours.from_draft[:3]) == ("ok</think>{", "{}", [True, True, False])
+
+
+@pytest.mark.parametrize("markers", [("h", ":"), ([7], [13, 13, 14])], ids=["one token", "several"])
+def test_no_drafts_change_a_text_with_thinking_and_a_grammar(tiny, markers):
+    shared = {"temperature": 1.5, "max_tokens": 40, "thinking_markers": markers, "allowed_ids": [0, 1, 13, 14, 18]}
+    each = [
+        Settings(seed=seed, thinking_budget=budget, regex="(ab){2,4}" if seed % 3 else None, min_tokens=25, **shared)
+        for seed, budget in enumerate([5, 9, 0, None, 12, 3])
+    ]
+    prompts = [f"ab:,ab::,abab{prompt}h" for prompt in ["a", "b", "c"] * 2]
+    plain = generate(*tiny, prompts, settings=each, drafts=PLAIN)
+    assert all(re.fullmatch("(ab){2,4}", one.answer) for one, own in zip(plain, each, strict=True) if own.regex)
+    for drafts in (EAGER, RandomTrees()):
+        drafted = generate(*tiny, prompts, settings=each, drafts=drafts)
+        assert tokens_of(drafted) == tokens_of(plain)
+        assert accepted(drafted) > 0
+
+
+def test_a_template_that_closes_the_thinking_starts_the_grammar_at_once():
+    options = {"thinking_budget": 4, "choice": ["no"], "chat": True}
+    assert generate(*says(*RAMBLES), ["?"], **options)[0].text == "<think>abab</think>no"
+    (ours,) = generate(*says(*RAMBLES), ["?"], chat_template_kwargs={"enable_thinking": False}, **options)
+    assert (ours.text, ours.answer) == ("no", "no")
+
+
+def test_an_output_that_never_reaches_its_grammar_is_an_error():
+    with pytest.raises(GenerationError, match="prompt 1 stopped before the end marker"):
+        generate(*says("?<think>a"), ["?"], thinking_budget=9, choice=["no"])
+
+
+def test_an_ending_that_is_forced_into_an_answer_fails_only_its_prompt():
+    each = [Settings(regex="<think>x+", thinking_budget=1), Settings(choice=["abcdef"])]
+    with pytest.raises(GenerationError, match="prompt 1 cannot go on") as raised:
+        generate(*says("?</think><think>"), ["?", "?"], settings=each)
+    assert raised.value.completions[1].text == "abcdef"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"thinking_budget": -1}, "thinking_budget must be between 0"),
+        ({"thinking_budget": 1}, "cannot spell the thinking marker '<think>'"),
+        ({"thinking_markers": "ab"}, "must be a list"),
+        ({"thinking_markers": ("a", "")}, "a start and an end"),
+        ({"thinking_markers": ("a", [99])}, "token id in thinking_markers"),
+        ({"thinking_markers": ("a", "b" * 257)}, "may have 256 tokens"),
+    ],
+)
+def test_bad_settings_are_named(tiny, settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        generate(*tiny, PROMPTS, **settings)

@@ -1,0 +1,167 @@
+"""The flags of `generate`, and the keywords of `Settings` that they stand for."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from torch_specops.cli.generate_files import FIELDS, read_schema, read_text
+from torch_specops.decoding import DraftPolicy, Settings
+from torch_specops.decoding.prompts import Chat
+from torch_specops.limits import MAX_N
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FILE_BATCH_SIZE = 8
+_EARLY_STOPPING = {"false": False, "true": True, "never": "never"}
+
+
+class _StoreAction(argparse.Action):
+    """Also notes that the flag was typed: `--temperature 0` overrides a generation config, and the default does not."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, values)
+        namespace.typed = {*namespace.typed, self.dest}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def setting(group: Any, flag: str, kind: type, text: str) -> None:
+        default = getattr(Settings, flag.removeprefix("--").replace("-", "_"))
+        metavar = "N" if kind is int else "X"
+        text += "" if default is None else f" (default: {default})"
+        group.add_argument(flag, action=_StoreAction, type=kind, default=default, metavar=metavar, help=text)
+
+    def repeatable(group: Any, flag: str, metavar: str, text: str, **options: Any) -> None:
+        group.add_argument(flag, action="append", metavar=metavar, help=f"{text}; repeatable", **options)
+
+    parser.set_defaults(typed=set())
+    group = parser.add_argument_group("prompts")
+    source = group.add_mutually_exclusive_group(required=True)
+    repeatable(source, "--prompt", "TEXT", "the text to continue")
+    source.add_argument(
+        "--prompts", metavar="FILE", help='JSON Lines with "prompt" or "messages" and any settings; - is stdin'
+    )
+    group.add_argument(
+        "--batch-size", type=int, metavar="N", help=f"prompts at a time (default: all, or {FILE_BATCH_SIZE} of a file)"
+    )
+    group.add_argument("--chat", action="store_true", help="send each prompt as a user's turn in the chat template")
+    group.add_argument("--system", metavar="TEXT", help="a system message; implies --chat")
+    group.add_argument(
+        "--chat-template-kwargs", metavar="JSON", help='such as {"enable_thinking": false}; implies --chat'
+    )
+
+    group = parser.add_argument_group("model")
+    group.add_argument("--model", default=DEFAULT_MODEL, metavar="NAME", help="a name or folder (default: %(default)s)")
+    group.add_argument("--device", default="cpu", help="cpu (in fp32), cuda or npu (default: cpu)")
+    group.add_argument("--compile", action="store_true", help="run the ops of each step as one graph")
+    group.add_argument(
+        "--generation-config", action="store_true", help="take the defaults from the model's generation config"
+    )
+
+    group = parser.add_argument_group("stopping")
+    setting(group, "--max-tokens", int, "the longest output")
+    setting(group, "--min-tokens", int, "tokens before anything else may stop the output")
+    repeatable(group, "--stop", "TEXT", "end before this string", default=[])
+
+    group = parser.add_argument_group("sampling")
+    setting(group, "--temperature", float, "0 is greedy")
+    setting(group, "--top-k", int, "keep this many tokens; 0 keeps all")
+    setting(group, "--top-p", float, "keep this much of the probability")
+    setting(group, "--min-p", float, "cut tokens below this fraction of the likeliest")
+    group.add_argument("--seed", type=int, metavar="N", help="the same for every prompt (default: random)")
+
+    group = parser.add_argument_group("controls")
+    setting(group, "--repetition-penalty", float, "for tokens of the prompt and the output")
+    setting(group, "--frequency-penalty", float, "for each time that a token is in the output")
+    setting(group, "--presence-penalty", float, "once for a token that is in the output")
+    repeatable(group, "--bad-word", "TEXT", "ban this text's tokens", dest="bad_words", default=[])
+    repeatable(group, "--logit-bias", "ID=X", "add X to a token's logit", default=[])
+    group.add_argument("--allowed-ids", type=int, nargs="+", action="extend", metavar="ID", help="ban all other tokens")
+
+    group = parser.add_argument_group("grammars (one at most)")
+    group.add_argument("--json-schema", type=Path, metavar="FILE", help="emit only JSON that fits this schema")
+    group.add_argument("--regex", metavar="PATTERN", help="emit only text that matches this")
+    repeatable(group, "--choice", "TEXT", "emit one of these texts")
+    group.add_argument("--ebnf", type=Path, metavar="FILE", help="emit only text of this grammar")
+
+    group = parser.add_argument_group("reasoning (with either flag, a grammar starts after the thinking)")
+    setting(group, "--thinking-budget", int, "end the thinking after this many tokens")
+    group.add_argument("--thinking-markers", nargs=2, metavar=("START", "END"), help="default: <think> </think>")
+
+    group = parser.add_argument_group("drafts")
+    group.add_argument(
+        "--num-drafts",
+        type=int,
+        metavar="N",
+        help=f"the most for a step; 0 is no speculation (default: {DraftPolicy.k})",
+    )
+    group.add_argument(
+        "--min-match",
+        type=int,
+        default=DraftPolicy.min_n,
+        metavar="N",
+        help="withhold drafts whose match is shorter than this (default: %(default)s)",
+    )
+
+    group = parser.add_argument_group("beam search (no sampling, no drafts)")
+    setting(group, "--num-beams", int, "above 1, search with this many beams")
+    setting(group, "--length-penalty", float, "the power of the length that divides a score")
+    setting(group, "--n-best", int, "how many hypotheses to return")
+    group.add_argument(
+        "--early-stopping",
+        action=_StoreAction,
+        choices=_EARLY_STOPPING,
+        default="false",
+        help="as in transformers (default: false)",
+    )
+
+    group = parser.add_argument_group("output")
+    group.add_argument("--json", action="store_true", help="print one JSON line for each prompt and nothing else")
+    group.add_argument("--logprobs", action="store_true", help="score the output's tokens")
+    group.add_argument("--prompt-logprobs", action="store_true", help="score the prompt's tokens")
+    setting(group, "--top-logprobs", int, "likeliest tokens to list with each score")
+    group.add_argument("--compare", action="store_true", help="decode again without drafts, and show both speeds")
+
+
+def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were typed."""
+    keywords = {name: getattr(args, name, None) for name in [*FIELDS, "compile"]}
+    keywords["logit_bias"] = _logit_bias(args.logit_bias) or None
+    keywords["early_stopping"] = _EARLY_STOPPING[args.early_stopping]
+    keywords["json_schema"] = args.json_schema and read_schema(args.json_schema)
+    keywords["ebnf"] = args.ebnf and read_text(args.ebnf, "the grammar")
+    keywords["drafts"] = _drafts(args)
+    return {
+        name: value
+        for name, value in keywords.items()
+        if name in args.typed or value not in (None, [], getattr(Settings, name, None))
+    }
+
+
+def chat_of(args: argparse.Namespace) -> Chat:
+    try:
+        template_kwargs = args.chat_template_kwargs and json.loads(args.chat_template_kwargs)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"--chat-template-kwargs is not valid JSON: {error}") from None
+    return Chat(args.chat, args.system, template_kwargs)
+
+
+def _drafts(args: argparse.Namespace) -> DraftPolicy | None:
+    if args.num_drafts is None and args.min_match == DraftPolicy.min_n:
+        return None
+    k = DraftPolicy.k if args.num_drafts is None else args.num_drafts
+    # Drafts grow with the match, so the longest match also limits them.
+    max_n = min(max(DraftPolicy.max_n, args.min_match, k // 2), MAX_N)
+    return DraftPolicy(min_n=args.min_match, max_n=max_n, k=k)
+
+
+def _logit_bias(pairs: list[str]) -> dict[int, float]:
+    biases = {}
+    for pair in pairs:
+        token, _, bias = pair.partition("=")
+        try:
+            biases[int(token)] = float(bias)
+        except ValueError:
+            raise ValueError(f"--logit-bias takes a token id and a number, as in 42=-1.5, got {pair!r}") from None
+    if len(biases) < len(pairs):
+        raise ValueError("--logit-bias names a token twice")
+    return biases

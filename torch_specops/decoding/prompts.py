@@ -1,0 +1,89 @@
+"""A prompt, as text, token ids or chat messages, turned into token ids."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch_specops.decoding._checks import as_list, require_text
+
+Message = Mapping[str, Any]
+Prompt = str | Sequence[int] | Sequence[Message]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """How prompts go into the chat template. Messages always do; a text does if any of these is set."""
+
+    enabled: bool = False
+    system: str | None = None
+    template_kwargs: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.enabled not in (True, False, None):
+            raise TypeError(f"chat must be True or False, got {self.enabled!r}")
+        if self.system is not None:
+            require_text("system", self.system)
+        if not isinstance(self.template_kwargs, Mapping | None):
+            raise TypeError(f"chat_template_kwargs must be a mapping, got {type(self.template_kwargs).__name__}")
+
+
+def numbered(count: int) -> list[str]:
+    """What errors call the prompts of a list."""
+    return [f"prompt {number}" for number in range(1, count + 1)]
+
+
+def checked(prompt: Any, name: str, chat: Chat) -> str | list[Any]:
+    """A text to continue, token ids, or a whole conversation. No tokenizer is needed to say so."""
+    as_turn = chat.enabled or chat.system is not None or bool(chat.template_kwargs)
+    if isinstance(prompt, str):
+        require_text(name, prompt)
+    elif isinstance(prompt, int | Mapping):
+        kind = "token id" if isinstance(prompt, int) else "message or other mapping"
+        raise TypeError(f"{name} must be a text, a list of token ids or a list of messages, got a single {kind}")
+    else:
+        prompt = as_list(name, prompt)
+    if not prompt:
+        raise ValueError(f"{name} is empty")
+    if isinstance(prompt, str):
+        if not as_turn:
+            return prompt
+        prompt = [{"role": "user", "content": prompt}]
+    elif not isinstance(prompt[0], Mapping):
+        if as_turn:
+            raise TypeError(f"chat needs text or messages, but {name} is a list of {type(prompt[0]).__name__}")
+        return list(prompt)
+    for number, message in enumerate(prompt, 1):
+        _check_message(message, f"message {number} of {name}")
+    if chat.system is not None and prompt[0]["role"] != "system":
+        return [{"role": "system", "content": chat.system}, *prompt]
+    return list(prompt)
+
+
+def encode(tokenizer: Any, prompt: Any, name: str, chat: Chat) -> list[int]:
+    prompt = checked(prompt, name, chat)
+    if isinstance(prompt, str):
+        return list(tokenizer.encode(prompt, verbose=False))
+    if not isinstance(prompt[0], Mapping):
+        return list(prompt)
+    text = _render(tokenizer, prompt, name, chat.template_kwargs or {})
+    return list(tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+
+def _check_message(message: Any, name: str) -> None:
+    # A template prints a missing field as nothing, and any other value as its `repr`.
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        raise TypeError(f'{name} must be a mapping with a "role"')
+    if not isinstance(message.get("content"), str | list) and not message.get("tool_calls"):
+        raise TypeError(f'{name} must have a text as its "content"')
+
+
+def _render(tokenizer: Any, messages: list[Message], name: str, keywords: Mapping[str, Any]) -> str:
+    if not (tokenizer.chat_template or "chat_template" in keywords):
+        raise ValueError("chat needs a chat template, and this model's tokenizer has none")
+    options = {"add_generation_prompt": not keywords.get("continue_final_message"), **keywords, "tokenize": False}
+    try:
+        text = tokenizer.apply_chat_template(messages, **options)
+    except Exception as error:  # A template is a program, and raises what it likes.
+        raise ValueError(f"the chat template refuses {name}: {error}") from None
+    require_text(name, text)
+    return str(text)
