@@ -98,6 +98,11 @@ def test_a_pipe_gets_only_the_text(cli):
     )
 
 
+def test_unseeded_commands_differ_but_both_runs_of_a_comparison_agree(cli):
+    first, second = (cli("--temperature=9", "--min-tokens=30", "--max-tokens=30", "--compare") for _ in range(2))
+    assert first[1] != second[1] and first[2].endswith("the same tokens.\n")
+
+
 def test_a_terminal_streams_and_highlights_accepted_drafts(cli, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

@@ -50,6 +50,7 @@ def test_prompts_seeds_and_words_may_be_iterators_arrays_or_tensors(tiny):
         (["a"], {"stop": {"a": 1}}, "stop must be a list, got dict"),
         (["a"], {"stop": [b"a"]}, "each of stop must be a string, got bytes"),
         (["a"], {"stop": None}, "stop must be a list"),
+        (["a"], {"seed": "1"}, "seed must be an integer"),
         (["a"], {"stop_ids": 3}, "stop_ids must be a list, got int"),
         (["a"], {"bad_words": [1, 2]}, "each of bad_words must be a list, got int"),
         (["a"], {"bad_words": [{1, 2}]}, "each of bad_words must be a list, got set"),

@@ -45,11 +45,12 @@ def run(args: argparse.Namespace) -> int:
     entropy = int.from_bytes(os.urandom(8), "little")
 
     def prepare(**changes: Any) -> Job:
-        # Both runs of --compare draw the same seeds.
-        torch.manual_seed(entropy)
         prompts = [encode(tokenizer, entry.prompt, entry.name, entry.chat) for entry in entries]
         settings = _settings(entries, keywords | changes, build)
-        return Job(model, tokenizer, prompts, settings, [entry.name for entry in entries])
+        with torch.random.fork_rng(devices=[]):
+            # Each command draws new seeds, and both runs of --compare the same.
+            torch.default_generator.manual_seed(entropy)
+            return Job(model, tokenizer, prompts, settings, [entry.name for entry in entries])
 
     with _reported(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

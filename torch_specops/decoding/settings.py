@@ -114,7 +114,8 @@ class Settings:
         lists = ("stop", "stop_ids", "bad_words", "allowed_ids", "choice", "thinking_markers", "seed")
         for name in lists:
             given = getattr(self, name)
-            if given is getattr(Settings, name) or (name == "seed" and isinstance(given, Number)):
+            one_seed = name == "seed" and (isinstance(given, Number | str) or getattr(given, "ndim", 1) == 0)
+            if one_seed or given is getattr(Settings, name):
                 continue
             items = as_list(name, given, ordered=name in ("thinking_markers", "seed"))
             if name in ("bad_words", "thinking_markers"):

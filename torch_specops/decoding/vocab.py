@@ -96,15 +96,15 @@ def _read(tokenizer: Any) -> tuple[bytes, ...]:
 
     pieces = {index: piece for piece, index in tokenizer.get_vocab().items()}
     table = tuple(bytes_of(pieces[index], index) if index in pieces else b"" for index in range(max(pieces) + 1))
-    _check_table(tokenizer, table, added | special)
+    _check_table(tokenizer, table, pieces.keys() - added - special)
     return table
 
 
-def _check_table(tokenizer: Any, table: tuple[bytes, ...], added: set[int]) -> None:
+def _check_table(tokenizer: Any, table: tuple[bytes, ...], ordinary: set[int]) -> None:
     """Some decoders look at a token's neighbours, as for `word</w>` or `wo@@`, and no table can stand for them."""
     spread = range(0, len(table), max(len(table) // 200, 1))
     sample = [*tokenizer.encode(_SAMPLE, add_special_tokens=False), *spread]
-    sample = [token for token in sample if token not in added and table[token] and table[token].isascii()]
+    sample = [token for token in sample if token in ordinary and table[token].isascii()]
     ours = b"".join(table[token] for token in sample).decode()
     if ours.strip() != tokenizer.decode(sample, clean_up_tokenization_spaces=False).strip():
         raise ValueError(
