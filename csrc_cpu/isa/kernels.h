@@ -21,6 +21,7 @@ namespace {
 #include "../apply_top_k_top_p.cpp"
 #include "../beam_candidates.cpp"
 #include "../check_stop.cpp"
+#include "../few_rows_linear.cpp"
 #include "../grammar_invalid_drafts.cpp"
 #include "../grammar_reject_drafts.cpp"
 #include "../ngram_propose.cpp"
@@ -52,6 +53,7 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(decode_step_),
       SPECOPS_KERNEL(draw_bids),
       SPECOPS_KERNEL(edit_shard),
+      SPECOPS_KERNEL(few_rows_linear),
       SPECOPS_KERNEL(finish_shards_),
       SPECOPS_KERNEL(grammar_invalid_drafts),
       SPECOPS_KERNEL(grammar_reject_drafts),

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.decoding.architecture import Architecture
+from torch_specops.decoding.few_rows import FewRows
 from torch_specops.ops.tree_layout import tree_layout
 
 # Compacting copies columns, so it waits until this share of them can be saved.
@@ -24,7 +25,7 @@ class CachedModel:
     def __init__(self, model: Any, batch_size: int) -> None:
         self._model, self._device, self._dtype = model, model.device, model.dtype
         self.architecture = Architecture(model)
-        self._picks_by_mask = _picks_rows_by_mask()
+        self._picks_by_mask, self._few_rows = _picks_rows_by_mask(), FewRows(model)
         self._clear(batch_size)
         if self.architecture.rotary.drifts:
             # The model keeps the frequencies of its longest text so far, until it sees a short one.
@@ -150,7 +151,8 @@ class CachedModel:
                     wanted = wanted[:, columns]
         arguments = {name: own.to(self._device) if isinstance(own, Tensor) else own for name, own in arguments.items()}
         arguments[self.architecture.cache_keyword] = self._cache
-        logits: Tensor = self._model(**arguments, use_cache=True, return_dict=True).logits.to(self._device)
+        with self._few_rows:
+            logits: Tensor = self._model(**arguments, use_cache=True, return_dict=True).logits.to(self._device)
         if logits.dim() == 3:
             logits = logits.flatten(0, 1) if wanted is None else logits[wanted.to(self._device)]
         return logits.float()
