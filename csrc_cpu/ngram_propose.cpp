@@ -32,14 +32,15 @@ Match match_linearly(const char* history, int64_t step, int64_t length, int64_t 
   return best;
 }
 
-// Tests 64 end positions at once. Gives up on the rare history whose near misses are long everywhere.
+// Tests 64 end positions at once for the tokens that end at `tail`. If those are the history's own, it gives up on the
+// rare history whose near misses are long everywhere.
 template <class Token>
 class GroupSearch {
  public:
   static constexpr int64_t kGroup = 64;
 
-  GroupSearch(const char* history, int64_t length)
-      : history_(reinterpret_cast<const Token*>(history)), last_(length - 1) {}
+  GroupSearch(const char* history, int64_t length, const Token* tail = nullptr)
+      : history_(reinterpret_cast<const Token*>(history)), last_(length - 1), tail_(tail ? tail : history_ + last_) {}
 
   std::optional<Match> run(int64_t min_n, int64_t max_n, bool latest) const {
     Match best;
@@ -57,7 +58,9 @@ class GroupSearch {
         needed = n + 1;
       }
       rounds += n;
-      if (needed <= max_n && rounds - best.n > done * kLanesOf<Token> / 48 + 128) return std::nullopt;
+      if (needed <= max_n && rounds - best.n > done * kLanesOf<Token> / 48 + 128 && tail_ == history_ + last_) {
+        return std::nullopt;
+      }
     }
     return best;
   }
@@ -73,7 +76,7 @@ class GroupSearch {
   // The hot loop: passes the groups in which no position matches both ends of the `needed` last tokens.
   template <bool Latest>
   int64_t skip_misses(int64_t done, int64_t needed) const {
-    const V near = splat(history_[last_]), far = splat(history_[last_ - needed + 1]);
+    const V near = splat(tail_[0]), far = splat(tail_[1 - needed]);
     for (; done < last_; done += kGroup) {
       const int64_t first = group_start(done, Latest);
       if (first < needed - 1) break;
@@ -107,7 +110,7 @@ class GroupSearch {
     const int64_t before_start = std::max<int64_t>(depth - first, 0);
     if (before_start >= kGroup) return 0;
     const Token* at = history_ + (first - depth + before_start);
-    const V wanted = splat(history_[last_ - depth]);
+    const V wanted = splat(tail_[-depth]);
     uint64_t bits = 0;
     for (int i = 0; i < kGroup; i += kLanesOf<Token>) bits |= uint64_t{lane_bits(load<V>(at + i) == wanted)} << i;
     return bits << before_start;
@@ -115,6 +118,7 @@ class GroupSearch {
 
   const Token* history_;
   int64_t last_;
+  const Token* tail_;
 };
 
 template <class Token>

@@ -5,7 +5,7 @@ import torch  # noqa: F401
 
 from torch_specops import reference
 from torch_specops.beam_search import BeamState, BeamStep, beam_step
-from torch_specops.decoding import Completion, DraftPolicy, GenerationError, Settings, generate
+from torch_specops.decoding import Completion, DraftPolicy, GenerationError, Settings, TreePolicy, generate
 from torch_specops.enums import Status, StopReason
 from torch_specops.integrations.transformers import vocab_table
 from torch_specops.ops.append_tokens import append_tokens_
@@ -20,6 +20,7 @@ from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.ops.beam_candidates import BeamCandidates, beam_candidates
 from torch_specops.ops.check_stop import StopCheck, check_stop
 from torch_specops.ops.decode_step import Decoded
+from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
@@ -27,6 +28,8 @@ from torch_specops.ops.sample_drafts import Children, sample_drafts
 from torch_specops.ops.spec_info_filter import Filtered, spec_info_filter
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
 from torch_specops.ops.tree_layout import TreeLayout, tree_layout
+from torch_specops.ops.tree_propose import ProposedTree, tree_propose
+from torch_specops.ops.update_draft_table import update_draft_table_
 from torch_specops.ops.verify_drafts import Verified, verify_drafts
 from torch_specops.ops.verify_tree import VerifiedTree, verify_tree
 from torch_specops.packing import (
@@ -61,6 +64,7 @@ __all__ = [
     "History",
     "Logprobs",
     "Proposal",
+    "ProposedTree",
     "Sampling",
     "Settings",
     "Snapshot",
@@ -71,6 +75,7 @@ __all__ = [
     "StopStrings",
     "Stops",
     "TreeLayout",
+    "TreePolicy",
     "Verified",
     "VerifiedTree",
     "VocabTable",
@@ -91,6 +96,7 @@ __all__ = [
     "generate",
     "grammar_invalid_drafts",
     "grammar_reject_drafts",
+    "new_draft_table",
     "ngram_propose",
     "pack_bad_words",
     "pack_stop_strings",
@@ -102,6 +108,8 @@ __all__ = [
     "spec_info_filter",
     "token_logprobs",
     "tree_layout",
+    "tree_propose",
+    "update_draft_table_",
     "verify_drafts",
     "verify_tree",
     "vocab_table",

@@ -11,6 +11,7 @@ from torch_specops.ops import OP_NAMES, OPS
 from torch_specops.ops._call import Op
 from torch_specops.ops._checks import Args
 from torch_specops.ops._specs import Spec
+from torch_specops.ops.draft_table import TABLE, new_draft_table
 
 _DISTRIBUTIONS = ("draft_probs", "draft_logits")
 # A GPU has one set of kernels for rows that it can read 16 bytes at a time, and one for all others.
@@ -76,6 +77,8 @@ def _variants(op: Op, fields: Sequence[Tensor], distributions: bool) -> Iterator
 
 def _smallest(name: str, spec: Spec, vocab: int, dtypes: dict[str, torch.dtype], parameters: torch.dtype) -> Tensor:
     """A valid argument of a call in which every size but V is 1."""
+    if spec is TABLE:
+        return new_draft_table(1)
     shape = [vocab if dim == "V" else 1 + extra for dim, extra in spec.dims]
     dtype = parameters if torch.float64 in spec.dtypes else dtypes.get(name, spec.dtypes[0])
     if spec.dims[-1][1]:  # Offsets.

@@ -30,6 +30,9 @@ namespace {
 #include "../tree_layout.cpp"
 #include "../verify_drafts.cpp"
 // These are made of the others' rules.
+#include "../draft_table.h"
+#include "../tree_propose.cpp"
+#include "../update_draft_table.cpp"
 #include "../editor.h"
 #include "../decode_step.cpp"
 #include "../sample_drafts.cpp"
@@ -62,6 +65,8 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(spec_info_filter),
       SPECOPS_KERNEL(token_logprobs),
       SPECOPS_KERNEL(tree_layout),
+      SPECOPS_KERNEL(tree_propose),
+      SPECOPS_KERNEL(update_draft_table_),
       SPECOPS_KERNEL(verify_drafts),
       SPECOPS_KERNEL(verify_tree),
       SPECOPS_KERNEL(weigh_above),

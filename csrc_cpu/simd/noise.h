@@ -11,11 +11,10 @@ class Noise {
     keys_[2] = keys_[0] ^ keys_[1] ^ 0x1BD11BDA;
   }
 
-  // For the indices from `first` on.
-  F32 uniform(uint32_t stream, int64_t first) const {
+  F32 uniform(uint32_t stream, U32 indices) const {
     constexpr int kRotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
     U32 a = splat(position_ + keys_[0]);
-    U32 b = lane_numbers<uint32_t>() + ((stream << 24) + static_cast<uint32_t>(first) + keys_[1]);
+    U32 b = indices + ((stream << 24) + keys_[1]);
 #pragma GCC unroll 20
     for (uint32_t round = 0; round < 20; ++round) {
       a += b;
@@ -29,7 +28,15 @@ class Noise {
     return (__builtin_convertvector((I32)(a >> 9), F32) + 0.5f) * 0x1p-23f;
   }
 
-  F32 gumbel(uint32_t stream, int64_t first) const { return -log(-log(uniform(stream, first))); }
+  // For the indices from `first` on.
+  F32 uniform(uint32_t stream, int64_t first) const {
+    return uniform(stream, lane_numbers<uint32_t>() + static_cast<uint32_t>(first));
+  }
+
+  template <class Indices>
+  F32 gumbel(uint32_t stream, Indices indices) const {
+    return -log(-log(uniform(stream, indices)));
+  }
 
   // Adds the Gumbel noise of the indices from `first` on to `scores`, which has room for whole vectors, and returns
   // the position of the first largest.

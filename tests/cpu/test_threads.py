@@ -22,8 +22,7 @@ def outcome(workload):
     run, reset = workload.ours()
     reset()
     results = run()
-    written = ("logits",) if "logits" in workload.args else ("tokens", "lengths")
-    return [workload.args[name].clone() for name in written] if results is None else results
+    return [workload.args[name].clone() for name in workload.written] if results is None else results
 
 
 @pytest.mark.parametrize("name", BUILDERS)

@@ -913,6 +913,49 @@ KEPT['no_room_for_verified_token'] = 'ngram_propose', 'equals_reference', dict(
     max_len=4,
 )
 
+# A row's prediction is filed under the drafts before it, as in a chain.
+# -> table[0, 32, 0] is -2131698009, but the reference gives 0
+KEPT['siblings_taken_for_context'] = 'update_draft_table_', 'equals_reference', dict(
+    table=torch.tensor([[[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64], dtype=torch.int32),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([1]),
+    drafts=torch.tensor([[-1]]),
+    top_ids=torch.tensor([[[-1, -1], [15, 300]]]),
+    top_logprobs=torch.tensor([[[-0.47000363, -0.98082924], [-0.22314355, -1.609438]]]),
+    parents=torch.tensor([[0]]),
+)
+
+# Requests that meet in one entry are applied in another order.
+# -> table[3, 35, 1] is 693108763, but the reference gives 346030107
+KEPT['requests_race_for_an_entry'] = 'update_draft_table_', 'equals_reference', dict(
+    table=torch.tensor([[[0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [526960712, 1048592] + [0] * 14, [0] * 16, [609576528, 2146435075] + [0] * 14, [0] * 16, [0] * 16, [0] * 16, [925206274, 449839137] + [0] * 14] + [[0] * 16] * 9 + [[1566645750, 1779433772, 449839106] + [0] * 13, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [2083889222, 654311425] + [0] * 14] + [[0] * 16] * 13 + [[-1210754216, 1048605] + [0] * 14] + [[0] * 16] * 18, [[0] * 16] * 10 + [[694133447, 1779433772, 449839106] + [0] * 13] + [[0] * 16] * 19 + [[2022645099, 1048592] + [0] * 14] + [[0] * 16] * 9 + [[-1609890285, 654311425] + [0] * 14, [0] * 16, [0] * 16, [-1347535643, 2146435075] + [0] * 14] + [[0] * 16] * 15 + [[-292960026, 449839137] + [0] * 14, [0] * 16, [0] * 16, [0] * 16, [-30617616, 1048605] + [0] * 14], [[0] * 16, [0] * 16, [0] * 16, [0] * 16, [303533768, 327155713] + [0] * 14] + [[0] * 16] * 14 + [[1290738870, 1048592] + [0] * 14] + [[0] * 16] * 33 + [[-710337324, 1072693251, 444596524, 112197665, 112197634] + [0] * 11] + [[0] * 16] * 10, [[0] * 16, [0] * 16, [0] * 16, [0] * 16, [303533768, 112197665] + [0] * 14] + [[0] * 16] * 14 + [[1290738870, 1779433772, 449839106] + [0] * 13] + [[0] * 16] * 15 + [[-1944135947, 1072693251, 327155713] + [0] * 13] + [[0] * 16] * 28], dtype=torch.int32),
+    tokens=torch.tensor([[0], [0]]),
+    lengths=torch.tensor([1, 0]),
+    drafts=torch.tensor([[-1], [-1]]),
+    top_ids=torch.tensor([[[27, 32], [1, 13]], [[4294967323, 25], [-1, 1048577]]]),
+    top_logprobs=torch.tensor([[[-0.47000363, -0.98082924], [-0.47000363, -0.98082924]], [[-0.010239994, -4.58657], [-1.2237754, nan]]]),
+)
+
+# The tree grows from the history without its newest token.
+# -> request 0 gets {'drafts': [1], 'parents': [-1], 'chances': [0.1111111119389534], 'num_drafts': 1}, but the reference gives {'drafts': [1], 'parents': [-1], 'chances': [0.3333333432674408], 'num_drafts': 1}, beyond rounding
+KEPT['match_from_a_step_ago'] = 'tree_propose', 'equals_reference', dict(
+    table=torch.tensor([[[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64], dtype=torch.int32),
+    tokens=torch.tensor([[1, 1, 1]]),
+    lengths=torch.tensor([3]),
+    k=1,
+)
+
+# The drafts are chosen under noise that the step will not draw.
+# -> request 0 gets {'drafts': [1], 'parents': [-1], 'chances': [0.6085765361785889], 'num_drafts': 1}, but the reference gives {'drafts': [1], 'parents': [-1], 'chances': [0.33430254459381104], 'num_drafts': 1}, beyond rounding
+KEPT['noise_of_other_seeds'] = 'tree_propose', 'equals_reference', dict(
+    table=torch.tensor([[[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64], dtype=torch.int32),
+    tokens=torch.tensor([[1, 1, 1]]),
+    lengths=torch.tensor([3]),
+    k=1,
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+)
+
 # A model that repeats the start marker gets a new budget.
 # -> logits[0, 0] is 0.0, but the reference gives -2.0
 KEPT['budget_counted_from_last_start'] = 'apply_thinking_budget_', 'equals_reference', dict(

@@ -11,10 +11,17 @@ from torch_specops.triton_kernels.portable.launch import Call
 
 _UNPLANNED = (
     *("append_tokens_", "beam_candidates", "check_stop"),
-    *("grammar_reject_drafts", "ngram_propose", "spec_info_filter"),
+    *("grammar_reject_drafts", "ngram_propose", "spec_info_filter", "tree_propose"),
 )
 # Every other op makes two: the plan and its own kernel.
-LAUNCHES = {**dict.fromkeys(_UNPLANNED, 1), "sample_drafts": 3, "verify_drafts": 4, "verify_tree": 4, "decode_step_": 5}
+LAUNCHES = {
+    **dict.fromkeys(_UNPLANNED, 1),
+    "sample_drafts": 3,
+    "update_draft_table_": 3,
+    "verify_drafts": 4,
+    "verify_tree": 4,
+    "decode_step_": 5,
+}
 
 
 @pytest.mark.parametrize("op", VALID)

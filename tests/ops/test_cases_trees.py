@@ -98,7 +98,9 @@ WRONG_PARENTS = {
 }
 
 
-@pytest.mark.parametrize("op", [op for op in testing.OPS if "parents" in OPS[op].specs])
+@pytest.mark.parametrize(
+    "op", [op for op in testing.OPS if "parents" in OPS[op].specs and "table" not in OPS[op].specs]
+)
 @pytest.mark.parametrize("wrong", WRONG_PARENTS)
 def test_wrong_parent_is_refused_or_stays_in_its_request(wrong, op, device):
     values = three_requests(parents=WRONG_PARENTS[wrong])

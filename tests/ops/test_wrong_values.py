@@ -60,6 +60,8 @@ WRONG = [
     ("decode_step_", "cu_rows", [0, 1, 5]),
     ("decode_step_", "bias_ids", [[1, 1], [3, 0]]),
     ("sample_drafts", "depths", [0, 1025, 1, 1, BIG]),
+    ("update_draft_table_", "parents", [[-1], [0]]),
+    ("update_draft_table_", "parents", [[-2], [BIG]]),
     ("verify_tree", "cu_rows", [0, 1, 5]),
     ("verify_drafts", "cu_rows", [0, 1, 5]),
     ("apply_penalties_", "cu_rows", [0, 1, 5]),

@@ -36,6 +36,11 @@ class Step(torch.nn.Module):
         context = (logits, cu_rows, *history, t["prompt_lengths"], drafts)
         text = {name: t[name] for name in ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets")}
         layout = specops.tree_layout(drafts, t["parents"])
+        predicted = specops.token_logprobs(logits, cu_rows, layout.depths, 8)[2:]
+        specops.update_draft_table_(t["table"], *history, drafts, *predicted, parents=t["parents"])
+        grown = specops.tree_propose(
+            t["table"], *history, drafts.shape[1], temperature=t["temperature"], seeds=t["seeds"]
+        )
         fused = specops.decode_step_(
             logits,
             cu_rows,
@@ -70,7 +75,7 @@ class Step(torch.nn.Module):
         specops.append_tokens_(*history, new.new_tokens, stop.num_kept)
         proposal = specops.ngram_propose(*history, 1, 3, drafts.shape[1], latest=True, drafts_per_match=2.0)
         state = state.replace(drafts=proposal.drafts).filter(torch.where(stop.reason == 0, state.ids, -1))
-        return (*layout, *fused, *tree, *on_path, *new, *stop, *scored, invalid, state)
+        return (*layout, *grown, *fused, *tree, *on_path, *new, *stop, *scored, invalid, state)
 
 
 def inputs(batch, k):
@@ -92,6 +97,7 @@ def inputs(batch, k):
         "mask_starts": torch.arange(batch) * (k + 1),
         "allowed": torch.arange(41).repeat(batch, 1),
         "stop_ids": torch.tensor([[3]] * batch),
+        "table": specops.new_draft_table(59),
         "bias": torch.ones(batch, 1),
         "seeds": torch.arange(batch),
         "temperature": torch.linspace(0, 1, batch),

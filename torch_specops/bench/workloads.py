@@ -10,6 +10,9 @@ from torch import Tensor
 from torch_specops.bench import inputs, step
 from torch_specops.bench.data import SyntheticData
 from torch_specops.bench.workload import Workload
+from torch_specops.ops.draft_table import new_draft_table
+from torch_specops.ops.tree_propose import tree_propose as propose
+from torch_specops.ops.update_draft_table import update_draft_table_
 
 
 def ngram_propose(data: SyntheticData, batch: int) -> Workload:
@@ -77,6 +80,36 @@ def sample_drafts(data: SyntheticData, batch: int) -> Workload:
 def verify_tree(data: SyntheticData, batch: int) -> Workload:
     args = {**verify_drafts(data, batch).args, "parents": inputs.tree(data, batch)}
     return Workload("verify_tree", args, reads="logits")
+
+
+def update_draft_table(data: SyntheticData, batch: int) -> Workload:
+    """A step's predictions, on a table that has seen the histories' last thousand tokens."""
+    past, table = inputs.history(data, batch), new_draft_table()
+    seen = past["tokens"][:, -1024:]
+    likeliest = data.logits(64).log_softmax(1).topk(min(8, data.vocab))
+
+    def predictions(fed: Tensor) -> dict[str, Tensor]:
+        """Real ones, each led by a token that follows the row's own in the history."""
+        rows = (fed + torch.arange(fed.shape[1]) % 3) % len(likeliest.values)
+        top_ids = torch.cat([fed.roll(-1, 1)[..., None], likeliest.indices[rows, 1:]], 2).int()
+        return {"top_ids": top_ids, "top_logprobs": likeliest.values[rows]}
+
+    update_draft_table_(table, seen, inputs.each(batch, 1), seen[:, 1:], **predictions(seen))
+    tree = propose(table, past["tokens"], past["lengths"], 16)
+    step = predictions(torch.cat([seen[:, -1:], tree.drafts], 1))
+    return Workload(
+        "update_draft_table_", {"table": table, **past, "drafts": tree.drafts, "parents": tree.parents, **step}
+    )
+
+
+def tree_propose(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:
+    args = {
+        name: value
+        for name, value in update_draft_table(data, batch).args.items()
+        if name in ("table", "tokens", "lengths")
+    }
+    noise = {"temperature": inputs.each(batch, temperature), "seeds": torch.arange(batch)}
+    return Workload("tree_propose", {**args, "k": 16, **noise}, reads="tokens")
 
 
 def check_stop(data: SyntheticData, batch: int) -> Workload:
@@ -182,6 +215,9 @@ BUILDERS: dict[str, Builder] = {
     "sample_drafts": _placed(sample_drafts),
     "tree_layout": _placed(tree_layout),
     "verify_tree": _placed(verify_tree, _accept_drafts),
+    "tree_propose, greedy": _placed(partial(tree_propose, temperature=0.0)),
+    "tree_propose, sampling": _placed(tree_propose),
+    "update_draft_table_": _placed(update_draft_table),
     "check_stop": _placed(check_stop),
     "spec_info_filter": _placed(spec_info_filter),
     "apply_penalties_": _placed(apply_penalties),

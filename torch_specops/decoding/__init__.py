@@ -4,5 +4,15 @@ from torch_specops.decoding.api import generate
 from torch_specops.decoding.completion import Completion, GenerationError, Hypothesis, TokenLogprob
 from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.settings import Settings
+from torch_specops.decoding.tree_policy import TreePolicy
 
-__all__ = ["Completion", "DraftPolicy", "GenerationError", "Hypothesis", "Settings", "TokenLogprob", "generate"]
+__all__ = [
+    "Completion",
+    "DraftPolicy",
+    "GenerationError",
+    "Hypothesis",
+    "Settings",
+    "TokenLogprob",
+    "TreePolicy",
+    "generate",
+]

@@ -1,5 +1,6 @@
 """Checks on the tensors that an op writes in place."""
 
+import itertools
 import math
 from types import SimpleNamespace
 
@@ -31,7 +32,7 @@ def check_unshared(name: str, args: Args) -> None:
 
 
 def _overlaps_itself(tensor: Tensor) -> bool:
-    """Exact for the one- and two-dimensional tensors that ops write."""
+    """Exact in one or two dimensions. With more, each must step over the smaller ones, as in any slice."""
     if type(tensor) is Tensor and tensor.is_contiguous():
         return False
     known = [(example(size), example(stride)) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
@@ -40,8 +41,10 @@ def _overlaps_itself(tensor: Tensor) -> bool:
     dims = [(size, stride) for size, stride in known if size > 1]
     if any(stride == 0 for _, stride in dims):
         return True
-    if len(dims) < 2:
-        return False
+    if len(dims) != 2:
+        dims.sort(key=lambda dim: dim[1])
+        reaches = itertools.accumulate((size - 1) * stride for size, stride in dims)
+        return any(stride <= reach for (_, stride), reach in zip(dims[1:], reaches, strict=False))
     (rows, row_stride), (columns, column_stride) = dims
     meeting = math.lcm(row_stride, column_stride)
     return bool(meeting < rows * row_stride and meeting < columns * column_stride)

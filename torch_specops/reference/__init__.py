@@ -20,6 +20,8 @@ from torch_specops.reference.shard_stages import draw_bids, edit_shard, finish_s
 from torch_specops.reference.spec_info_filter import spec_info_filter
 from torch_specops.reference.token_logprobs import token_logprobs
 from torch_specops.reference.tree_layout import tree_layout
+from torch_specops.reference.tree_propose import tree_propose
+from torch_specops.reference.update_draft_table import update_draft_table_
 from torch_specops.reference.verify_drafts import verify_drafts
 from torch_specops.reference.verify_tree import verify_tree
 
@@ -43,6 +45,8 @@ __all__ = [
     "spec_info_filter",
     "token_logprobs",
     "tree_layout",
+    "tree_propose",
+    "update_draft_table_",
     "verify_drafts",
     "verify_tree",
 ]

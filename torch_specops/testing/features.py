@@ -40,6 +40,7 @@ _NEEDS = {
     "word_tokens": ("word_offsets",),
     "bitmask": ("mask_starts",),
     "thinking_budget": ("turn_starts", "start_marker", "end_marker"),
+    "temperature": ("seeds",),
     "prompt": ("num_prompt_rows",),
 }
 

@@ -10,10 +10,20 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_specops.testing.calls import Args, live_requests, returned_by, slots_of, used_rows, without, written_by
+from torch_specops.testing.calls import (
+    Args,
+    batch_size,
+    live_requests,
+    returned_by,
+    slots_of,
+    used_rows,
+    without,
+    written_by,
+)
 from torch_specops.testing.rounding_draws import ROUNDING, possible_logprobs, require_possible_walk, sum_error
 from torch_specops.testing.rounding_edits import cut_bounds, penalty_bounds
 from torch_specops.testing.rounding_step import require_possible_step
+from torch_specops.testing.rounding_trees import require_possible_tree
 from torch_specops.testing.separate_ops import call, scoring_call
 from torch_specops.testing.subject import Results, differs, expected_of, require_alike, require_equal, require_none
 
@@ -28,6 +38,8 @@ def require_right(op: str, args: Args, got: Results) -> None:
         return
     if op in ("verify_drafts", "verify_tree"):
         _check_walks(args, got, expected, require_possible_walk)
+    elif op == "tree_propose":
+        _check_walks(args, got, expected, require_possible_tree)
     elif op == "decode_step_":
         _check_step(args, got, expected)
     elif op == "apply_top_k_top_p_":
@@ -56,7 +68,7 @@ def _check_walks(
     args: Args, got: Results, expected: Results, require_possible: Callable[[Args, int, dict[str, Any], str], None]
 ) -> None:
     live = live_requests(args)
-    for request in range(len(got["status"])):
+    for request in range(batch_size(args)):
         mine, theirs = ({name: value[request].tolist() for name, value in each.items()} for each in (got, expected))
         if mine != theirs:
             message = f"request {request} gets {mine}, but {_REFERENCE} gives {theirs}"

@@ -87,7 +87,7 @@ def _simpler(subject: Subject, args: Args) -> Iterator[Args]:
 
 
 def _simpler_tensors(name: str, tensor: Tensor, lacks: frozenset[str]) -> Iterator[Tensor]:
-    if tensor.dtype == torch.int32 and name != "bitmask" and "int64" not in lacks:
+    if tensor.dtype == torch.int32 and name not in ("bitmask", "table") and "int64" not in lacks:
         yield tensor.long()
     if tensor.is_floating_point():
         yield tensor.float()

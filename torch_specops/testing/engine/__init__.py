@@ -13,7 +13,9 @@ from torch_specops.testing.search import Failure, Profile, rounds, search
 from torch_specops.testing.strategies.choices import Choices, Scale
 from torch_specops.testing.subject import Results, Subject, expected_of, require
 
-ENGINE_OPS = tuple(op for op in OPS if op not in ("beam_candidates", "sample_drafts"))
+# Its drafts are n-grams and guesses of its own.
+_UNUSED = ("beam_candidates", "sample_drafts", "tree_propose", "update_draft_table_")
+ENGINE_OPS = tuple(op for op in OPS if op not in _UNUSED)
 _FEATURES = (
     *("int32", "int64", "empty", "prefill", "padding_rows", "garbage", "out_of_vocabulary", "non_finite"),
     *("greedy", "sampling", "noise"),

@@ -113,7 +113,8 @@ _WITH_DRAFT_ROWS = ("apply_grammar_bitmask_", *_EDITS_BY_DEPTH, *_WALKS)
 _ALL = (
     _OnCalls(equivalence.equals_reference, share=1, scales=(*_SCALES[:4], Scale.LARGE, *_SCALES[2:], *_SCALES)),
     _OnCalls(isolation.inputs_unchanged),
-    _OnCalls(isolation.alone_or_in_any_order, share=1 / 3),
+    # Requests that write one table count in their order.
+    _OnCalls(isolation.alone_or_in_any_order, [op for op in OPS if op != "update_draft_table_"], share=1 / 3),
     _OnHostCalls(isolation.any_thread_count, share=1 / 16, scales=(Scale.LARGE, Scale.TILE)),
     _OnCalls(isolation.padding_ignored, needs=("garbage",)),
     _OnCalls(isolation.any_width_or_strides),

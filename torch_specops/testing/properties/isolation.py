@@ -65,7 +65,9 @@ def any_width_or_strides(subject: Subject, args: Args) -> None:
         return tensor.long() if tensor.dtype == torch.int32 and "int64" not in subject.lacks else tensor
 
     packed = map_tensors(args, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
-    other = map_tensors(packed, widened) | {name: packed[name] for name in ("bitmask", "fields") if name in args}
+    other = map_tensors(packed, widened) | {
+        name: packed[name] for name in ("bitmask", "fields", "table") if name in args
+    }
     got, expected = (map_tensors(subject(each), widened) for each in (args, other))
     require_equal(got, expected, "the call with contiguous int64 arguments")
 
@@ -95,6 +97,8 @@ def _by_request(args: Args, results: Results) -> list[Results]:
     if "logits" in results:
         rows = used_rows(args)
         return [{"logits": results["logits"][rows[b].start : rows[b].stop]} if b in live else {} for b in requests]
+    if "table" in results:
+        return [results for _ in requests]
     if results.keys() & {"invalid", "children"}:
         return [{name: value[rows.start : rows.stop] for name, value in results.items()} for rows in owned_rows(args)]
     shares = [{name: value[b] for name, value in without(results, "tokens", "lengths").items()} for b in requests]

@@ -10,7 +10,17 @@ from hypothesis import strategies as st
 
 from torch_specops.testing.calls import Args, parameters_of
 from torch_specops.testing.features import lacking
-from torch_specops.testing.strategies import controls, grammar, histories, sampling, step, stopping, thinking, trees
+from torch_specops.testing.strategies import (
+    controls,
+    grammar,
+    histories,
+    sampling,
+    step,
+    stopping,
+    tables,
+    thinking,
+    trees,
+)
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Choices, Scale
 from torch_specops.testing.strategies.layout import lay_out
@@ -36,7 +46,7 @@ def arguments(
         always: optional tensors to pass in every call.
     """
     lacks = lacking(op, without)
-    modules = (controls, grammar, histories, sampling, step, stopping, thinking, trees)
+    modules = (controls, grammar, histories, sampling, step, stopping, tables, thinking, trees)
     build: Callable[[Batch], Args] = next(getattr(module, op) for module in modules if hasattr(module, op))
     order = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
 

@@ -26,7 +26,7 @@ def ngram_propose(batch: Batch) -> Args:
     optional = batch.optional("max_drafts", probability=0.6)
 
     def values(request: Request) -> Args:
-        history = _history(request, request.count(width), min_n, max_n)
+        history = recurring(request, request.count(width), min_n, max_n)
         limit = request.limit(request.choice((-1, 0, 1, 2, k, k, k + 1, request.randint(0, k))))
         return {"tokens": history, "lengths": len(history), **optional(max_drafts=limit)}
 
@@ -38,7 +38,7 @@ def ngram_propose(batch: Batch) -> Args:
     return args | {flag: True for flag in ("latest", "periodic") if choices.chance(0.4, flag)}
 
 
-def _history(request: Request, length: int, min_n: int, max_n: int) -> list[int]:
+def recurring(request: Request, length: int, min_n: int, max_n: int) -> list[int]:
     """Tokens from a tiny alphabet, or distinct ones in which the last few recur at chosen places."""
     # Ids that differ only in their high bits tell a full comparison from a 16-bit or a float one.
     base, step = request.choice(((0, 1), (0, 1), (1, 2**16), (2**31 - 2**17, 1)))

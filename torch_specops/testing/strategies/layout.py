@@ -35,7 +35,8 @@ def lay_out(batch: Batch, args: Args) -> Args:
     # A history that is written has one owner, so it gets its slot after a request has been doubled.
     appends = "tokens" in written_by(op)
     for axis, name in SLOT_MAPS.items():
-        if not (appends and axis == "slot") and choices.uses(name):
+        has_tables = any(axis_of(op, each, args) == axis for each in args)
+        if has_tables and not (appends and axis == "slot") and choices.uses(name):
             args = _scatter_to_slots(batch, args, axis)
     if ("slots" in args or "param_slots" in args) and choices.chance(0.2, "shared_slots"):
         args = take(op, args, [*range(batch_size(args)), 0])

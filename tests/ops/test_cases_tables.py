@@ -1,0 +1,145 @@
+"""Fixed cases of the draft table and of the trees that grow from it."""
+
+import math
+
+import pytest
+import torch
+
+from tests.ops.calls import as_tensors, call
+from torch_specops import new_draft_table, reference
+from torch_specops.testing.rounding import require_right
+
+
+def taught(device, *lessons, entries=97, table=None):
+    """A table after one call in which each (text, {token: probability}) is a request."""
+    texts, predictions = zip(*lessons, strict=True)
+    rows = [[*own.items(), *[(-1, 1.0)] * 16][:16] for own in predictions]
+    args = {
+        "table": new_draft_table(entries) if table is None else table.clone(),
+        "tokens": [[*text, 0, 0, 0][:3] for text in texts],
+        "lengths": list(map(len, texts)),
+        "drafts": [[] for _ in texts],
+        "top_ids": [[[token for token, _ in row]] for row in rows],
+        "top_logprobs": [[[math.log(probability) for _, probability in row]] for row in rows],
+    }
+    return torch.tensor(call("update_draft_table_", device, **args), dtype=torch.int32)
+
+
+def held(table, kind):
+    """The weights in each used entry of one kind of context."""
+    return [{word % 2**20: word >> 20 for word in entry[1:] if word} for entry in table[kind].tolist() if entry[1]]
+
+
+def propose(device, table, history, k, **keywords):
+    args = {"table": table, "tokens": [history], "lengths": [len(history)], "k": k, **keywords}
+    drafts, parents, chances, [count] = call("tree_propose", device, **args)
+    return drafts[0][:count], parents[0][:count], chances[0][:count]
+
+
+def test_rows_of_one_context_are_averaged_in_the_batchs_order(device):
+    table = taught(device, *(([7], {token: 1.0}) for token in (1, 2, 3)))
+    assert held(table, 2) == [{3: 1023, 2: 511, 1: 511}]
+
+
+def test_a_full_table_keeps_the_newest_context(device):
+    table = taught(device, ([7], {1: 1.0}), ([8], {2: 1.0}), entries=1)
+    assert held(table, 2) == [{2: 2047}]
+    assert propose(device, table, [8], 1)[0] == [2]
+
+
+def test_an_entry_keeps_its_fifteen_likeliest_tokens(device):
+    table = taught(device, ([7], {token: 0.5 * 0.8**token for token in range(16)}))
+    assert list(held(table, 2)[0]) == list(range(15))
+
+
+def test_every_step_of_a_weight_is_the_references(device):
+    args = {
+        "table": new_draft_table(1001),
+        "tokens": [[9]],
+        "lengths": [1],
+        "drafts": [list(range(10, 18))],
+        "top_ids": [[list(range(15))] * 9],
+        "top_logprobs": ((torch.arange(135.0) + 0.5) / -16).view(1, 9, 15),
+    }
+    expected = as_tensors(args | {"table": args["table"].clone()}, "cpu")
+    reference.update_draft_table_(**expected)
+    assert sum(map(len, held(expected["table"], 2))) == 128
+    assert call("update_draft_table_", device, **args) == expected["table"].tolist()
+
+
+def test_a_rejected_row_teaches_its_own_path_and_not_its_siblings(device):
+    args = {
+        "table": new_draft_table(97),
+        "tokens": [[5, 6]],
+        "lengths": [2],
+        "drafts": [[1, 2, 3]],
+        "parents": [[-1, -1, 0]],
+        "top_ids": [[[20], [21], [22], [23]]],
+        "top_logprobs": [[[0.0]] * 4],
+    }
+    table = torch.tensor(call("update_draft_table_", device, **args), dtype=torch.int32)
+    assert propose(device, table, [6, 1, 3], 1) == ([23], [-1], [pytest.approx(33 / 41)])
+    # Of the contexts of [2, 3], the table knows only the last token.
+    assert propose(device, table, [6, 2, 3], 1) == ([23], [-1], [pytest.approx(4 / 12)])
+
+
+def test_what_was_matched_a_step_ago_plays_no_part(device):
+    """sgl-project/sglang 38129: the drafts follow from the history and the table as they are now."""
+    table = new_draft_table(8)
+    assert propose(device, table, [1, 2, 3, 4, 1, 2], 2)[0] == [3, 4]
+    assert propose(device, table, [1, 2, 3, 4, 1, 2, 9], 2)[0] == []
+    assert propose(device, table, [1, 2, 3, 4, 1, 2, 9], 2, lengths=[6])[0] == [3, 4]
+    assert propose(device, taught(device, ([2, 9], {5: 1.0})), [1, 2, 3, 4, 1, 2, 9], 1)[0] == [5]
+
+
+def test_equal_chances_go_to_the_match_and_then_to_the_entrys_order(device):
+    table = taught(device, ([0, 7], {3: 1.0, 4: 1.0}))
+    assert propose(device, table, [1, 7, 9, 1, 7], 3, max_depth=[1])[0] == [9, 4, 3]
+
+
+def test_a_chain_follows_the_best_child_and_a_depth_limit_makes_the_tree_wide(device):
+    table = taught(device, ([1], {2: 0.6, 3: 0.3, 4: 0.01}), ([1, 2], {5: 0.2}))
+    assert propose(device, table, [1], 3)[:2] == ([2, 3, 5], [-1, -1, 0])
+    assert propose(device, table, [1], 3, chain=True)[:2] == ([2, 5], [-1, 0])
+    assert propose(device, table, [1], 3, max_depth=[1])[:2] == ([2, 3, 4], [-1, -1, -1])
+
+
+@pytest.mark.parametrize("k", [36, pytest.param(256, marks=pytest.mark.long)])
+def test_a_long_copy_is_one_chain_that_grows_surer(k, device):
+    drafts, parents, chances = propose(device, new_draft_table(8), [*range(300), *range(40)], k)
+    assert (drafts, parents) == (list(range(40, 40 + k)), list(range(-1, k - 1)))
+    assert chances[-1] == pytest.approx(math.prod(n * n / (n * n + 8) for n in range(32, 32 + k)), rel=1e-4)
+
+
+def test_the_steps_noise_picks_the_token_that_the_step_will_draw_more_often(device):
+    tokens, count = [10, 300, 600, 900], 12
+    table = taught(device, ([1], dict.fromkeys(tokens, 0.25)))
+    noise = {"temperature": [1.0] * count, "seeds": list(range(count))}
+    drafts = call("tree_propose", device, table=table, tokens=[[1]] * count, lengths=[1] * count, k=1, **noise)[0]
+    logits = torch.full((count, 1000), -math.inf).index_fill(1, torch.tensor(tokens), 0.0)
+    rows = {"logits": logits, "cu_rows": list(range(count + 1)), "drafts": [[]] * count, "seq_lens": [1] * count}
+    drawn = reference.verify_drafts(**as_tensors(rows | noise, "cpu"))[0].tolist()
+    # Without the noise, a quarter would agree.
+    assert sum(draft == token for draft, token in zip(drafts, drawn, strict=True)) >= 9
+
+
+def test_any_words_in_a_table_are_safe_to_read_and_to_update(device):
+    table = taught(device, ([1], {2: 0.5}), entries=1)
+    table[..., 1:] = torch.randint(-(2**31), 2**31, (4, 1, 15), generator=torch.Generator().manual_seed(0))
+    drafts, parents, _ = propose(device, table, [1], 4)
+    assert all(0 <= token < 2**20 for token in drafts) and all(-1 <= up < node for node, up in enumerate(parents))
+    assert torch.equal(taught(device, ([1], {2: 0.5}), table=table)[..., 0], table[..., 0])
+
+
+def test_a_tree_that_passes_over_a_likelier_node_is_not_rounding():
+    table = taught("cpu", ([1], {2: 0.5, 3: 0.4}))
+    args = as_tensors({"table": table, "tokens": [[1]], "lengths": [1], "k": 2}, "cpu")
+    drafts, parents, chances, count = reference.tree_propose(**args)
+    second_only = {
+        "drafts": drafts[:, 1:],
+        "parents": parents[:, 1:],
+        "chances": chances[:, 1:],
+        "num_drafts": count - 1,
+    }
+    with pytest.raises(AssertionError, match="beyond rounding"):
+        require_right("tree_propose", args | {"k": 1}, second_only)

@@ -1,0 +1,87 @@
+"""Calls of the ops that keep a draft table."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torch_specops import reference
+from torch_specops.limits import TABLE_WORDS
+from torch_specops.ops.draft_table import new_draft_table
+from torch_specops.testing.calls import Args
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.choices import Scale
+from torch_specops.testing.strategies.histories import recurring
+from torch_specops.testing.strategies.request import Request
+
+# Few enough that contexts recur. They lie in several blocks of the draw, and up to the last id that a table holds.
+_COMMON = (1, 0, 2, 300, 2**20 - 1)
+_ODD_LOGPROBS = (-8.0, -7.99, -0.0, 0.5, -0.0625, -0.0624)
+
+
+def _predictions(request: Request, count: int) -> tuple[list[int], list[float]]:
+    """Mostly as `token_logprobs` gives them, but at times with repeats, ties, and more or less than all the mass."""
+    pool = [*_COMMON, *range(3, 3 + request.choice((count, 40)))]
+    ids = request.sequence(_COMMON, count) if request.chance(0.15) else request.sample(pool, count)
+    if request.chance(0.7):
+        ids.sort(key=lambda token: token not in _COMMON)
+    shares = [
+        request.choice((0.25, request.random() ** 4)) if request.chance(0.3, "ties") else 0.6**i for i in range(count)
+    ]
+    logprobs = [math.log(share / sum(shares) + 1e-30) for share in shares]
+    if count and request.chance(0.3):
+        odd = (-math.inf, math.nan, math.inf) if request.chance(0.3, "non_finite") else _ODD_LOGPROBS
+        logprobs[request.randrange(count)] = request.choice(odd)
+    return [-1] * count if request.chance(0.1) else request.spoiled(ids, 2**20), logprobs
+
+
+def _used_table(batch: Batch, texts: list[list[int]]) -> Tensor:
+    """A table that has seen these texts, and others of the common tokens. In a small one, contexts evict each other."""
+    shared, table = batch.shared, new_draft_table(batch.choices.pick((64, 1, 7, 64, 501)))
+    others = [shared.sequence(_COMMON, 8) for _ in range(batch.choices.pick((0, 1, 3)))]
+    for text in (text for text in [*others, *texts[:3]] if text and shared.chance(0.8)):
+        count, tokens = shared.choice((1, 2, 8, TABLE_WORDS)), torch.tensor([text[-6:]])
+        ids, logprobs = zip(*(_predictions(shared, count) for _ in tokens[0]), strict=True)
+        predicted = torch.tensor([ids]), torch.tensor([logprobs])
+        reference.update_draft_table_(table, tokens, torch.tensor([1]), tokens[:, 1:], *predicted)
+    return table
+
+
+def update_draft_table_(batch: Batch) -> Args:
+    choices = batch.choices
+    width, nodes, count = min(choices.size(), 9), choices.width(12), choices.pick((2, 1, 3, 8, 15, TABLE_WORDS))
+    batch.add_requests(most_rows=nodes + 1, crowd=9 if nodes < 3 else 0)
+    for request in batch.requests:
+        request.rows = nodes + 1 if "negative_drafts" in choices.lacks else max(request.rows, 1)
+    trees, texts = batch.trees(nodes), []
+
+    def values(request: Request) -> Args:
+        alphabet = _COMMON[: request.randint(1, len(_COMMON))]
+        texts.append(history := request.sequence(alphabet, request.count(width)))
+        ids, logprobs = zip(*(_predictions(request, count) for _ in range(nodes + 1)), strict=True)
+        drafts = request.spoiled(request.sequence(alphabet, request.rows - 1), 2**20, "negative_drafts")
+        return {"tokens": history, "lengths": len(history), "drafts": drafts, "top_ids": ids, "top_logprobs": logprobs}
+
+    return batch.pack(values, tokens=width, drafts=nodes) | trees | {"table": _used_table(batch, texts)}
+
+
+def tree_propose(batch: Batch) -> Args:
+    choices = batch.choices
+    width = choices.size() + 2
+    k = choices.width(34 if choices.scale is Scale.VECTOR else 9) + choices.pick((0, 2, 3))
+    batch.add_requests(crowd=9 if k < 6 and width < 200 else 0)
+    optional, sampled, texts = batch.optional("max_depth", probability=0.4), choices.uses("temperature", 0.6), []
+
+    def values(request: Request) -> Args:
+        length = request.count(width)
+        if request.chance(0.5 if length < 200 else 0.1):
+            history = request.sequence(_COMMON[: request.randint(1, len(_COMMON))], length)
+        else:
+            history = recurring(request, length, request.choice((1, 2, 5)), request.choice((6, 32)))
+        texts.append(history)
+        depth = request.limit(request.choice((-1, 0, 1, 2, 2, 3, k)))
+        noise = {"temperature": request.temperature(), "seeds": request.noise_key()[0]} if sampled else {}
+        return {"tokens": history, "lengths": length, **noise, **optional(max_depth=depth)}
+
+    args = batch.pack(values, tokens=width) | {"k": k, "table": _used_table(batch, texts)}
+    return args | ({"chain": True} if choices.chance(0.25, "chain") else {})
