@@ -47,7 +47,7 @@ from torch_specops.spec_info import SpecInfo
 from torch_specops.step import Controls, History, Sampling, Stops, decode_step_
 from torch_specops.warmup import warmup
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BadWords",

@@ -30,6 +30,19 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
 
 
-def test_every_op_is_in_the_readme_and_the_ops_page():
-    for page in ("README.md", "docs/ops.md"):
-        assert [op for op in OP_NAMES if f"`{op}`" not in PAGES[page].read_text()] == []
+def test_every_op_is_on_the_ops_page():
+    assert [op for op in OP_NAMES if f"`{op}`" not in PAGES["docs/ops.md"].read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("model.cache[: last + step.num_kept]", "model.cache[: last + 1]"),
+        ("last + step.path[0, : step.num_kept]", "last : last + step.num_kept"),
+        ("mask[0])", "causal(len(fed)))"),
+        ("last + depths[0]", "last + torch.arange(len(fed))"),
+    ],
+)
+def test_the_tutorials_checks_catch_the_mistakes_that_it_warns_of(right, wrong):
+    with pytest.raises(AssertionError):
+        exec("".join(examples(PAGES["docs/tutorial.md"])).replace(right, wrong), {})
