@@ -41,14 +41,13 @@ class DraftTable {
     return held;
   }
 
-  // Keeps the words of the first ranks, which count from 0.
-  void put(Place place, const int32_t* words, const int32_t* ranks, int count) const {
+  // Writes each word to its column. Those for column 0 are lost, since the key is written last.
+  void put(Place place, const int32_t* words, const int32_t* columns, int count) const {
     const int64_t step = table_.steps[2];
     if (dense()) __builtin_memset(place.address, 0, sizeof(Entry));
     for (int i = 1; !dense() && i < kEntryWords; ++i) write(place.address + i * step, 0);
-    // The others land on the key, which is written last.
-    for (int j = 0; j < count; ++j)
-      write(place.address + (std::min(ranks[j] + 1, kEntryWords) % kEntryWords) * step, words[j]);
+    // Volatile, or the compiler makes it a vector scatter, which is slower.
+    for (int j = 0; j < count; ++j) *reinterpret_cast<volatile int32_t*>(place.address + columns[j] * step) = words[j];
     write(place.address, place.key);
   }
 

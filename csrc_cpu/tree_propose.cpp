@@ -70,14 +70,14 @@ class TreeGrower {
   Token at(int64_t i) const { return read<Token>(tokens_.address(slot_, i)); }
 
   // `tail` points at the last of the text's last tokens.
-  Match search(const Token* tail) const {
+  Match search(const Token* tail, int64_t most) const {
     if (tokens_.steps[1] == sizeof(Token) && length_ > GroupSearch<Token>::kGroup) {
-      return *GroupSearch<Token>(tokens_.address(slot_), length_, tail).run(1, kLongestSearch, true);
+      return *GroupSearch<Token>(tokens_.address(slot_), length_, tail).run(1, most, true);
     }
     Match best;
-    for (int64_t last = length_ - 2; last >= 0 && best.n < kLongestSearch; --last) {
+    for (int64_t last = length_ - 2; last >= 0 && best.n < most; --last) {
       int64_t n = 0;
-      while (n < std::min(last + 1, kLongestSearch) && at(last - n) == tail[-n]) ++n;
+      while (n < std::min(last + 1, most) && at(last - n) == tail[-n]) ++n;
       if (n > best.n) best = {n, last};
     }
     return best;
@@ -96,7 +96,9 @@ class TreeGrower {
     Branch& node = rows[row];
     Token text[kLongestSearch];
     Token* const tail = text + kLongestSearch - 1;
-    const int64_t wanted = node.match.n ? 3 : kLongestSearch;
+    // No match is longer than its parent's by more than one.
+    const int64_t most = row ? std::min(rows[node.parent].match.n + 1, kLongestSearch) : kLongestSearch;
+    const int64_t wanted = node.match.n ? 3 : std::max<int64_t>(most, 3);
     int64_t back = 0;
     for (int above = row; above > 0 && back < wanted; above = rows[above].parent) tail[-back++] = rows[above].token;
     for (int64_t i = length_ - 1; back < wanted; --i) tail[-back++] = i >= 0 ? at(i) : -1;
@@ -105,7 +107,7 @@ class TreeGrower {
     table_.find([&](int i) { return tail[-i]; }, places);
     // The search hides the wait for the entries.
     for (const DraftTable::Place place : places) __builtin_prefetch(place.address);
-    if (!node.match.n) node.match = search(tail);
+    if (!node.match.n) node.match = search(tail, most);
     const int32_t copied = node.match.n ? static_cast<int32_t>(at(node.match.last + 1)) : -1;
     const float copy_say = copied < 0 ? 0.f : node.match.n * node.match.n;
 

@@ -28,7 +28,7 @@ inline void average_into(const DraftTable& table, DraftTable::Place place, const
     return weights > 0 ? weights << kTokenBits | tokens : I32{};
   };
   // The entry's words, and then those of the row's tokens that it lacks.
-  alignas(64) int32_t words[2 * kEntryWords], ranks[2 * kEntryWords];
+  alignas(64) int32_t words[2 * kEntryWords], columns[2 * kEntryWords];
   I32 tokens[kVectors], weights[kVectors];
   for (int v = 0; v < kVectors; ++v) {
     const I32 held = load<I32>(old.words + v * kLanes);
@@ -54,8 +54,10 @@ inline void average_into(const DraftTable& table, DraftTable::Place place, const
   for (int j = begin; j < end; ++j) {
     for (int v = 0; v < 2 * kVectors; ++v) larger_ones[v] = all[v] < words[j] ? larger_ones[v] + 1 : larger_ones[v];
   }
-  for (int v = 0; v < 2 * kVectors; ++v) store(ranks + v * kLanes, larger_ones[v]);
-  table.put(place, words + begin, ranks + begin, end - begin);
+  for (int v = 0; v < 2 * kVectors; ++v) {
+    store(columns + v * kLanes, larger_ones[v] < kEntryWords - 1 ? larger_ones[v] + 1 : I32{});
+  }
+  table.put(place, words + begin, columns + begin, end - begin);
 }
 
 void update_draft_table_(const Args& args) {
