@@ -43,7 +43,7 @@ void finish_step(const Args& args, const Requests& requests, const Context& cont
   append(context, slot_of, args.ints("new_tokens"), args.ints("num_kept"), args);
 }
 
-// Only the rows on a request's accepted path are ever edited, cut or scored.
+// Only the rows on a request's accepted path are ever edited, cut or scored, unless block verification looks ahead.
 void decode_step_(const Args& args) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.ints("seeds"));
@@ -55,16 +55,25 @@ void decode_step_(const Args& args) {
 
   const auto with_request = [&](int64_t b, int64_t p, Span rows, const Tree& tree, auto walk) {
     RequestEditor editor(controls, context, b, p, tree, logits.shape[1]);
-    walk([&](int64_t j, int64_t entry) -> Verdict {
-      const Row raw(logits, rows.first + j), next(logits, std::min(rows.first + j + 1, requests.used() - 1));
+    const auto after = [&](int64_t j) { return Row(logits, std::min(rows.first + j + 1, requests.used() - 1)); };
+    const auto judge_row = [&](int64_t j, Prefix* prefixes, int64_t entry = -1) -> Verdict {
+      const Row raw(logits, rows.first + j), next = after(j);
       const Profile edited = editor.edited(raw, j);
       if (edited.status() != kOk) return {-1, false, edited.status()};
       const float lowest = controls.cuts.lowest_kept(edited, p, next);
       const int64_t length = context.lengths(context.slot(b));
-      const Verdict verdict = judge(lowest > -kInf ? editor.cut(edited, raw, lowest) : edited, b, p, tree, j, length);
+      const Verdict verdict =
+          judge(lowest > -kInf ? editor.cut(edited, raw, lowest) : edited, b, p, tree, j, length, prefixes);
       if (scored && entry >= 0)
         scores.score(edited.row.is_edited() ? Profile(raw) : edited, verdict.token, next, entry);
       return verdict;
+    };
+    const std::vector<Verdict> settled = judge.look_ahead(b, p, tree, judge_row);
+    walk([&](int64_t j, int64_t entry) {
+      if (settled.empty()) return judge_row(j, nullptr, entry);
+      if (scored && entry >= 0 && settled[j].status == kOk)
+        scores.score(Profile(Row(logits, rows.first + j)), settled[j].token, after(j), entry);
+      return settled[j];
     });
   };
   finish_step(args, requests, context, bytes_in_rows(logits, requests.used()), with_request);

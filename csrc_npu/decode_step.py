@@ -15,9 +15,16 @@ from torch_specops.csrc_npu.apply_min_tokens import ban_stop_ids_kernel
 from torch_specops.csrc_npu.apply_penalties import penalise_kernel
 from torch_specops.csrc_npu.apply_thinking_budget import force_tokens_kernel
 from torch_specops.csrc_npu.apply_top_k_top_p import cut_rows_kernel
-from torch_specops.csrc_npu.judge import judge_kernel, prepare_judging, summarise_kernel, test_drafts_kernel
+from torch_specops.csrc_npu.judge import (
+    DECIDING_STAGES,
+    judge_rows,
+    prepare_judging,
+    summarise_kernel,
+    test_drafts_kernel,
+)
 from torch_specops.csrc_npu.tiles import TILE, load_tile, store_tile
 from torch_specops.csrc_npu.token_logprobs import new_summaries, score_token, summarise_tile
+from torch_specops.triton_kernels.portable.acceptance import AFTER
 from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
 from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
@@ -37,7 +44,7 @@ def decode_step_(call: Call) -> None:
     plan_thinking(call, "seeds")
     edit_rows(call)
     call.launch(narrow_rows_kernel, call["num_rows"])
-    call.launch(decide_rows_kernel, call["num_rows"])
+    judge_rows(call, decide_rows_kernel)
     finish_step(call)
 
 
@@ -95,4 +102,4 @@ edit_rows_kernel = fuse(
 narrow_rows_kernel = fuse(
     "narrow_rows_kernel", ban_stop_ids_kernel, cut_rows_kernel, summarise_kernel, test_drafts_kernel
 )
-decide_rows_kernel = fuse("decide_rows_kernel", judge_kernel, score_rows_kernel)
+decide_rows_kernel = fuse("decide_rows_kernel", *DECIDING_STAGES, (score_rows_kernel, AFTER))

@@ -1,4 +1,6 @@
-"""The stages that give each row its verdict, whatever the other rows hold: summarise, test its draft, and draw."""
+"""The stages that give each row its verdict: summarise, weigh its draft, and draw."""
+
+from typing import Any
 
 import torch
 import triton
@@ -7,14 +9,20 @@ import triton.language as tl
 from torch_specops.csrc_npu.draw import draw
 from torch_specops.csrc_npu.ranking import best_after
 from torch_specops.csrc_npu.tiles import row_mass, row_max, status_of
-from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.noise import (
-    ACCEPTANCE_STREAM,
-    LOG_OF_ZERO,
-    PLAIN_STREAM,
-    RESIDUAL_STREAM,
-    uniform,
+from torch_specops.triton_kernels.portable.acceptance import (
+    AFTER,
+    DECIDING,
+    UNTESTED,
+    keeps_draft,
+    prepare_acceptance,
+    set_standing,
+    settle_blocks_kernel,
+    turns_of,
+    weigh_prefix,
 )
+from torch_specops.triton_kernels.portable.lanes import load_if
+from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.noise import LOG_OF_ZERO, PLAIN_STREAM, RESIDUAL_STREAM
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
     GREEDY_BELOW,
@@ -25,22 +33,29 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
 )
 from torch_specops.triton_kernels.portable.values import INF, entry_of, load_long, row_of
-from torch_specops.triton_kernels.portable.walk import ENDS, GOES_ON, prepare_walk, set_verdict
+from torch_specops.triton_kernels.portable.walk import ENDS, prepare_walk, set_verdict
 
-# The columns of `tests`. The last two put the draft's distribution q on the scale of the row's weights.
-_RESULT, _Q_TOP, _Q_SCALE, _TEST_COLUMNS = map(tl.constexpr, range(4))
-_UNTESTED, _ACCEPTED, _REJECTED = map(tl.constexpr, (0.0, 1.0, 2.0))
+# The columns of `scales`, which put the draft's distribution q on the scale of the row's weights.
+_MASS, _Q_TOP, _Q_MASS, _SCALE_COLUMNS = map(tl.constexpr, range(4))
 
 
 def prepare_judging(call: Call) -> None:
     """Before the plan."""
     prepare_walk(call)
+    prepare_acceptance(call)
     if call["proposal"] is None:
         # Empty, and not None, which would be one more kernel to compile.
         call.scratch("draft_probs", 0, 0, 0, dtype=call["logits"].dtype)
     call.scratch("tops", call["num_rows"], dtype=torch.float32)
     call.scratch("best_tokens", call["num_rows"])
-    call.scratch("tests", call["num_rows"], _TEST_COLUMNS.value, dtype=torch.float32)
+    call.scratch("scales", call["num_rows"], _SCALE_COLUMNS.value, dtype=torch.float32)
+
+
+def judge_rows(call: Call, kernel: Any) -> None:
+    """The ratios come from the launch before, so a block needs only its last two turns."""
+    for turn in turns_of(call)[-2:]:
+        call.set(**turn)
+        call.launch(kernel, call["num_rows"])
 
 
 @unspecialized
@@ -61,9 +76,9 @@ def _proposal_row(proposal, stride, stride1, from_logits, plan, row):
 
 
 @triton.jit
-def _test_draft(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, draft, u):
-    """The columns of `tests`. In logarithms, so that a small p or q does not round to 0."""
-    result, q_top, q_mass, q_scale = _UNTESTED, 0.0, 1.0, 0.0
+def _test_draft(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, draft):
+    """log(p / q) of a draft, and the columns of `scales`. In logarithms, so that a small p or q does not round to 0."""
+    ratio, mass, q_top, q_mass = UNTESTED, 1.0, 0.0, 1.0
     if q_are_logits:
         q_top = row_max(q_row, vocab)
         q_mass = row_mass(q_row, vocab, q_top, q_divisor, -INF)
@@ -75,63 +90,80 @@ def _test_draft(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, draft,
     q_status = status_of(q_top)
     if (q_status == 0) & (log_q > LOG_OF_ZERO):
         mass = row_mass(row, vocab, top, divisor, -INF)
-        result = tl.where(tl.log(u) < x - tl.log(mass) - log_q, _ACCEPTED, _REJECTED)
-        q_scale = mass / q_mass
-    return result, q_top, q_scale
+        ratio = x - tl.log(mass) - log_q
+    return ratio, mass, q_top, q_mass
 
 
 @unspecialized
 def test_drafts_kernel(
-    tests, tops, logits, logits_stride, num_rows, vocab, plan, temperature, scaled_logits, seeds, seeds_format,
+    ratios, scales, tops, logits, logits_stride, num_rows, vocab, plan, temperature, scaled_logits,
     proposal, proposal_len, proposal_stride, proposal_stride1, from_logits, k,
 ):  # fmt: skip
-    """Rejection sampling's test, for drafts that come with a distribution."""
+    """For drafts that come with a distribution."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         top, depth, draft = tl.load(tops + row), planned(plan, row, DEPTH), planned(plan, row, NEXT_DRAFT)
         status = status_of(top)
-        result, q_top, q_scale = _UNTESTED, 0.0, 0.0
+        ratio, mass, q_top, q_mass = UNTESTED, 1.0, 0.0, 1.0
         if (proposal_len > 0) & (status == 0) & (draft >= 0) & (depth < k):
-            p = planned(plan, row, PARAM_ROW)
-            q_divisor = tl.load(temperature + p)
+            q_divisor = tl.load(temperature + planned(plan, row, PARAM_ROW))
             if q_divisor >= GREEDY_BELOW:
-                u = uniform(load_long(seeds, seeds_format, p), planned(plan, row, POSITION), ACCEPTANCE_STREAM, 0)
-                result, q_top, q_scale = _test_draft(
+                ratio, mass, q_top, q_mass = _test_draft(
                     row_of(logits, logits_stride, row), vocab, top, tl.where(scaled_logits != 0, 1.0, q_divisor),
                     _proposal_row(proposal, proposal_stride, proposal_stride1, from_logits, plan, row), q_divisor,
-                    from_logits != 0, draft, u,
+                    from_logits != 0, draft,
                 )  # fmt: skip
-        test = row_of(tests, _TEST_COLUMNS, row)
-        tl.store(test + _RESULT, result)
-        tl.store(test + _Q_TOP, q_top)
-        tl.store(test + _Q_SCALE, q_scale)
+        own = row_of(scales, _SCALE_COLUMNS, row)
+        tl.store(ratios + row, ratio)
+        tl.store(own + _MASS, mass)
+        tl.store(own + _Q_TOP, q_top)
+        tl.store(own + _Q_MASS, q_mass)
+
+
+@triton.jit
+def _draw_or_recover(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, scales, tested, weight, seed, position):
+    """(a token from p, or after a test from max(weight * p - q, 0); the mass of that residual, or else +inf)."""
+    scale, token, left = tl.load(scales + _MASS) / weight, -1, INF
+    q_top, q_scale = tl.load(scales + _Q_TOP), tl.where(tested, scale / tl.load(scales + _Q_MASS), 0.0)
+    # If nothing is left, a second turn draws from p itself.
+    while token < 0:
+        drawn, _, _, total = draw(
+            row, vocab, 0, None, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits,
+            seed, position, tl.where(tested, RESIDUAL_STREAM, PLAIN_STREAM),
+        )  # fmt: skip
+        left = tl.where(q_scale > 0, total / scale, left)
+        token, q_scale = tl.where((total > 0) | (q_scale == 0), drawn, -1), 0.0
+    return token, left
 
 
 @unspecialized
 def judge_kernel(
-    verdicts, tests, tops, best_tokens, logits, logits_stride, num_rows, vocab, plan,
+    verdicts, standing, ratios, scales, tops, best_tokens, logits, logits_stride, num_rows, vocab, plan,
     temperature, scaled_logits, seeds, seeds_format,
-    proposal, proposal_len, proposal_stride, proposal_stride1, from_logits,
+    proposal, proposal_len, proposal_stride, proposal_stride1, from_logits, block,
 ):  # fmt: skip
-    """Where drafts come with a distribution, a sampled row ends the walk unless its draft was accepted."""
+    """Where drafts come with a distribution, a sampled row ends the walk unless its draft is accepted."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        top, test = tl.load(tops + row), row_of(tests, _TEST_COLUMNS, row)
-        result, status = tl.load(test + _RESULT), status_of(top)
-        token = tl.where(result == _ACCEPTED, planned(plan, row, NEXT_DRAFT), tl.load(best_tokens + row))
-        outcome = tl.where(status == 0, GOES_ON, status)
-        if (status == 0) & (result != _ACCEPTED):
-            p = planned(plan, row, PARAM_ROW)
-            q_divisor = tl.load(temperature + p)
-            if q_divisor >= GREEDY_BELOW:
-                own, divisor = row_of(logits, logits_stride, row), tl.where(scaled_logits != 0, 1.0, q_divisor)
-                q_row = _proposal_row(proposal, proposal_stride, proposal_stride1, from_logits, plan, row)
-                q_top, q_scale, q_are_logits = tl.load(test + _Q_TOP), tl.load(test + _Q_SCALE), from_logits != 0
-                seed, position, token = load_long(seeds, seeds_format, p), planned(plan, row, POSITION), -1
-                # If nothing is left of p, a second turn draws from p itself.
-                while token < 0:
-                    drawn, _, _, left = draw(
-                        own, vocab, 0, None, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits,
-                        seed, position, tl.where(result == _REJECTED, RESIDUAL_STREAM, PLAIN_STREAM),
-                    )  # fmt: skip
-                    token, q_scale = tl.where((left > 0) | (q_scale == 0), drawn, -1), 0.0
-                outcome = tl.where(proposal_len > 0, ENDS, GOES_ON)
+        top, token, ratio = tl.load(tops + row), tl.load(best_tokens + row), tl.load(ratios + row)
+        status, p, depth = status_of(top), planned(plan, row, PARAM_ROW), planned(plan, row, DEPTH)
+        q_divisor = load_if(temperature + p, depth >= 0)
+        outcome, kept, weight, u, left = status, block < 0, tl.cast(0.0, tl.float32), 0.0, INF
+        if q_divisor >= GREEDY_BELOW:
+            seed = load_long(seeds, seeds_format, p)
+            log_weight, u = weigh_prefix(ratios, plan, row, seed, block)
+            weight = tl.exp(log_weight)
+            if ratio < UNTESTED:
+                kept = keeps_draft(log_weight + ratio, plan, row, seed, block)
+            if (status == 0) & (kept == 0) & (u < weight):
+                token, left = _draw_or_recover(
+                    row_of(logits, logits_stride, row), vocab, top, tl.where(scaled_logits != 0, 1.0, q_divisor),
+                    _proposal_row(proposal, proposal_stride, proposal_stride1, from_logits, plan, row), q_divisor,
+                    from_logits != 0, row_of(scales, _SCALE_COLUMNS, row), ratio < UNTESTED, weight,
+                    seed, planned(plan, row, POSITION),
+                )  # fmt: skip
+            token = tl.where(kept, planned(plan, row, NEXT_DRAFT), token)
+            outcome = tl.where((status == 0) & (proposal_len > 0) & (kept == 0), ENDS, status)
         set_verdict(verdicts, row, tl.where(status == 0, token, -1), outcome)
+        set_standing(standing, row, kept, weight, u, left)
+
+
+DECIDING_STAGES = (judge_kernel, DECIDING), (settle_blocks_kernel, AFTER)

@@ -3,7 +3,13 @@
 As one kernel the middle two are more than the vendor's synchronisation solver handles in reasonable time.
 """
 
-from torch_specops.csrc_npu.judge import judge_kernel, prepare_judging, summarise_kernel, test_drafts_kernel
+from torch_specops.csrc_npu.judge import (
+    DECIDING_STAGES,
+    judge_rows,
+    prepare_judging,
+    summarise_kernel,
+    test_drafts_kernel,
+)
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call
 from torch_specops.triton_kernels.portable.plan import plan_rows
@@ -15,8 +21,9 @@ def verify_drafts(call: Call) -> None:
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
     call.launch(examine_rows_kernel, call["num_rows"])
-    call.launch(judge_kernel, call["num_rows"])
+    judge_rows(call, judge_rows_kernel)
     call.launch(walk_kernel, call["batch"])
 
 
 examine_rows_kernel = fuse("examine_rows_kernel", summarise_kernel, test_drafts_kernel)
+judge_rows_kernel = fuse("judge_rows_kernel", *DECIDING_STAGES)

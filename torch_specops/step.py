@@ -92,6 +92,7 @@ def decode_step_(
     num_acceptable: Tensor | None = None,
     draft_probs: Tensor | None = None,
     draft_logits: Tensor | None = None,
+    block: bool = False,
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
     flat_drafts: bool = False,
@@ -116,6 +117,7 @@ def decode_step_(
         num_acceptable: [B] the most drafts to accept. Needed only if the grammar's masks lag behind the drafts.
         draft_probs: [B, K, V] as in `verify_drafts`; not with `parents`.
         draft_logits: [P, K, V] likewise.
+        block: block verification of drafts that have one of those two, as in `verify_drafts`.
         num_prompt_rows: [B] leading rows that are not sampled.
         param_slots: [B] each request's row in the [P] tensors. Default: row b.
         flat_drafts: `drafts` and `parents` are [R], with draft j on sampling row j+1.
@@ -149,6 +151,7 @@ def decode_step_(
         num_acceptable=num_acceptable,
         draft_probs=draft_probs,
         draft_logits=draft_logits,
+        block=block,
         num_prompt_rows=num_prompt_rows,
         param_slots=param_slots,
         flat_drafts=flat_drafts,

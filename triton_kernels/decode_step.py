@@ -14,8 +14,9 @@ from torch_specops.triton_kernels.apply_min_tokens import holds_witness
 from torch_specops.triton_kernels.apply_penalties import penalise_kernel, tally_tokens_kernel
 from torch_specops.triton_kernels.apply_top_k_top_p import find_thresholds_kernel, prepare_thresholds
 from torch_specops.triton_kernels.edits import patch_of, set_lowest
-from torch_specops.triton_kernels.judge import judge_kernel, reject_drafts_kernel
+from torch_specops.triton_kernels.judge import judge_kernel
 from torch_specops.triton_kernels.patch import note_masks_kernel, open_patch_kernel, prepare_patch
+from torch_specops.triton_kernels.portable.acceptance import AFTER, BEFORE
 from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
 from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
@@ -64,7 +65,7 @@ from torch_specops.triton_kernels.tiles import (
     set_alignment,
 )
 from torch_specops.triton_kernels.token_logprobs import new_heads, score_token
-from torch_specops.triton_kernels.verify_drafts import summarise
+from torch_specops.triton_kernels.verify_drafts import DECIDING_STAGES, judge_rows, summarise
 
 
 def decode_step_(call: Call) -> None:
@@ -80,7 +81,7 @@ def decode_step_(call: Call) -> None:
 
     prepare_thresholds(call)
     new_heads(call, call["num_rows"] * call["scored"])
-    call.launch(decide_rows_kernel if call["proposal"] is None else decide_proposals_kernel, call["num_rows"], warps=8)
+    judge_rows(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
     finish_step(call)
 
 
@@ -189,4 +190,9 @@ edit_requests_kernel = fuse(
 )
 _CUT_AND_JUDGE = hold_back_stop_ids_kernel, find_thresholds_kernel, cut_summaries_kernel, judge_kernel
 decide_rows_kernel = fuse("decide_rows_kernel", *_CUT_AND_JUDGE, score_rows_kernel)
-decide_proposals_kernel = fuse("decide_proposals_kernel", *_CUT_AND_JUDGE, reject_drafts_kernel, score_rows_kernel)
+decide_proposals_kernel = fuse(
+    "decide_proposals_kernel",
+    *((stage, BEFORE) for stage in _CUT_AND_JUDGE),
+    *DECIDING_STAGES,
+    (score_rows_kernel, AFTER),
+)

@@ -10,7 +10,16 @@ from torch_specops.triton_kernels.portable.noise import RESIDUAL_STREAM, gumbel
 from torch_specops.triton_kernels.portable.values import INF
 from torch_specops.triton_kernels.ranking import improve, nothing_yet
 from torch_specops.triton_kernels.summary import SCAN, block_sums, scan_summary, weight
-from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_blocks, only, tokens_of
+from torch_specops.triton_kernels.tiles import (
+    BLOCK,
+    TILE,
+    TILE_BLOCKS,
+    blocks_of,
+    count_of,
+    load_blocks,
+    only,
+    tokens_of,
+)
 
 
 @triton.jit
@@ -69,12 +78,14 @@ def _residual(target, drafted, from_logits, blocks, ALIGNED: tl.constexpr):
 
 @triton.jit
 def draw_residual(target, drafted, from_logits, vocab, seed, position, ALIGNED: tl.constexpr):
-    """A token from max(p - q, 0), or -1 if nothing is left."""
+    """(a token from max(p - q, 0), or -1 if nothing is left; the mass that is left)."""
     score, block = nothing_yet()
+    left = tl.zeros((TILE_BLOCKS,), tl.float32)
     for tile in range(count_of(vocab, TILE)):
         blocks = blocks_of(tile)
         masses = block_sums(_residual(target, drafted, from_logits, blocks, ALIGNED))
         score, block = improve(score, block, tl.log(masses) + gumbel(seed, position, RESIDUAL_STREAM, blocks), blocks)
+        left += masses
     tokens, scores = tokens_of(only(block)), tl.log(_residual(target, drafted, from_logits, only(block), False))
     token = improve(-INF, 0, scores + gumbel(seed, position, RESIDUAL_STREAM + 1, tokens), tokens)[1]
-    return tl.where(score > -INF, token, -1)
+    return tl.where(score > -INF, token, -1), tl.sum(left, 0)

@@ -4,16 +4,11 @@ import triton
 import triton.language as tl
 
 from torch_specops.triton_kernels.draw import draw, draw_residual
+from torch_specops.triton_kernels.portable.acceptance import UNTESTED, keeps_draft, set_standing, weigh_prefix
 from torch_specops.triton_kernels.portable.launch import own_work, unspecialized
-from torch_specops.triton_kernels.portable.noise import (
-    ACCEPTANCE_STREAM,
-    LOG_OF_ZERO,
-    PLAIN_STREAM,
-    RESIDUAL_STREAM,
-    uniform,
-)
+from torch_specops.triton_kernels.portable.noise import LOG_OF_ZERO, PLAIN_STREAM, RESIDUAL_STREAM
 from torch_specops.triton_kernels.portable.plan import DEPTH, NEXT_DRAFT, PARAM_ROW, POSITION, REQUEST, planned
-from torch_specops.triton_kernels.portable.values import entry_of, load_long
+from torch_specops.triton_kernels.portable.values import INF, entry_of, load_long
 from torch_specops.triton_kernels.portable.walk import ENDS, GOES_ON, set_verdict, verdict_of
 from torch_specops.triton_kernels.summary import row_totals, summarise_blocks, summary_of, temperature_of
 from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_blocks, load_one, logits_row
@@ -71,18 +66,16 @@ def _log_probability(side, token):
 
 
 @triton.jit
-def _test_draft(target, drafted, from_logits, draft, vocab, seed, position):
-    """(tested, accepted). In logarithms, so that a small p or q does not round to 0."""
-    tested, accepted = draft >= 0, draft < 0
+def _ratio(target, drafted, from_logits, draft, vocab):
+    """log(p / q) of a draft. In logarithms, so that a small p or q does not round to 0."""
+    ratio = -INF
     if draft < vocab:
         if from_logits:
             log_q = _log_probability(drafted, draft)
         else:
             log_q = tl.log(load_one(drafted[0], draft))
-        tested = log_q > LOG_OF_ZERO
-        log_u = tl.log(uniform(seed, position, ACCEPTANCE_STREAM, tl.cast(0, tl.int32)))
-        accepted = tested & (log_u + log_q < _log_probability(target, draft))
-    return tested, accepted
+        ratio = tl.where(log_q > LOG_OF_ZERO, _log_probability(target, draft) - log_q, UNTESTED)
+    return ratio
 
 
 @unspecialized
@@ -90,16 +83,20 @@ def reject_drafts_kernel(
     verdicts, summaries, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, scaled_logits, seeds, seeds_format,
     proposal_summaries, proposal, proposal_stride, proposal_stride1, proposal_stride2, from_logits, k,
-    ALIGNED: tl.constexpr,
+    ratios, standing, block, decides, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """Rejection sampling. A row that has no draft to test keeps the token of `judge_kernel`, and ends the walk."""
+    """A row that has no draft to test keeps the token of `judge_kernel`, and ends the walk."""
     num_blocks = count_of(vocab, BLOCK)
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        ratio, kept, weight, u, left = UNTESTED, block < 0, tl.cast(0.0, tl.float32), 0.0, INF
         if planned(plan, index, DEPTH) >= 0:
             greedy, divisor = temperature_of(temperature, temperature_format, scaled_logits, plan, index)
             token, outcome = verdict_of(verdicts, index)
             tl.debug_barrier()
-            draft, tested, accepted = planned(plan, index, NEXT_DRAFT), outcome < 0, outcome < 0
+            seed = load_long(seeds, seeds_format, planned(plan, index, PARAM_ROW))
+            draft, position = planned(plan, index, NEXT_DRAFT), planned(plan, index, POSITION)
+            log_weight, u = weigh_prefix(ratios, plan, index, seed, block * decides)
+            weight = tl.exp(log_weight)
             if (outcome == GOES_ON) & (draft >= 0) & ~greedy:
                 summary = summary_of(summaries, vocab, index)
                 top, total, q_status = row_totals(summary, num_blocks, divisor)
@@ -112,14 +109,19 @@ def reject_drafts_kernel(
                 q_row = _proposal_row(
                     proposal, proposal_stride, proposal_stride1, proposal_stride2, from_logits, k, vocab, plan, index
                 )
-                target, drafted = (row, top, total, divisor), (q_row, q_top, q_total, q_divisor)
-                seed = load_long(seeds, seeds_format, planned(plan, index, PARAM_ROW))
-                position = planned(plan, index, POSITION)
+                drafted = q_row, q_top, q_total, q_divisor
                 if q_status == 0:
-                    tested, accepted = _test_draft(target, drafted, from_logits, draft, vocab, seed, position)
-                if tested & ~accepted:
-                    token = draw_residual(target, drafted, from_logits, vocab, seed, position, ALIGNED)
-                    if token < 0:
-                        token = draw((top, divisor, greedy, seed, position, RESIDUAL_STREAM), summary, row)
-            if (outcome == GOES_ON) & ~greedy:
-                set_verdict(verdicts, index, tl.where(accepted, draft, token), tl.where(accepted, GOES_ON, ENDS))
+                    ratio = _ratio((row, top, total, divisor), drafted, from_logits, draft, vocab)
+                if (ratio < UNTESTED) & (decides != 0):
+                    kept = keeps_draft(log_weight + ratio, plan, index, seed, block)
+                    if ~kept & (u < weight):
+                        weighed = row, top, total / weight, divisor
+                        token, left = draw_residual(weighed, drafted, from_logits, vocab, seed, position, ALIGNED)
+                        if token < 0:
+                            token = draw((top, divisor, greedy, seed, position, RESIDUAL_STREAM), summary, row)
+            if (outcome == GOES_ON) & ~greedy & (decides != 0):
+                set_verdict(verdicts, index, tl.where(kept, draft, token), tl.where(kept, GOES_ON, ENDS))
+        if decides == 0:
+            tl.store(ratios + index, ratio)
+        elif block != 0:
+            set_standing(standing, index, kept, weight, u, left)

@@ -1,8 +1,21 @@
-"""Three launches: plan; summarise every row; judge every row, whereupon a request's last program to finish walks it."""
+"""Three launches: plan; summarise every row; judge every row, whereupon a request's last program to finish walks it.
+
+Block verification takes the last in three turns.
+"""
+
+from typing import Any
 
 import triton.language as tl
 
 from torch_specops.triton_kernels.judge import judge_kernel, reject_drafts_kernel, summarise_proposals_kernel
+from torch_specops.triton_kernels.portable.acceptance import (
+    AFTER,
+    BEFORE,
+    DECIDING,
+    prepare_acceptance,
+    settle_blocks_kernel,
+    turns_of,
+)
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import PENDING, REQUEST, cell, plan_rows, planned
@@ -18,8 +31,16 @@ def verify_drafts(call: Call) -> None:
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
     summarise(call)
-    kernel = verify_kernel if call["proposal"] is None else verify_proposals_kernel
-    call.launch(kernel, max(call["num_rows"], 1), warps=8)
+    judge_rows(call, verify_kernel, verify_proposals_kernel, max(call["num_rows"], 1))
+
+
+def judge_rows(call: Call, plain: Any, with_proposals: Any, items: int) -> None:
+    if call["proposal"] is None:
+        return call.launch(plain, items, warps=8)
+    prepare_acceptance(call)
+    for turn in turns_of(call):
+        call.set(**turn)
+        call.launch(with_proposals, items, warps=8)
 
 
 def summarise(call: Call) -> None:
@@ -41,6 +62,9 @@ def walk_when_judged_kernel(new_tokens, path, num_new, status, k, verdicts, plan
             walk(new_tokens, path, num_new, status, k, verdicts, plan, request)
 
 
+DECIDING_STAGES = (reject_drafts_kernel, DECIDING), (settle_blocks_kernel, AFTER)
 summarise_both_kernel = fuse("summarise_both_kernel", summarise_kernel, summarise_proposals_kernel)
 verify_kernel = fuse("verify_kernel", judge_kernel, walk_when_judged_kernel)
-verify_proposals_kernel = fuse("verify_proposals_kernel", judge_kernel, reject_drafts_kernel, walk_when_judged_kernel)
+verify_proposals_kernel = fuse(
+    "verify_proposals_kernel", (judge_kernel, BEFORE), *DECIDING_STAGES, (walk_when_judged_kernel, AFTER)
+)

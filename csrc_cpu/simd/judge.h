@@ -24,12 +24,13 @@ class Distribution {
   float normaliser_ = 1;
 };
 
-// A token drawn from max(p - q, 0), or -1 if nothing is left.
-inline int64_t draw_residual(const Profile& target, const Distribution& p, const Distribution& q, const Noise& noise) {
+// A token drawn from max(weight * p - q, 0), or -1 if nothing is left, and the mass that is left.
+inline std::pair<int64_t, double> draw_residual(const Profile& target, const Distribution& p, const float weight,
+                                                const Distribution& q, const Noise& noise) {
   Block left;
   const auto subtract = [&](int64_t block) {
     F32 total{};
-    p.for_each_vector(block, [&](int i, F32 mass) { store(left.values + i, mass); });
+    p.for_each_vector(block, [&](int i, F32 mass) { store(left.values + i, mass * weight); });
     q.for_each_vector(block, [&](int i, F32 mass) {
       const F32 rest = larger(load<F32>(left.values + i) - mass, F32{});
       store(left.values + i, rest >= FLT_MIN ? rest : F32{});
@@ -45,15 +46,16 @@ inline int64_t draw_residual(const Profile& target, const Distribution& p, const
   };
   const int64_t blocks = target.row.blocks();
   std::vector<float> masses(target.block_max.size());
+  double total = 0;
   for (int64_t block = 0; block < blocks; ++block) {
-    if (target.block_max[block] > -kInf) masses[block] = subtract(block);
+    if (target.block_max[block] > -kInf) total += masses[block] = subtract(block);
   }
-  if (*std::max_element(masses.begin(), masses.end()) == 0) return -1;
+  if (total == 0) return {-1, 0};
   take_logs(masses.data(), blocks);
   const int64_t winner = noise.race(kRecoveryDraw, 0, masses.data(), blocks);
   subtract(winner);
   take_logs(left.values, kBlock);
-  return winner * kBlock + noise.race(kRecoveryDraw + 1, winner * kBlock, left.values, kBlock);
+  return {winner * kBlock + noise.race(kRecoveryDraw + 1, winner * kBlock, left.values, kBlock), total};
 }
 
 struct Verdict {
@@ -62,13 +64,33 @@ struct Verdict {
   Status status = kOk;  // With any other, there is no token.
 };
 
-inline Verdict rejection_sample(const Profile& target, const Scale scale, const std::optional<Distribution>& q,
-                                int64_t draft, const Noise& noise) {
+// In block verification, the drafts that lead to a row. The longest prefix that stands is accepted.
+struct Prefix {
+  double weight = 0, uniform = 0;
+  bool stands = uniform < weight;  // A row that tests a draft may yet take this back.
+};
+
+// The token that row j gives if its draft is not accepted, after `prefixes[j]`. Also weighs `prefixes[j + 1]`.
+inline int64_t judge_in_block(const Profile& target, const Distribution& p, const Distribution& q, int64_t draft,
+                              const Noise& noise, int64_t j, Prefix* prefixes) {
+  Prefix& own = prefixes[j];
+  const double weight = target.row.has(draft) ? std::min(own.weight * p(draft) / q(draft), 1.0) : 0;
+  prefixes[j + 1] = {weight, noise.uniform(kAcceptance, j)[0]};
+  if (!own.stands || weight == 1) return draft;
+  const auto [token, left] = draw_residual(target, p, static_cast<float>(own.weight), q, noise);
+  own.stands = own.uniform * (1 - own.weight) <= left * (1 - own.uniform);
+  return token;
+}
+
+// Rejection sampling, or with `prefixes` block verification.
+inline Verdict test_draft(const Profile& target, const Scale scale, const std::optional<Distribution>& q, int64_t draft,
+                          const Noise& noise, int64_t j, Prefix* prefixes) {
   const bool known = target.row.has(draft);
   if (!q || (known && !((*q)(draft) > 0))) return {draw(target, scale, noise, kPlainDraw), false};
   const Distribution p(target, scale);
-  if (known && noise.uniform(kAcceptance, 0)[0] * (*q)(draft) < p(draft)) return {draft, true};
-  const int64_t token = draw_residual(target, p, *q, noise);
+  if (!prefixes && known && noise.uniform(kAcceptance, 0)[0] * (*q)(draft) < p(draft)) return {draft, true};
+  const int64_t token = prefixes ? judge_in_block(target, p, *q, draft, noise, j, prefixes)
+                                 : draw_residual(target, p, 1, *q, noise).first;
   return {token >= 0 ? token : draw(target, scale, noise, kRecoveryDraw), false};
 }
 
@@ -80,7 +102,8 @@ class Judge {
         draft_logits_(args.floats_if_declared("draft_logits")),
         seeds_(args.ints("seeds")),
         num_acceptable_(args.ints("num_acceptable")),
-        scaled_logits_(args.declared("scaled_logits") && args.flag("scaled_logits")) {
+        scaled_logits_(args.declared("scaled_logits") && args.flag("scaled_logits")),
+        block_(args.declared("block") && args.flag("block")) {
     requests.for_each([&](int64_t b, int64_t p) {
       check_temperature(temperature_, p);
       if (num_acceptable_) num_acceptable_.count(b);
@@ -88,13 +111,32 @@ class Judge {
   }
 
   // `target` is sampling row j of request b, whose length before the step is `length`.
-  Verdict operator()(const Profile& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t length) const {
-    const Verdict verdict = sample(target, b, p, tree, j, length + tree[j].depth);
+  Verdict operator()(const Profile& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t length,
+                     Prefix* prefixes) const {
+    if (target.status() != kOk) return {-1, false, target.status()};
+    const Verdict verdict = sample(target, b, p, tree, j, length + tree[j].depth, prefixes);
     return {verdict.token, verdict.goes_on && tree[j].depth < num_acceptable_.value_or(b, INT32_MAX)};
   }
 
+  // Block verification must see all rows before the walk: it gives their verdicts, by judge_row(j, prefixes). There
+  // are none for a request whose rows can be judged as they are reached.
+  template <class JudgeRow>
+  std::vector<Verdict> look_ahead(int64_t b, int64_t p, const Tree& tree, JudgeRow judge_row) const {
+    if (!block_ || temperature_(p) < kGreedyBelow) return {};
+    const int64_t last = std::min(tree.rows() - 1, num_acceptable_.value_or(b, INT32_MAX));
+    std::vector<Prefix> prefixes(last + 2);
+    std::vector<Verdict> verdicts;
+    prefixes[0] = {1, 0};
+    for (int64_t j = 0; j <= last && prefixes[j].weight > 0; ++j) verdicts.push_back(judge_row(j, prefixes.data()));
+    int64_t accepted = verdicts.size();
+    while (accepted > 0 && !prefixes[accepted].stands) --accepted;
+    for (int64_t j = 0; j < accepted; ++j) verdicts[j] = {tree[j + 1].token, j < last};
+    return verdicts;
+  }
+
  private:
-  Verdict sample(const Profile& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t position) const {
+  Verdict sample(const Profile& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t position,
+                 Prefix* prefixes) const {
     if (temperature_(p) < kGreedyBelow) return {target.argmax(), true};
     const Scale scale(target.top, scaled_logits_ ? 1 : temperature_(p));
     const Noise noise(seeds_(p), position);
@@ -108,10 +150,10 @@ class Judge {
       const Profile drafted(Row(draft_logits_, p, j));
       if (drafted.status() == kOk) q.emplace(drafted, Scale(drafted.top, temperature_(p)));
     }
-    return rejection_sample(target, scale, q, draft, noise);
+    return test_draft(target, scale, q, draft, noise, j, prefixes);
   }
 
   Floats temperature_, draft_probs_, draft_logits_;
   Ints seeds_, num_acceptable_;
-  bool scaled_logits_;
+  bool scaled_logits_, block_;
 };

@@ -9,9 +9,10 @@ import torch
 from tests.faults.catalogue import fault
 from tests.faults.own_sampler import Sampler
 from torch_specops import reference
+from torch_specops.reference.batch import softmax
 from torch_specops.reference.noise import BLOCK, Noise
 
-_ACCEPTANCE_STREAM, _RESIDUAL_STREAM = 2, 3
+_ACCEPTANCE_STREAM = 2
 
 
 def _run_with_uniforms(call, uniform, streams):
@@ -29,16 +30,15 @@ def _uniform_of_first_row(call):
 def _run_with_residual(call, residual):
     """The reference, recovering from the logits `residual(target's logits, right residual's logits)`."""
     module = inspect.getmodule(reference.verify_drafts)
-    right_sample, right_draw = module.rejection_sample, Noise.draw
+    right_recover, right_draw = module.recover, Noise.draw
 
-    def sample(x, *others):
-        def draw(noise, logits, stream):
-            return right_draw(noise, residual(x, logits) if stream == _RESIDUAL_STREAM else logits, stream)
+    def recover(x, *others):
+        with mock.patch.object(
+            Noise, "draw", lambda noise, logits, stream: right_draw(noise, residual(x, logits), stream)
+        ):
+            return right_recover(x, *others)
 
-        with mock.patch.object(Noise, "draw", draw):
-            return right_sample(x, *others)
-
-    with mock.patch.object(module, "rejection_sample", sample):
+    with mock.patch.object(module, "recover", recover):
         return call.run()
 
 
@@ -103,6 +103,68 @@ def blocks_weighed_by_maximum(call):
 
     with mock.patch.object(Sampler, "draw", draw):
         return Sampler(call).verify()
+
+
+def _unweighed_residual(call):
+    module = inspect.getmodule(reference.verify_drafts)
+    right_residual, right_recover, last = module.residual, module.recover, []
+
+    def residual(weighed, q):
+        last[:] = q
+        return right_residual(weighed, q)
+
+    def recover(x, left, noise):
+        return right_recover(x, right_residual(softmax(x, 1.0), last), noise)
+
+    with mock.patch.multiple(module, residual=residual, recover=recover):
+        return call.run()
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_unweighed_residual)
+def block_recovers_from_plain_residual(call):
+    """After a block's accepted drafts the token is drawn from max(p - q, 0), without their weight."""
+    with mock.patch.object(Sampler, "weighed", lambda self, p, weights: p):
+        return Sampler(call).verify()
+
+
+def _uniform_of_slot_zero(call):
+    right = Noise.uniform
+    return _run_with_uniforms(call, lambda noise, stream, _: right(noise, stream, 0), [_ACCEPTANCE_STREAM])
+
+
+@fault("verify_drafts", "joint_distribution", in_kernel=_uniform_of_slot_zero)
+def block_uniform_keyed_by_position(call):
+    """A position is tested with the same uniform in every step, which is right only for rejection sampling."""
+
+    def uniforms(self, batch, num_drafts):
+        table = torch.rand(int(call.seeds.max()) + 1, 16, generator=torch.Generator().manual_seed(0))
+        return table[call.seeds[:, None], call.seq_lens[:, None] + torch.arange(num_drafts)]
+
+    with mock.patch.object(Sampler, "uniforms", uniforms):
+        return Sampler(call).verify()
+
+
+@fault("verify_drafts")
+def block_ignored(call):
+    """Drafts are judged one by one, although a block is asked for."""
+    return call.run(block=False)
+
+
+@fault("decode_step_")
+def block_ignored_by_step(call):
+    """The step judges drafts one by one, although a block is asked for."""
+    return call.run(block=False)
+
+
+@fault("verify_drafts")
+def block_reads_past_num_acceptable(call):
+    """A block is verified whole, on rows whose masks are not real, and only then cut to `num_acceptable`."""
+    if call.num_acceptable is None or not call.block:
+        return call.run()
+    tokens, counts, status = call.run(num_acceptable=None)
+    most = call.num_acceptable.clamp(0, tokens.shape[1]) + 1
+    cut = tokens.masked_fill(torch.arange(tokens.shape[1]) >= most[:, None], -1)
+    return cut, counts.minimum(most).int(), status * (counts < most)
 
 
 @fault("verify_drafts", "joint_distribution")
@@ -171,3 +233,39 @@ def children_are_the_likeliest(call):
 def children_raced_at_the_root(call):
     """Every node's children get the noise of the step's first position."""
     return call.run(depths=call.depths.clamp(max=0))
+
+
+def _with_the_targets_noise(call, **changes):
+    """A draft that is to come with its distribution, raced under noise that `verify_drafts` uses too."""
+    return call.run_host_kernel(**({"with_distribution": False} | changes if call.with_distribution else {}))
+
+
+@fault("sample_drafts", "joint_distribution")
+def drafted_one_position_late(call):
+    """A draft has the noise with which the target draws the token after it."""
+    return _with_the_targets_noise(call, seq_lens=call.seq_lens + 1)
+
+
+@fault("sample_drafts", "joint_distribution")
+def drafted_one_position_early(call):
+    """A draft has the noise with which the target drew the token before it."""
+    return _with_the_targets_noise(call, seq_lens=(call.seq_lens - 1).clamp(min=0))
+
+
+@fault("sample_drafts", "joint_distribution")
+def drafted_at_one_position(call):
+    """All drafts of a step have the same noise."""
+    return _with_the_targets_noise(call, depths=call.depths.clamp(max=0))
+
+
+@fault("sample_drafts", "joint_distribution")
+def drafter_keyed_by_position(call):
+    """The drafter has a seed of its own, but a position that is drafted again gets the noise that it had."""
+    return _with_the_targets_noise(call, seeds=~call.seeds)
+
+
+@fault("sample_drafts", "joint_distribution")
+def unlikely_draft_dropped(call):
+    """A draft with a chance below a quarter is withheld."""
+    children, logprobs = call.run_host_kernel()
+    return children.masked_fill(logprobs < math.log(0.25), -1), logprobs

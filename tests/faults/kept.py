@@ -259,6 +259,77 @@ KEPT['blocks_weighed_by_maximum'] = 'verify_drafts', 'equals_reference', dict(
     seq_lens=torch.tensor([0]),
 )
 
+# After a block's accepted drafts the token is drawn from max(p - q, 0), without their weight.
+# -> request 0 gets {'new_tokens': [15, 24, 12, -1, -1, -1], 'num_new': 3, 'status': 0}, but the reference gives {'new_tokens': [15, 24, 25, -1, -1, -1], 'num_new': 3, 'status': 0}, beyond rounding
+KEPT['block_recovers_from_plain_residual'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0] * 31, [0.0] * 31, [0.0] * 31, [0.0] * 31, [0.0] * 31, [0.0] * 31]),
+    cu_rows=torch.tensor([0, 6]),
+    drafts=torch.tensor([[15, 24, 30, 30, 4294967312]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([6306286855103959019]),
+    seq_lens=torch.tensor([0]),
+    draft_logits=torch.tensor([[[2.0, -0.4, 0.4, -inf, -inf, 0.2, -1.1, 2.4, -1.0, -inf, 1.9, 1.7, 0.4, -inf, -inf, 4.4, -0.7, 0.8, -inf, -inf, 0.6, -0.8, -inf, -inf, -inf, -inf, -inf, 2.8, 0.4, -inf, -0.0], [1.6, -inf, -inf, -inf, -inf, -inf, -inf, 0.3, 0.4, 1.9, -0.9, 0.5, -0.1, -0.4, -0.8, 0.3, -1.6, -0.4, -1.2, -0.1, 0.0, 1.2, -1.6, -0.7, -2.0, 0.1, -1.7, -1.8, 1.9, -1.0, 1.0], [0.5, -0.9, -1.4, 0.0, -1.6, -1.4, -0.0, 2.0, 1.6, 0.2, -1.8, -1.0, 1.3, 2.2, 1.3, 0.8, -0.0, 0.5, -0.6, -0.2, -0.0, 0.6, 1.6, 2.1, -0.2, -1.7, -2.4, -2.3, -0.3, -0.1, 7.0], [-0.2, -0.7, 3.0, -0.2, -1.1, -1.5, 1.3, 0.5, 1.4, -0.4, 1.0, -1.1, -1.6, 0.1, -2.2, 0.0, -4.6, -2.0, -2.5, 1.4, 2.6, 3.1, -0.0, 2.3, -0.8, -2.0, 1.8, -0.4, -2.1, -0.3, 4.0], [-2.7, 1.0, 6.0, 3.4, 1.6, -3.2, 4.4, 0.8, 0.9, -0.1, -2.3, 7.2, 4.5, -0.6, 0.3, 10.1, 4.2, -4.0, -2.0, 7.6, -0.9, -12.3, 4.4, 5.7, 1.3, -6.0, -7.4, -0.2, 5.1, 4.8, 1.5]]]),
+    block=True,
+)
+
+# A position is tested with the same uniform in every step, which is right only for rejection sampling.
+# -> request 0 gets {'new_tokens': [1, 4, 3, 0, -1], 'num_new': 4, 'status': 0}, but the reference gives {'new_tokens': [1, 4, 0, -1, -1], 'num_new': 3, 'status': 0}, beyond rounding
+KEPT['block_uniform_keyed_by_position'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 2.0, 1.0, 0.0, 1.0], [-inf, -inf, -inf, -inf, 1.0], [0.0, 0.0, 0.0, 0.0, 1.0], [0.0, 0.0, 1.0, -2.0, -2.0], [2.0, 0.0, 0.0, -1.0, 0.0]]),
+    cu_rows=torch.tensor([0, 5]),
+    drafts=torch.tensor([[1, 4, 3, 2]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    draft_logits=torch.tensor([[[-2.0, 2.0, 1.0, 1.0, 0.0], [-inf, -inf, -inf, -inf, -1.0], [-1.0, 0.0, 0.0, 0.0, 1.0], [0.0, -1.0, 2.0, -3.0, -2.0]]]),
+    block=True,
+)
+
+# Drafts are judged one by one, although a block is asked for.
+# -> request 0 gets {'new_tokens': [1, -1, -1], 'num_new': 1, 'status': 0}, but the reference gives {'new_tokens': [0, 1, 1], 'num_new': 3, 'status': 0}, beyond rounding
+KEPT['block_ignored'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0], [0.0, 0.0], [0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 3]),
+    drafts=torch.tensor([[0, 1]]),
+    temperature=torch.tensor([0.05]),
+    seeds=torch.tensor([-3660236718092363698]),
+    seq_lens=torch.tensor([0]),
+    draft_logits=torch.tensor([[[0.2, 0.0], [-0.0, -0.3]]]),
+    block=True,
+)
+
+# The step judges drafts one by one, although a block is asked for.
+# -> request 0 gets {'new_tokens': [4, -1, -1, -1, -1, -1], 'num_kept': 1, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [0, -1, -1, -1, -1, -1]}, but the reference gives {'new_tokens': [0, 0, 1, -1, -1, -1], 'num_kept': 3, 'reason': 0, 'stop_index': -1, 'overshoot': 0, 'status': 0, 'path': [0, 1, 2, -1, -1, -1]}, beyond rounding
+KEPT['block_ignored_by_step'] = 'decode_step_', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 5]),
+    drafts=torch.tensor([[0, 0, -1, 0, 0]]),
+    tokens=torch.tensor([[4, 0, 0, 0, 0, 0, 0]]),
+    lengths=torch.tensor([2]),
+    prompt_lengths=torch.tensor([0]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([12]),
+    stop_ids=torch.tensor([[-1]]),
+    draft_probs=torch.tensor([[[0.98917747, 0.0025549326, 0.0022240968, 0.0017419865, 0.00430154], [0.027114106, 0.19958003, 0.30343708, 0.17576575, 0.29410303], [0.17722668, 0.0, 0.0, 0.8100431, 0.012730236], [0.9144218, 0.0108317295, 0.045537785, 0.005136064, 0.024072655], [0.0, 0.0, 0.0, 0.0, 0.0]]]),
+    block=True,
+)
+
+# A block is verified whole, on rows whose masks are not real, and only then cut to `num_acceptable`.
+# -> request 0 gets {'new_tokens': [3, 3, -1, -1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [3, 0, -1, -1], 'num_new': 2, 'status': 0}, beyond rounding
+KEPT['block_reads_past_num_acceptable'] = 'verify_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 4]),
+    drafts=torch.tensor([[3, 0, 4]]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    num_acceptable=torch.tensor([1]),
+    draft_logits=torch.tensor([[[1.0, 1.0, 1.0, 1.0, 1.0], [2.0, 1.0, 0.0, 0.0, 2.0], [-1.0, -1.0, -1.0, -1.0, -1.0]]]),
+    block=True,
+)
+
 # A draft that the grammar bans is replaced by -1 instead of being rejected.
 # -> request 0 gets {'new_tokens': [0, 5, -1], 'num_new': 2, 'status': 0}, but the reference gives {'new_tokens': [0, 3, -1], 'num_new': 2, 'status': 0}, beyond rounding
 KEPT['banned_draft_replaced'] = 'verify_drafts', 'equals_reference', dict(
@@ -365,6 +436,65 @@ KEPT['children_raced_at_the_root'] = 'sample_drafts', 'equals_reference', dict(
     depths=torch.tensor([1024]),
     temperature=torch.tensor([2.0]),
     seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+)
+
+# A draft has the noise with which the target draws the token after it.
+# -> children[0, 0] is 3, but the reference gives 4
+KEPT['drafted_one_position_late'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([5]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([-1249591342977057473]),
+    seq_lens=torch.tensor([0]),
+    with_distribution=True,
+)
+
+# A draft has the noise with which the target drew the token before it.
+# -> children[0, 0] is 2, but the reference gives 0
+KEPT['drafted_one_position_early'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([5]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    with_distribution=True,
+)
+
+# All drafts of a step have the same noise.
+# -> children[0, 0] is 2, but the reference gives 0
+KEPT['drafted_at_one_position'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 0.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([5]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    with_distribution=True,
+)
+
+# The drafter has a seed of its own, but a position that is drafted again gets the noise that it had.
+# -> children[0, 0] is 2, but the reference gives 0
+KEPT['drafter_keyed_by_position'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[-2999.0, -3002.0, -2996.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([5]),
+    temperature=torch.tensor([2.0]),
+    seeds=torch.tensor([0]),
+    seq_lens=torch.tensor([0]),
+    with_distribution=True,
+)
+
+# A draft with a chance below a quarter is withheld.
+# -> children[0, 0] is -1, but the reference gives 2
+KEPT['unlikely_draft_dropped'] = 'sample_drafts', 'equals_reference', dict(
+    logits=torch.tensor([[0.0, 2.0, -1.0, 0.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    depths=torch.tensor([1]),
+    temperature=torch.tensor([1.0]),
+    seeds=torch.tensor([-37755203812605491]),
     seq_lens=torch.tensor([0]),
 )
 

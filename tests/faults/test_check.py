@@ -12,7 +12,7 @@ from tests.faults import state
 from torch_specops import reference, testing
 
 LATER_KEYWORDS = (
-    *("param_slots", "flat_drafts", "k", "draft_logits", "scaled_logits"),
+    *("param_slots", "flat_drafts", "k", "draft_logits", "scaled_logits", "block"),
     *("num_stop_ids", "periodic", "drafts_per_match", "parents", "drafts", "path"),
 )
 

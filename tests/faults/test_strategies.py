@@ -104,7 +104,12 @@ def step(args):
     [
         *("bias_ids bias num_bias_ids", "repetition", "frequency", "presence", "allowed_ids num_allowed_ids"),
         *("word_tokens word_offsets num_words word_starts", "bitmask mask_starts", "top_k", "top_p", "min_p"),
-        *("num_acceptable", "draft_probs", "draft_logits", "stop_bytes stop_lengths vocab_bytes vocab_offsets"),
+        *(
+            "num_acceptable",
+            "draft_probs block",
+            "draft_logits block",
+            "stop_bytes stop_lengths vocab_bytes vocab_offsets",
+        ),
         *("thinking_budget turn_starts start_marker end_marker forced_ending", "forced_ending"),
     ],
 )

@@ -106,7 +106,7 @@ def _watched_kernel(op, find=entry.kernel):
                 group |= {f"{name}[{index}]": tensor for index, tensor in enumerate(value)}
         most, full = _random.choice(_GRIDS) if call.vary_grid else (launches.MAX_PROGRAMS, launches.FULL_GRID)
         # Kernel arguments hold the layouts of a limited number of fields.
-        limit = LAUNCHES[op] + len(args.get("fields", ())) // 32
+        limit = LAUNCHES[op] + len(args.get("fields", ())) // 32 + 2 * args.get("block", 0)
         exact, races = _has_right_values(op, args), op in _RACES_HARMLESSLY
         with (
             mock.patch.multiple(launches, MAX_PROGRAMS=most, FULL_GRID=full),

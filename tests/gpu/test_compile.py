@@ -31,7 +31,7 @@ SHARED_BYTES = 48 * 1024
 STREAMING = ("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel", "summarise_kernel")
 WITH_DRAFT_DISTRIBUTIONS = {
     *("summarise_proposals_kernel", "summarise_both_kernel"),
-    *("reject_drafts_kernel", "verify_proposals_kernel", "decide_proposals_kernel"),
+    *("reject_drafts_kernel", "settle_blocks_kernel", "verify_proposals_kernel", "decide_proposals_kernel"),
 }
 # Their builders run the op, which here computes nothing.
 RUN_BY_BUILDERS = ("verify_drafts", "verify_tree", "decode_step_")

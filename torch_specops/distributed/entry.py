@@ -73,10 +73,10 @@ def bind_step(arguments: tuple[Any, ...], keywords: Args) -> Args:
             step[own] = tensor
     if missing := [name for name in _REQUIRED if name not in step]:
         raise TypeError(f"decode_step_ needs {', '.join(missing)}")
-    if "draft_probs" in step or "draft_logits" in step:
+    if "draft_probs" in step or "draft_logits" in step or step.get("block"):
         raise ValueError(
-            "a sharded step takes no draft_probs or draft_logits; leave them out, which is exact for any drafts, "
-            "or gather the logits"
+            "a sharded step takes no draft_probs or draft_logits, and so no block=True; leave them out, which is exact "
+            "for any drafts, or gather the logits"
         )
     return _DEFAULTS | step
 

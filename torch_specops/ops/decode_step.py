@@ -118,5 +118,6 @@ def decode_step_(
     start_marker: Tensor | None = None,
     end_marker: Tensor | None = None,
     forced_ending: Tensor | None = None,
+    block: bool = False,
 ) -> Decoded:
     """The op with its arguments flat. `torch_specops.decode_step_` takes them in groups, and documents them."""

@@ -21,6 +21,8 @@ def most_new_tokens(args: Args, size: Sizes) -> int:
         raise ValueError("draft_probs and draft_logits say the same thing; pass one of them")
     if distributions and args.get("parents") is not None:
         raise ValueError(f"{distributions[0]} is for chains; a tree, given by parents, needs no distribution")
+    if args.get("block") and not distributions:
+        raise ValueError("block=True needs draft_probs or draft_logits; drafts without a distribution gain nothing")
     if args["flat_drafts"] != (args["k"] is not None):
         raise ValueError("k gives the number of draft slots with flat_drafts=True, and only then")
     slots: int = args["k"] if args["flat_drafts"] else size["K"]
@@ -52,15 +54,16 @@ def verify_drafts(
     flat_drafts: bool = False,
     k: int | None = None,
     scaled_logits: bool = False,
+    block: bool = False,
 ) -> Verified:
     """Emit one token for each sampling row, and go on to the next row only while the drafts are accepted.
 
     With deterministic drafts, such as n-gram ones, the token depends on the seed, the position and the row but not
     on the drafts, so a seed gives the same text with and without speculation. With `draft_probs` or `draft_logits`
-    this is rejection sampling. With K = 0 it is a plain sampler.
+    this is rejection sampling, or block verification. With K = 0 it is a plain sampler.
 
     Args:
-        logits: [R, V]. Rows that the walk does not reach affect nothing.
+        logits: [R, V]. Rows that the walk does not reach affect nothing, unless `block` looks ahead to them.
         cu_rows: [B+1] each request's first row. A request has at most K+1 sampling rows.
         drafts: [B, K], padded with negative ids.
         temperature: [P]; below 1e-5 is greedy, with the lowest id on ties.
@@ -77,6 +80,9 @@ def verify_drafts(
         k: K, with `flat_drafts`.
         scaled_logits: `logits` are already divided by the temperature, which then only marks greedy requests and
             scales `draft_logits`.
+        block: judge a request's drafts together, so that a likely draft can make up for an unlikely one before it.
+            That is as exact as rejection sampling, and accepts more. It needs a distribution, and drafts whose
+            noise no later step repeats, such as those of `sample_drafts(with_distribution=True)`.
 
     Returns:
         new_tokens: [B, K+1] int32, padded with -1.

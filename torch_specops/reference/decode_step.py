@@ -94,6 +94,7 @@ def decode_step_(
     start_marker: Tensor | None = None,
     end_marker: Tensor | None = None,
     forced_ending: Tensor | None = None,
+    block: bool = False,
 ) -> tuple[Tensor, ...]:
     step = dict(locals())
     raw, logits, batch = logits, logits.detach().clone(), len(cu_rows) - 1
@@ -125,7 +126,7 @@ def decode_step_(
     sampling = temperature, seeds, seq_lens
     if parents is None:
         new_tokens, num_new, status = verify_drafts(
-            logits, cu_rows, drafts, *sampling, draft_probs=draft_probs, draft_logits=draft_logits, **walk
+            logits, cu_rows, drafts, *sampling, draft_probs=draft_probs, draft_logits=draft_logits, block=block, **walk
         )
         path = torch.arange(new_tokens.shape[1], dtype=torch.int32).expand_as(new_tokens)
     else:

@@ -1,5 +1,8 @@
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from torch_specops.reference.batch import (
@@ -13,6 +16,39 @@ from torch_specops.reference.batch import (
     softmax,
 )
 from torch_specops.reference.noise import Noise
+
+
+@dataclass(frozen=True)
+class Row:
+    """A sampling row, the draft that it tests, and that draft's probabilities or logits if it has any."""
+
+    values: Tensor
+    temperature: float
+    scaled_logits: bool
+    noise: Noise
+    draft: int
+    proposal: Tensor | None
+    from_logits: bool
+
+    @cached_property
+    def logits(self) -> list[float]:
+        return self.values.tolist()
+
+    @cached_property
+    def x(self) -> list[float]:
+        return _scaled(self.logits, self.temperature, self.scaled_logits)
+
+    @cached_property
+    def q(self) -> list[float] | None:
+        """None if there is no draft to test. A draft past the vocabulary is tested, and fails."""
+        if self.proposal is None or self.draft < 0:
+            return None
+        given = self.proposal.tolist()
+        if self.from_logits and row_status(given) != 0:
+            return None
+        # An entry that is negative or NaN is no probability: it counts as 0.
+        q = softmax(given, self.temperature) if self.from_logits else [mass if mass > 0 else 0.0 for mass in given]
+        return q if self.draft >= len(q) or q[self.draft] > 0 else None
 
 
 def verify_drafts(
@@ -31,6 +67,7 @@ def verify_drafts(
     flat_drafts: bool = False,
     k: int | None = None,
     scaled_logits: bool = False,
+    block: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch = len(seq_lens)
     new_tokens = filled(logits, (batch, (drafts.shape[1] if k is None else k) + 1), -1)
@@ -40,29 +77,64 @@ def verify_drafts(
         if p < 0:
             continue
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
-        own_drafts = [*drafts_of(drafts, flat_drafts, request, rows), -1]
-        own_temperature = parameter(temperature, p)
-        for j, row in enumerate(rows):
-            values, draft = logits[row].tolist(), own_drafts[j]
-            status[request] = row_status(values)
-            if status[request] != 0:
-                break
+        own_drafts, own_temperature = [*drafts_of(drafts, flat_drafts, request, rows), -1], parameter(temperature, p)
+        table, entry = (draft_logits, p) if draft_probs is None else (draft_probs, request)
+        proposals = None if table is None or own_temperature < GREEDY_BELOW else table[entry]
+        chain = []
+        for j, row in enumerate(rows if num_acceptable is None else rows[: int(num_acceptable[request]) + 1]):
             noise = Noise(int(seeds[p]), int(seq_lens[request]) + j)
-            if own_temperature < GREEDY_BELOW or (draft_probs is None and draft_logits is None):
-                token = plain_token(values, own_temperature, scaled_logits, noise)
-                accepted = token == draft
-            else:
-                q = None
-                if draft >= 0 and draft_probs is not None:
-                    q = draft_probs[request, j].tolist()
-                elif draft >= 0 and draft_logits is not None and row_status(draft_logits[p, j].tolist()) == 0:
-                    q = softmax(draft_logits[p, j].tolist(), own_temperature)
-                token, accepted = rejection_sample(_scaled(values, own_temperature, scaled_logits), q, draft, noise)
-            new_tokens[request, j] = token
-            num_new[request] = j + 1
-            if not accepted or (num_acceptable is not None and j >= int(num_acceptable[request])):
-                break
+            proposal = None if proposals is None or j == len(proposals) else proposals[j]
+            drafted = own_drafts[j], proposal, draft_probs is None
+            chain.append(Row(logits[row], own_temperature, scaled_logits, noise, *drafted))
+        tokens, status[request] = (_match if proposals is None else _verify_block if block else _reject)(chain)
+        new_tokens[request, : len(tokens)], num_new[request] = torch.tensor(tokens), len(tokens)
     return new_tokens, num_new, status
+
+
+def _match(chain: list[Row]) -> tuple[list[int], int]:
+    """The tokens and the status, for drafts without a distribution."""
+    tokens: list[int] = []
+    for row in chain:
+        if status := row_status(row.logits):
+            return tokens, status
+        tokens.append(plain_token(row.logits, row.temperature, row.scaled_logits, row.noise))
+        if tokens[-1] != row.draft:
+            break
+    return tokens, 0
+
+
+def _reject(chain: list[Row]) -> tuple[list[int], int]:
+    tokens: list[int] = []
+    for row in chain:
+        if status := row_status(row.logits):
+            return tokens, status
+        token, accepted = rejection_sample(row.x, row.q, row.draft, row.noise)
+        tokens.append(token)
+        if not accepted:
+            break
+    return tokens, 0
+
+
+def _verify_block(chain: list[Row]) -> tuple[list[int], int]:
+    """Sun et al., arXiv 2403.10444. Each prefix of the drafts is tested, and the longest that stands is accepted."""
+    prefix: list[int] = []
+    longest, weight, uniform = prefix, 1.0, 0.0
+    for j, row in enumerate(chain):
+        status = row_status(row.logits)
+        if status or row.q is None:
+            if uniform >= weight:
+                return longest, 0
+            return (prefix, status) if status else ([*prefix, row.noise.draw(row.x, 0)], 0)
+        p = softmax(row.x, 1.0)
+        left = residual([weight * mass for mass in p], row.q)
+        # uniform < Z / (Z + 1 - weight), where Z is the mass that is left and 0 / 0 is 1.
+        if uniform * (1 - weight) <= math.fsum(left) * (1 - uniform):
+            longest = [*prefix, recover(row.x, left, row.noise)]
+        weight = min(1.0, weight * p[row.draft] / row.q[row.draft]) if row.draft < len(p) else 0.0
+        # The next step may test this position again, in a lower slot, and must then get another number.
+        prefix, uniform = [*prefix, row.draft], row.noise.uniform(2, j)
+    # `num_acceptable` has ended the chain on a draft, after which there is no row to draw from.
+    return prefix if uniform < weight else longest, 0
 
 
 def plain_token(values: list[float], temperature: float, scaled_logits: bool, noise: Noise) -> int:
@@ -79,13 +151,17 @@ def _scaled(values: list[float], temperature: float, scaled_logits: bool) -> lis
 
 def rejection_sample(x: list[float], q: list[float] | None, draft: int, noise: Noise) -> tuple[int, bool]:
     """The row's token, and whether it is the accepted draft. With no q there is no draft to test."""
-    in_vocabulary = draft < len(x)
-    if q is None or (in_vocabulary and not q[draft] > 0):
+    if q is None:
         return noise.draw(x, 0), False
     p = softmax(x, 1.0)
-    if in_vocabulary and noise.uniform(2, 0) * q[draft] < p[draft]:
+    if draft < len(x) and noise.uniform(2, 0) * q[draft] < p[draft]:
         return draft, True
-    # An entry of q that is negative or NaN is no probability: it counts as 0.
-    left = [target - (drafted if drafted > 0 else 0.0) for target, drafted in zip(p, q, strict=True)]
-    residual = [math.log(mass) if mass > 0 else -math.inf for mass in left]
-    return noise.draw(residual if max(residual) > -math.inf else x, 3), False
+    return recover(x, residual(p, q), noise), False
+
+
+def residual(p: list[float], q: list[float]) -> list[float]:
+    return [max(target - drafted, 0.0) for target, drafted in zip(p, q, strict=True)]
+
+
+def recover(x: list[float], left: list[float], noise: Noise) -> int:
+    return noise.draw([math.log(mass) if mass > 0 else -math.inf for mass in left] if any(left) else x, 3)

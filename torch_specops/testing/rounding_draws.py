@@ -54,6 +54,9 @@ def possible_walks(args: Args, request: int, versions: Callable[[int, int], Iter
     rows = used_rows(args)[request]
     drafts, ancestors = [*drafts_of(args, request, rows), -1], ancestors_of(args, request, rows)
     limit = int(args["num_acceptable"][request]) if "num_acceptable" in args else len(rows)
+    if args.get("block") and _temperature(args, request) >= GREEDY_BELOW:
+        yield from _block_walks(args, request, versions, drafts[: limit + 1])
+        return
     begun = [(Walk([], []), 0)]
     while begun:
         walk, j = begun.pop()
@@ -77,28 +80,43 @@ def _status(row: Tensor) -> int:
     return row_status(row.tolist())
 
 
-def _outcomes(args: Args, request: int, j: int, row: Tensor, draft: int) -> Iterator[tuple[int, bool]]:
-    """Every token that a row of depth j may emit, and whether it is then the accepted draft."""
-    param_slot = slots_of(args, "param_slot")[request]
-    temperature = parameter(args["temperature"], param_slot)
-    if temperature < GREEDY_BELOW:
-        yield int(row.argmax()), int(row.argmax()) == draft
-        return
-    noise = Noise(int(args["seeds"][param_slot]), int(args["seq_lens"][request]) + j)
-    x = _scaled(row, 1.0 if args.get("scaled_logits") else temperature)
-    if "draft_probs" not in args and "draft_logits" not in args:
-        yield from ((token, token == draft) for token in _draws(x, noise, 0))
-        return
-    q = None
+def _temperature(args: Args, request: int) -> float:
+    return parameter(args["temperature"], slots_of(args, "param_slot")[request])
+
+
+def _noise(args: Args, request: int, j: int) -> Noise:
+    return Noise(int(args["seeds"][slots_of(args, "param_slot")[request]]), int(args["seq_lens"][request]) + j)
+
+
+def _target(args: Args, request: int, row: Tensor) -> _Interval:
+    return _scaled(row.double(), 1.0 if args.get("scaled_logits") else _temperature(args, request))
+
+
+def _proposals(args: Args, request: int, j: int, draft: int) -> Iterator[_Interval | None]:
+    """q if the draft may be tested, and None if it may go untested."""
+    q, param_slot = None, slots_of(args, "param_slot")[request]
     if draft >= 0 and "draft_probs" in args:
         given = args["draft_probs"][request, j].double().nan_to_num(0.0).clamp(min=0.0)
         q = _Interval(given * (given >= _FLUSHED), given)
     elif draft >= 0 and _status(args["draft_logits"][param_slot, j]) == 0:
-        q = _softmax(_scaled(args["draft_logits"][param_slot, j].double(), temperature))
-    if q is None or (draft < len(row) and q.low[draft] <= 0):
-        yield from ((token, False) for token in _draws(x, noise, 0))
-    if q is not None and (draft >= len(row) or q.high[draft] > 0):
-        yield from _tested(x, q, draft, noise)
+        q = _softmax(_scaled(args["draft_logits"][param_slot, j].double(), _temperature(args, request)))
+    if q is None or (draft < len(q.low) and q.low[draft] <= 0):
+        yield None
+    if q is not None and (draft >= len(q.low) or q.high[draft] > 0):
+        yield q
+
+
+def _outcomes(args: Args, request: int, j: int, row: Tensor, draft: int) -> Iterator[tuple[int, bool]]:
+    """Every token that a row of depth j may emit, and whether it is then the accepted draft."""
+    if _temperature(args, request) < GREEDY_BELOW:
+        yield int(row.argmax()), int(row.argmax()) == draft
+        return
+    noise, x = _noise(args, request, j), _target(args, request, row)
+    if "draft_probs" not in args and "draft_logits" not in args:
+        yield from ((token, token == draft) for token in _draws(x, noise, 0))
+        return
+    for q in _proposals(args, request, j, draft):
+        yield from ((token, False) for token in _draws(x, noise, 0)) if q is None else _tested(x, q, draft, noise)
 
 
 def _tested(x: _Interval, q: _Interval, draft: int, noise: Noise) -> Iterator[tuple[int, bool]]:
@@ -109,10 +127,59 @@ def _tested(x: _Interval, q: _Interval, draft: int, noise: Noise) -> Iterator[tu
             yield draft, True
         if uniform * q.high[draft] < p.low[draft]:
             return
-    residual = _Interval((p.low - q.high).clamp(min=0.0).log(), (p.high - q.low).clamp(min=0.0).log())
-    if (residual.low == -math.inf).all():
-        yield from ((token, False) for token in _draws(x, noise, 3))
-    yield from ((token, False) for token in _draws(residual, noise, 3))
+    yield from ((token, False) for token in _recoveries(x, _residual(p, q), noise))
+
+
+def _residual(p: _Interval, q: _Interval, least: float = 1.0, most: float = 1.0) -> _Interval:
+    """max(w * p - q, 0) for a weight w between these two."""
+    return _Interval((least * p.low - q.high).clamp(min=0.0), (most * p.high - q.low).clamp(min=0.0))
+
+
+def _recoveries(x: _Interval, left: _Interval, noise: Noise) -> Iterator[int]:
+    if not left.low.any():
+        yield from _draws(x, noise, 3)
+    yield from _draws(_Interval(left.low.log(), left.high.log()), noise, 3)
+
+
+def _block_walks(
+    args: Args, request: int, versions: Callable[[int, int], Iterable[Tensor]], drafts: list[int]
+) -> Iterator[Walk]:
+    """`standing` holds the walks that may be the longest to stand so far. The weight lies in [least, most]."""
+    standing: list[Walk] = []
+    least, most, uniform = 1.0, 1.0, 0.0
+    for j, draft in enumerate(drafts):
+        noise, path = _noise(args, request, j), list(range(j + 1))
+        stood, may_fall, ratios = [], False, []
+        for row in versions(j, j):
+            x = _target(args, request, row)
+            for q in [None] if (status := _status(row)) else _proposals(args, request, j, draft):
+                if q is None:
+                    if uniform < most and status:
+                        yield Walk(drafts[:j], path[:j], status)
+                    elif uniform < most:
+                        yield from (Walk([*drafts[:j], token], path) for token in _draws(x, noise, 0))
+                    yield from standing if uniform >= least else ()
+                    continue
+                left = _residual(p := _softmax(x), q, least, most)
+                if uniform * (1 - most) <= left.high.sum() * (1 - uniform):
+                    stood += [Walk([*drafts[:j], token], path) for token in _recoveries(x, left, noise)]
+                may_fall |= bool(uniform * (1 - least) > left.low.sum() * (1 - uniform))
+                ratios += _ratios(p, q, draft)
+        if not ratios:
+            return
+        standing = stood + standing * may_fall
+        least, most = min(least * min(ratios), 1.0), min(most and most * max(ratios), 1.0)
+        uniform = noise.uniform(2, j)
+    yield from [Walk(drafts, list(range(len(drafts))))] if uniform < most else ()
+    yield from standing if uniform >= least else ()
+
+
+def _ratios(p: _Interval, q: _Interval, draft: int) -> list[float]:
+    """The least and the most that p / q of a draft may be, when it is summed with others as a logarithm."""
+    if draft >= len(p.low) or p.high[draft] == 0:
+        return [0.0]
+    slack = 8 * ROUNDING * (1 + q.high[draft].log().abs() + p.high[draft].log().abs())
+    return [float(p.low[draft] / q.high[draft] * (1 - slack)), float(p.high[draft] / q.low[draft] * (1 + slack))]
 
 
 def _scaled(row: Tensor, temperature: float) -> _Interval:
@@ -158,7 +225,7 @@ def _winners(scores: _Interval) -> list[int]:
 def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -> Tensor | None:
     """The exact logprobs of these children of a row of `sample_drafts`, or None if it cannot give them."""
     param_slot, logits = slots_of(args, "param_slot")[request], args["logits"][row].double()
-    temperature = parameter(args["temperature"], param_slot)
+    temperature = _temperature(args, request)
     if temperature < GREEDY_BELOW:
         order = logits.sort(descending=True, stable=True)
         best = order.indices[order.values > -math.inf].tolist() + [-1] * len(children)

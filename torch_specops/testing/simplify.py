@@ -24,7 +24,7 @@ _DISPENSABLE = (
         "draft_logits",
         "draft_probs",
     ),
-    *("max_drafts", "max_len", "latest", "periodic", "drafts_per_match", "scaled_logits", "top_n"),
+    *("max_drafts", "max_len", "latest", "periodic", "drafts_per_match", "scaled_logits", "top_n", "block"),
 )
 _CONTROLS_OF_STEP = (
     ("bias_ids", "bias", "num_bias_ids"),
@@ -74,7 +74,9 @@ def _simpler(subject: Subject, args: Args) -> Iterator[Args]:
     yield map_tensors(args, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
     yield fill_padding(op, args, torch.zeros_like)
     yield from (
-        without(args, name) for name in parameters_of(op, keywords=True) if name in _DISPENSABLE and name in args
+        without(args, name, *["block"] * name.startswith("draft_"))
+        for name in parameters_of(op, keywords=True)
+        if name in _DISPENSABLE and name in args
     )
     yield from (without(args, *group) for group in _CONTROLS_OF_STEP if op == "decode_step_" and group[0] in args)
     if "num_prompt_rows" in args and not args["num_prompt_rows"].any() and not args.get("prompt"):

@@ -19,6 +19,7 @@ from torch_specops.testing.subject import Subject
 _SCALES = (Scale.TINY, Scale.TILE, Scale.VECTOR, Scale.TINY, Scale.VECTOR)
 _FORMS = ("slots", "param_slots", "flat_drafts")
 _VERIFY = ("verify_drafts",)
+_DRAWS = (*_VERIFY, "sample_drafts")
 _WALKS = (*_VERIFY, "verify_tree")
 
 
@@ -133,7 +134,7 @@ _ALL = (
     ),
     _OnCalls(equivalence.scaled_equals_unscaled, _WALKS, needs=("scaled_logits",), without=("scaled_logits",)),
     _OnList(known_noise.known_noise, _VERIFY, ("noise", "sampling", "int64"), examples=known_noise.noise_examples),
-    _OnList(distribution.joint_distribution, _VERIFY, ("sampling",), examples=distribution.distribution_examples),
+    _OnList(distribution.joint_distribution, _DRAWS, ("sampling",), examples=distribution.distribution_examples),
     _InEngine(whole_engine),
 )
 PROPERTIES = {each.test.__name__: each for each in _ALL}

@@ -1,4 +1,4 @@
-"""`verify_drafts` keeps the target's joint distribution over three tokens.
+"""`verify_drafts` and `sample_drafts` keep the target's joint distribution over three tokens, in up to three steps.
 
 Tokens fall into three classes, and both models are uniform inside a class and depend on the classes so far. That
 leaves 27 outcomes to enumerate, however large the vocabulary.
@@ -9,9 +9,11 @@ import itertools
 import torch
 from torch import Tensor
 
+from torch_specops import reference
+from torch_specops.backends import CPU_BACKEND
 from torch_specops.testing.calls import Args
 from torch_specops.testing.search import Profile
-from torch_specops.testing.subject import Subject, require
+from torch_specops.testing.subject import Results, Subject, map_tensors, require
 
 _LENGTH = 3
 _CLASSES = 3
@@ -24,21 +26,28 @@ _LEAST_EXPECTED = 8
 
 
 def distribution_examples(subject: Subject, profile: Profile) -> list[Args]:
-    forms = [form for form in ("draft_probs", None, "draft_logits") if form not in subject.lacks]
+    """With `remembers`, the drafter favours the class that it last drafted for a position and had to discard."""
+    ways: list[Args]
+    if subject.op == "sample_drafts" and "with_distribution" in subject.lacks:
+        ways = [{"form": None, "vocab": _THREE_BLOCKS}]
+    elif subject.op == "sample_drafts":
+        ways = [
+            {"form": "draft_logits", "vocab": _ONE_BLOCK, "remembers": True},
+            {"form": "draft_logits", "vocab": _THREE_BLOCKS, "block": True},
+        ]
+    else:
+        forms = [form for form in ("draft_probs", None, "draft_logits") if form not in subject.lacks]
+        ways = [{"form": form, "vocab": vocab} for vocab, form in itertools.product((_ONE_BLOCK, _THREE_BLOCKS), forms)]
+        if "block" not in subject.lacks:
+            ways += [{"form": form, "vocab": _ONE_BLOCK, "block": True} for form in forms if form][:1]
     samples = min(max(2 * profile.examples**2, 40), 80 * profile.examples)
-    examples = [
-        {"form": form, "vocab": vocab, "samples": samples, "seed": profile.seed}
-        for vocab, form in itertools.product((_ONE_BLOCK, _THREE_BLOCKS), forms)
-    ]
-    return examples[: profile.examples]
+    return [way | {"samples": samples, "seed": profile.seed} for way in ways[: profile.examples]]
 
 
 def joint_distribution(subject: Subject, example: Args) -> None:
     """Three tokens decoded with two drafts a step follow the target's exact joint distribution, by chi-square."""
-    models, samples = _Models(example["vocab"], example["seed"]), example["samples"]
-    outcomes = torch.cat(
-        [_decode(subject, models, example["form"], ids) for ids in torch.arange(samples).split(_CHUNK)]
-    )
+    models, samples = _Models(example["vocab"], example["seed"], example.get("block", False)), example["samples"]
+    outcomes = torch.cat([_decode(subject, models, example, ids) for ids in torch.arange(samples).split(_CHUNK)])
     observed, expected = outcomes.bincount(minlength=_CLASSES**_LENGTH).double(), models.joint() * samples
     require(not observed[expected == 0].any(), "a sequence was emitted that the target rules out")
     statistic, cells = _chi_square(observed, expected)
@@ -54,7 +63,7 @@ class _Models:
 
     temperature = 0.7
 
-    def __init__(self, vocab: int, seed: int) -> None:
+    def __init__(self, vocab: int, seed: int, block: bool) -> None:
         self.generator = torch.Generator().manual_seed(seed)
         # Class 0 is one token, class 1 is the last two, and class 2 spreads over every block. The rest never occur.
         self.class_of = torch.where(torch.arange(vocab) % 3 == 0, -1, 2)
@@ -64,6 +73,12 @@ class _Models:
         masses[:, 0] = torch.tensor([[0.15, 0.55, 0.3], [0.6, 0.3, 0.1]])
         # After class 1 the target bans class 0, as a grammar would, and the drafter often proposes it.
         masses[:, 2::3] = torch.tensor([[0.0, 0.5, 0.5], [0.4, 0.5, 0.1]])[:, None]
+        if block:
+            # The first draft mostly halves the weight, and the second decides whether that is made up for.
+            masses[:, 0] = torch.tensor([[0.45, 0.3, 0.25], [0.85, 0.05, 0.1]])
+            masses[:, 1:4] = torch.tensor([[0.25, 0.4, 0.35], [0.7, 0.28, 0.02]])[:, None]
+            # The third is mostly banned, so that the second's fate in a later step hangs on its own uniform.
+            masses[:, 4:13] = torch.tensor([[0.0, 0.5, 0.5], [0.8, 0.1, 0.1]])[:, None]
         self.target, drafter = masses / masses.sum(-1, keepdim=True)
         members = (self.class_of == torch.arange(_CLASSES)[:, None]).double()
         self.p, self.q = (mass @ (members / members.sum(1, keepdim=True)) for mass in (self.target, drafter))
@@ -81,44 +96,74 @@ class _Models:
         return joint
 
 
-def _decode(subject: Subject, models: _Models, form: str | None, ids: Tensor) -> Tensor:
+def _decode(subject: Subject, models: _Models, example: Args, ids: Tensor) -> Tensor:
     """Decode these requests for three tokens, and return the number of each one's outcome."""
-    contexts, lengths = torch.zeros_like(ids), torch.zeros_like(ids)
+    contexts, lengths, discarded = torch.zeros_like(ids), torch.zeros_like(ids), torch.full_like(ids, _CLASSES)
     while len(running := (lengths < _LENGTH).nonzero()[:, 0]):
         # Neighbouring seeds and neighbouring positions are where weak noise correlates.
         seeds, positions = ids[running] // 2, ids[running] % 2 * (_LENGTH + _DRAFTS) + lengths[running]
-        results = subject(_step(subject, models, form, contexts[running], seeds, positions))
+        requests = {
+            "temperature": torch.full((len(running),), models.temperature),
+            "seeds": seeds,
+            "seq_lens": positions,
+        }
+        step = _step(subject, models, example, contexts[running], discarded[running], requests)
+        results = _run(subject, "verify_drafts", step)
         require((results["num_new"] > 0).all() and not results["status"].any(), "a valid row emitted nothing")
+        if example.get("remembers"):
+            discarded[running] = models.class_of[step["drafts"][:, 1]].where(results["num_new"] == 1, _CLASSES)
         for j, tokens in enumerate(results["new_tokens"].long().T):
             emits = (j < results["num_new"]) & (lengths[running] < _LENGTH)
-            tokens, requests = tokens[emits], running[emits]
+            tokens, own = tokens[emits], running[emits]
             possible = torch.isin(tokens, (models.class_of >= 0).nonzero())
             require(possible.all(), f"tokens {tokens[~possible][:3].tolist()} were emitted, which have probability 0")
-            contexts[requests] = models.after(contexts[requests], tokens)
-            lengths[requests] += 1
+            contexts[own] = models.after(contexts[own], tokens)
+            lengths[own] += 1
     return contexts - sum(_CLASSES**depth for depth in range(_LENGTH))
 
 
-def _step(subject: Subject, models: _Models, form: str | None, start: Tensor, seeds: Tensor, positions: Tensor) -> Args:
-    contexts, drafted, cumulative = [start], [], models.q.cumsum(1)
-    for _ in range(_DRAFTS):
-        uniforms = torch.rand(len(start), 1, generator=models.generator, dtype=torch.float64)
-        drafted.append(torch.searchsorted(cumulative[contexts[-1]], uniforms)[:, 0])
+def _run(subject: Subject, op: str, args: Args) -> Results:
+    """The op that is not under test is the host's own."""
+    if op != subject.op:
+        return Subject(op, getattr(torch.ops.specops if CPU_BACKEND == "cpu" else reference, op))(args)
+    narrowed = "int64" in subject.lacks
+    return subject(map_tensors(args, lambda each: each.int() if narrowed and each.dtype == torch.int64 else each))
+
+
+def _draft(subject: Subject, models: _Models, q: Tensor, depth: int, requests: Args) -> Tensor:
+    if subject.op != "sample_drafts":
+        uniforms = torch.rand(len(q), 1, generator=models.generator, dtype=torch.float64)
+        return torch.searchsorted(q.cumsum(1), uniforms)[:, 0]
+    nodes = {"logits": models.logits(q), "cu_rows": torch.arange(len(q) + 1), "depths": torch.full((len(q),), depth)}
+    options = {} if "with_distribution" in subject.lacks else {"with_distribution": True}
+    return _run(subject, "sample_drafts", nodes | requests | options)["children"][:, 0].long()
+
+
+def _step(subject: Subject, models: _Models, example: Args, start: Tensor, discarded: Tensor, requests: Args) -> Args:
+    """The call of `verify_drafts`."""
+    contexts, drafted, proposals = [start], [], []
+    for depth in range(_DRAFTS):
+        q = models.q[contexts[-1]]
+        if depth == 0 and example.get("remembers"):
+            q = torch.nn.functional.normalize(q.where(models.class_of != discarded[:, None], 3 * q), p=1)
+        proposals.append(q)
+        drafted.append(_draft(subject, models, q, depth, requests))
         contexts.append(models.after(contexts[-1], drafted[-1]))
     by_row, drafts = torch.stack(contexts, 1), torch.stack(drafted, 1)
-    ints = {
-        "cu_rows": torch.arange(len(start) + 1) * (_DRAFTS + 1),
-        "drafts": drafts,
-        "seeds": seeds,
-        "seq_lens": positions,
-    }
-    if "num_acceptable" not in subject.lacks:
-        ints["num_acceptable"] = (models.p[by_row[:, :-1], drafts] > 0).cumprod(1).sum(1)
-    args = {name: value.int() if "int64" in subject.lacks else value for name, value in ints.items()}
+    args = requests | {"cu_rows": torch.arange(len(start) + 1) * (_DRAFTS + 1), "drafts": drafts}
     args["logits"] = models.logits(models.p)[by_row.flatten()]
-    args["temperature"] = torch.full((len(start),), models.temperature)
-    if form:
-        args[form] = (models.q.float() if form == "draft_probs" else models.logits(models.q))[by_row[:, :-1]]
+    if "num_acceptable" not in subject.lacks:
+        args["num_acceptable"] = (models.p[by_row[:, :-1], drafts] > 0).cumprod(1).sum(1)
+    if form := example["form"]:
+        args[form] = (torch.Tensor.float if form == "draft_probs" else models.logits)(torch.stack(proposals, 1))
+    if example.get("block"):
+        args["block"] = True
+        # A chain may end after a draft for that draft's value: by padding, or as a grammar ends it.
+        ends, by_padding = models.class_of[drafts[:, 0]] == 2, requests["seeds"] % 2 == 0
+        if "negative_drafts" not in subject.lacks:
+            drafts[ends & by_padding, 1] = -1
+        if "num_acceptable" in args:
+            args["num_acceptable"][ends & ~by_padding] = 0
     return args
 
 

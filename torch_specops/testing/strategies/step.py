@@ -9,7 +9,14 @@ from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.controls import LOWEST, bad_words, history_width, penalties
 from torch_specops.testing.strategies.grammar import Masks
 from torch_specops.testing.strategies.request import Request, Row
-from torch_specops.testing.strategies.sampling import cuts_for, draft_row, logit_unit
+from torch_specops.testing.strategies.sampling import (
+    cuts_for,
+    draft_row,
+    leaning,
+    logit_unit,
+    maybe_block,
+    put_in_doubt,
+)
 from torch_specops.testing.strategies.stopping import Strings
 from torch_specops.testing.strategies.thinking import marker_widths, thinking
 from torch_specops.testing.strategies.trees import drafted
@@ -36,6 +43,7 @@ def decode_step_(batch: Batch) -> Args:
     used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.3) else set()
     forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
     form = next((name for name, probability in forms if choices.uses(name, probability)), None)
+    block = maybe_block(batch, form)
     num_ids, num_words = choices.width(70), choices.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
     markers = marker_widths(batch) if choices.uses("thinking_budget") else {}
@@ -63,7 +71,9 @@ def decode_step_(batch: Batch) -> Args:
             **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
             "num_acceptable": request.choice((request.count(width), request.randint(0, 1))),
         }
-        given: Args = {form: _draft_rows(request, rows, drafts, (width, vocab), temperature, form)} if form else {}
+        given: Args = {}
+        if form:
+            given[form] = _draft_rows(request, rows, drafts, (width, vocab), logit_unit(temperature), form, bool(block))
         for row in rows:
             _leave_only(request, row, [token for token in stops if 0 <= token < vocab], severity / 2)
         if request.chance(harm * (0.8 if 32 * masks.words >= vocab else 0.2)):
@@ -96,7 +106,7 @@ def decode_step_(batch: Batch) -> Args:
     lists = {"drafts": width, "tokens": room, "word_tokens": num_words * _LONGEST_WORD + 1, **markers}
     args = batch.pack(values, logits=vocab, **lists)
     args |= batch.rows() | trees | strings.shared_values() | (masks.pack() if "bitmask" in used else {})
-    return args | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
+    return args | block | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
 
 
 def _history_and_limits(request: Request, alphabet: list[int], room: int) -> Args:
@@ -173,9 +183,11 @@ def _allowed(request: Request, rivals: list[int], vocab: int, count: int, severi
 
 
 def _draft_rows(
-    request: Request, rows: list[Row], drafts: list[int], shape: tuple[int, int], temperature: float, form: str
+    request: Request, rows: list[Row], drafts: list[int], shape: tuple[int, int], unit: float, form: str, block: bool
 ) -> Row:
-    given = np.zeros(shape)
+    given, contested = np.zeros(shape), block and request.chance(0.85)
     for j, draft in enumerate(drafts):
-        given[j] = draft_row(request, rows[j], logit_unit(temperature), draft, form)
+        if contested:
+            put_in_doubt(request, rows[j], unit, draft)
+        given[j] = draft_row(request, rows[j], unit, draft, form, leaning(request, j) if contested else 0)
     return given
