@@ -8,6 +8,8 @@ from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecializ
 from torch_specops.triton_kernels.portable.plan import (
     MASK_ROW,
     PARAM_SLOT,
+    line_of,
+    num_lines,
     plan_kernel,
     plan_rows,
     planned,
@@ -22,7 +24,7 @@ _STEP = tl.constexpr(1024)
 
 
 def apply_allowed_tokens_(call: Call) -> None:
-    call.scratch("bitmask", call["batch"], cdiv(call["vocab"], 32))
+    call.scratch("bitmask", num_lines(call), cdiv(call["vocab"], 32))
     call.set(plan_column=MASK_ROW.value)
     plan_rows(call, "token_ids", plan_lists_kernel, warps=4)
     set_alignment(call, "logits")
@@ -31,14 +33,15 @@ def apply_allowed_tokens_(call: Call) -> None:
 
 @unspecialized
 def list_to_bitmask_kernel(
-    bitmask, bitmask_width, plan, plan_column, batch,
+    bitmask, bitmask_width, plan, plan_column, batch, num_rows,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_ids, num_ids_format,
 ):  # fmt: skip
     """Notes the mask's row in `plan_column`: -1 for a request that lists nothing."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         if first < end:
-            p, words = planned(plan, request, PARAM_SLOT), row_of(bitmask, bitmask_width, request)
+            line = line_of(plan, request, batch, num_rows)
+            p, words = planned(plan, request, PARAM_SLOT), row_of(bitmask, bitmask_width, line)
             count, highest = load_count(num_ids, num_ids_format, p, token_ids_width), tl.cast(-1, tl.int32)
             for base in range(0, tl.where(count > 0, bitmask_width, 0), _STEP):
                 cleared = base + tl.arange(0, _STEP)
@@ -51,7 +54,7 @@ def list_to_bitmask_kernel(
                     words + (token >> 5), 1 << (token & 31), (token >= 0) & (token >> 5 < bitmask_width), sem="relaxed"
                 )
                 highest = tl.maximum(highest, tl.max(token, 0))
-            set_rows(plan, first, end, plan_column, tl.where(highest >= 0, request, -1))
+            set_rows(plan, first, end, plan_column, tl.where(highest >= 0, line, -1))
 
 
 plan_lists_kernel = fuse("plan_lists_kernel", plan_kernel, list_to_bitmask_kernel)

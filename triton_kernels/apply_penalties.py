@@ -1,7 +1,7 @@
 """One stage tallies each request's tokens in a table; the next changes each tallied token's logits once.
 
 The table is never filled: only the entries of tokens that occur are written or read, so the work follows the history
-and not the vocabulary.
+and not the vocabulary. In the step both stages see only the tokens that have copies (see `edits.py`).
 """
 
 import triton
@@ -19,6 +19,8 @@ from torch_specops.triton_kernels.portable.plan import (
     SLOT,
     TOKEN,
     drafts_at,
+    line_of,
+    num_lines,
     plan_rows,
     planned,
     rows_of,
@@ -42,10 +44,16 @@ def apply_penalties_(call: Call) -> None:
     plan_rows(call, any_penalty(call))
     batch, tiles = call["batch"], cdiv(call["tokens"].shape[1], _POSITIONS.value)
     call.set(pages=None)
-    call.scratch("tally", batch, call["vocab"])
+    call.scratch("tally", num_lines(call), call["vocab"])
     classes = call.splits_for(batch, min(tiles, _MAX_CLASSES), share=8)
     call.launch(tally_tokens_kernel, batch, 1 << (classes.bit_length() - 1), warps=4)
     call.launch(penalise_kernel, batch, call.splits_for(batch, tiles), warps=4)
+
+
+@triton.jit
+def tally_of(tally, columns, line):
+    """The step lends memory of another type."""
+    return row_of(tally.to(tl.int64).to(tl.pointer_type(tl.int32)), columns, line)
 
 
 @triton.jit
@@ -57,7 +65,8 @@ def _text(history, history_format, length, plan, first, end, positions):
 
 @unspecialized
 def tally_tokens_kernel(
-    tally, tally_width, vocab, pages, plan, batch, splits, tokens, tokens_format, tokens_stride,
+    tally, logits_width, vocab, pages, pages_width, plan, batch, num_rows, splits,
+    tokens, tokens_format, tokens_stride,
     repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
     # A program owns the tokens whose low bits equal its split, so barriers can order its clearing and its counting.
@@ -65,10 +74,10 @@ def tally_tokens_kernel(
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         if first < end:
-            p = planned(plan, request, PARAM_SLOT)
-            on = penalties_of(repetition, repetition_format, frequency, frequency_format, presence, presence_format, p)[
-                3
-            ]
+            p, line = planned(plan, request, PARAM_SLOT), line_of(plan, request, batch, num_rows)
+            _, _, _, on = penalties_of(
+                repetition, repetition_format, frequency, frequency_format, presence, presence_format, p
+            )
             length, prompt = planned(plan, request, LENGTH), planned(plan, request, PROMPT_LENGTH)
             history = row_of(tokens, tokens_stride, planned(plan, request, SLOT))
             # Three passes: clear the output and the drafts, mark the prompt, count the output.
@@ -78,7 +87,8 @@ def tally_tokens_kernel(
                     positions = base + tl.arange(0, _POSITIONS)
                     token = _text(history, tokens_format, length, plan, first, end, positions)
                     own = (positions < stop) & (token >= 0) & (token < vocab) & (token & (splits - 1) == split)
-                    entry = row_of(tally, tally_width, request) + place_of(token, own, pages, vocab, request)
+                    place = place_of(token, own, pages, pages_width, line, logits_width)
+                    entry, own = tally_of(tally, logits_width, line) + place, own & (place >= 0)
                     if stage == 2:
                         tl.atomic_add(entry, _IN_OUTPUT, mask=own, sem="relaxed")
                     else:
@@ -88,15 +98,15 @@ def tally_tokens_kernel(
 
 @unspecialized
 def penalise_kernel(
-    tally, tally_width, logits, logits_stride, logits_stride1, vocab, pages, plan, batch, splits,
-    tokens, tokens_format, tokens_stride,
+    tally, logits, logits_stride, logits_stride1, logits_width, vocab, pages, pages_width,
+    plan, batch, num_rows, splits, tokens, tokens_format, tokens_stride,
     repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         if first < end:
-            p = planned(plan, request, PARAM_SLOT)
+            p, line = planned(plan, request, PARAM_SLOT), line_of(plan, request, batch, num_rows)
             factor, each, once, on = penalties_of(
                 repetition, repetition_format, frequency, frequency_format, presence, presence_format, p
             )
@@ -108,11 +118,13 @@ def penalise_kernel(
                 positions = tl.arange(0, _POSITIONS) + tile * _POSITIONS
                 token = _text(history, tokens_format, length, plan, first, end, positions)
                 known = (token >= 0) & (token < vocab)
-                place = place_of(token, known, pages, vocab, request)
+                place = place_of(token, known, pages, pages_width, line, logits_width)
+                known &= place >= 0
                 # Of all the occurrences of a token, in any program, exactly one gets its entry.
-                entry = tl.atomic_xchg(row_of(tally, tally_width, request) + place, 0, mask=known, sem="relaxed")
+                entry = tl.atomic_xchg(tally_of(tally, logits_width, line) + place, 0, mask=known, sem="relaxed")
+                entry = tl.where(known, entry, 0)
                 uses = entry // _IN_OUTPUT
-                for row in range(first, end):
+                for row in range(first, tl.where(tl.max(entry, 0) > 0, end, first)):
                     # Along a chain each row adds one draft. After a branch the whole path is counted again.
                     depth, node, chained = planned(plan, row, DEPTH), row, planned(plan, row, PARENT) == row - 1
                     uses = tl.where(chained, uses, entry // _IN_OUTPUT)
@@ -120,7 +132,7 @@ def penalise_kernel(
                         uses += (token == planned(plan, node, TOKEN)).to(tl.int32)
                         node = planned(plan, node, PARENT)
                     if depth >= 0:
-                        seen = known & (entry != 0) & ((uses > 0) | (entry & _IN_PROMPT != 0))
+                        seen = (entry != 0) & ((uses > 0) | (entry & _IN_PROMPT != 0))
                         logit = entry_of(logits, logits_stride, logits_stride1, row, place)
                         value = penalised(to_float(tl.load(logit, mask=seen)), uses.to(tl.float32), factor, each, once)
                         tl.store(logit, rounded_for(logits, value), mask=seen)

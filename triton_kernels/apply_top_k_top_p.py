@@ -52,21 +52,22 @@ def apply_top_k_top_p_(call: Call) -> None:
     new_summaries(call)
     set_alignment(call, "logits")
     launch_over_tiles(call, summarise_kernel)
-    prepare_thresholds(call)
+    call.scratch("candidates", prepare_thresholds(call), dtype=call["logits"].dtype)
     # Two programs fit a multiprocessor with 128 registers each, but only aligned 16-bit rows do without more.
     lean = call["ALIGNED"] and call["logits"].dtype != torch.float32
     call.launch(find_thresholds_kernel, call["num_rows"], warps=8, registers=128 if lean else 255)
     launch_over_tiles(call, ban_below_kernel)
 
 
-def prepare_thresholds(call: Call) -> None:
-    num_rows, dtype = call["num_rows"], call["logits"].dtype
+def prepare_thresholds(call: Call) -> int:
+    """Returns how many logits `candidates` must hold, which the caller provides."""
+    num_rows = call["num_rows"]
     # When more than a quarter of a row may survive, copying gains little and the search reads the row itself.
     capacity = cdiv(call["vocab"], 4 * BLOCK.value) * BLOCK.value if any_cut(call) else 0
-    call.scratch("candidates", call.programs_for(num_rows), capacity, dtype=dtype)
     call.scratch("thresholds", num_rows, dtype=torch.float32)
     new_block_lists(call, num_rows)
-    call.set(SPARE_BITS=tl.constexpr(_SPARE_BITS[dtype]))
+    call.set(capacity=capacity, SPARE_BITS=tl.constexpr(_SPARE_BITS[call["logits"].dtype]))
+    return call.programs_for(num_rows) * capacity
 
 
 @unspecialized
@@ -88,7 +89,7 @@ plan_cuts_kernel = fuse("plan_cuts_kernel", plan_kernel, skip_uncut_kernel)
 
 @unspecialized
 def find_thresholds_kernel(
-    thresholds, summaries, block_lists, candidates, candidates_width,
+    thresholds, summaries, block_lists, candidates, capacity,
     logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
     SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
@@ -104,7 +105,7 @@ def find_thresholds_kernel(
                 threshold = lowest_kept(
                     logits_row(logits, logits_stride, logits_stride1, vocab, edits, index),
                     summary_of(summaries, vocab, index), own_blocks(block_lists, vocab),
-                    row_of(candidates, candidates_width, tl.program_id(0)), candidates_width,
+                    row_of(candidates, capacity, tl.program_id(0)), capacity,
                     divisor, count, share, fraction, SPARE_BITS, ALIGNED,
                 )  # fmt: skip
         tl.store(thresholds + index, threshold)

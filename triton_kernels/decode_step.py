@@ -1,6 +1,6 @@
 """Four launches, made of the separate ops' kernels. Only the second is dense, and none writes the logits.
 
-1. For each request: the plan, and the sparse controls, in a patch of copies.
+1. For each request: the plan, the marks of its history, and the sparse controls, in a patch of copies.
 2. For each tile: the summaries of the edited logits, and of the raw ones if logprobs are wanted.
 3. For each row: `min_tokens`, the cuts, the verdict and the logprobs, from the blocks that matter.
 4. For each request: walk, stop and append.
@@ -13,7 +13,7 @@ from torch_specops.triton_kernels.apply_allowed_tokens import list_to_bitmask_ke
 from torch_specops.triton_kernels.apply_min_tokens import holds_witness
 from torch_specops.triton_kernels.apply_penalties import penalise_kernel, tally_tokens_kernel
 from torch_specops.triton_kernels.apply_top_k_top_p import find_thresholds_kernel, prepare_thresholds
-from torch_specops.triton_kernels.edits import patch_of, set_lowest
+from torch_specops.triton_kernels.edits import LOWEST, copy_of, set_float
 from torch_specops.triton_kernels.judge import judge_kernel
 from torch_specops.triton_kernels.patch import note_masks_kernel, open_patch_kernel, prepare_patch
 from torch_specops.triton_kernels.portable.acceptance import AFTER, BEFORE
@@ -22,7 +22,6 @@ from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_ke
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.pages import PAGE
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
     LENGTH,
@@ -73,22 +72,22 @@ def decode_step_(call: Call) -> None:
         return
     prepare_walk(call)
     set_alignment(call, "logits", "proposal")
-    edit_requests(call)
+    edit_requests(call, spare=prepare_thresholds(call))
+    call.alias(candidates="tally")
 
     prepare_scores(call)
     new_summaries(call, "raw_summaries", call["scored"])
     summarise(call)
 
-    prepare_thresholds(call)
     new_heads(call, call["num_rows"] * call["scored"])
     judge_rows(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
     finish_step(call)
 
 
-def edit_requests(call: Call) -> None:
+def edit_requests(call: Call, spare: int = 0) -> None:
     if call["word_starts"] is None:
         call.alias(word_starts="prompt_lengths")
-    prepare_patch(call)
+    prepare_patch(call, spare)
     new_forced(call)
     plan_rows(call, "seeds", edit_requests_kernel, warps=8)
 
@@ -129,9 +128,9 @@ def hold_back_stop_ids_kernel(
                 for column in range(tl.where(_has_witness(row, summary, ids, stop_ids_format, count), count, 0)):
                     token = load_int(ids, stop_ids_format, column)
                     if (token >= 0) & (token < vocab):
-                        page, copied = patch_of(row[3], row[0], token // PAGE, vocab)
+                        copy, copied = copy_of(row[3], row[0], token)
                         tl.debug_barrier()
-                        tl.store(page + token % PAGE, minus_infinity(logits), mask=copied)
+                        tl.store(copy, minus_infinity(logits), mask=copied)
                         tl.debug_barrier()
                         block = only(token // BLOCK)
                         summarise_blocks(
@@ -149,7 +148,7 @@ def cut_summaries_kernel(
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         threshold, summary = tl.load(thresholds + index), summary_of(summaries, vocab, index)
         if threshold > -INF:
-            set_lowest(edits, index, threshold, True)
+            set_float(edits, index, LOWEST, threshold, True)
             listed = list_blocks(block_list, summary, num_blocks, threshold)
             for base in range(0, num_blocks, SCAN):
                 blocks = base + tl.arange(0, SCAN)
@@ -181,7 +180,7 @@ edit_requests_kernel = fuse(
     plan_kernel,
     open_patch_kernel,
     (add_biases_kernel, {"logits": "patch", "token_ids": "bias_ids", "num_ids": "num_bias_ids"}),
-    tally_tokens_kernel,
+    (tally_tokens_kernel, {"logits": "patch"}),
     (penalise_kernel, {"logits": "patch"}),
     (ban_words_kernel, {"logits": "patch"}),
     (list_to_bitmask_kernel, {"bitmask": "allowed", "token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),

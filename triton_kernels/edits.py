@@ -1,24 +1,42 @@
 """How the step reads a row as if its controls had been applied, without writing the logits.
 
-`edits` is [R, 8] int64, mostly addresses, of which 0 means none. Biases, penalties and single bans are made in
-`patch`, which holds a copy of each run of 8 tokens that any of them touches. Masks and the cut act on each read.
+A request has a word in `pages` for every 4 tokens. Most words hold a *mark* for each: 0 if the text lacks the token,
+else one more than its uses in the output. Penalties follow from the marks on each read, as do the masks and the cut.
+
+Any other word names a page of `patch`, which has a copy of the 4 logits from each row. The ops' own kernels edit the
+copies. They are for what a mark cannot say: biases, single bans, drafts, and more uses than a byte counts.
+If too many tokens have that many, which takes an output of about 4 V tokens, each read counts the uses for itself.
+
+`edits` is [R, 16] int64, and tells a reader all of this for its row. An address of 0 means none.
 """
 
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.pages import PAGE
-from torch_specops.triton_kernels.portable.values import INF, row_of, to_float
+from torch_specops.triton_kernels.portable.pages import PAGE, page_in
+from torch_specops.triton_kernels.portable.penalties import penalised
+from torch_specops.triton_kernels.portable.values import INF, load_token, rounded_for, row_of, to_float
 
-PAGES = tl.constexpr(0)  # The request's row of `pages`.
+PAGES = tl.constexpr(0)  # The request's line of `pages`.
 PATCH = tl.constexpr(1)
-ALLOWED = tl.constexpr(2)
-GRAMMAR = tl.constexpr(3)
-GRAMMAR_STRIDE = tl.constexpr(4)
-GRAMMAR_WORDS = tl.constexpr(5)
-LOWEST = tl.constexpr(6)  # The bits of the lowest logit that the cuts keep.
-FORCED = tl.constexpr(7)  # The only token that the row allows, or -1.
-EDIT_WORDS = tl.constexpr(8)
+NUM_PAGES = tl.constexpr(2)
+REPETITION = tl.constexpr(3)  # 0 for a request without penalties.
+FREQUENCY = tl.constexpr(4)
+PRESENCE = tl.constexpr(5)
+ALLOWED = tl.constexpr(6)
+GRAMMAR = tl.constexpr(7)
+GRAMMAR_STRIDE = tl.constexpr(8)
+GRAMMAR_WORDS = tl.constexpr(9)
+FORCED = tl.constexpr(10)  # The only token that the row allows, or -1.
+LOWEST = tl.constexpr(11)  # The lowest logit that the cuts keep.
+HISTORY = tl.constexpr(12)
+HISTORY_FORMAT = tl.constexpr(13)
+COUNT_FROM = tl.constexpr(14)  # With the next: the positions of the history whose uses the marks lack.
+COUNT_TO = tl.constexpr(15)
+EDIT_WORDS = tl.constexpr(16)
+
+# Tokens in the widest access, for 16-bit logits.
+GROUP = tl.constexpr(8)
 
 
 @triton.jit
@@ -27,15 +45,25 @@ def edits_address(edits, row):
 
 
 @triton.jit
-def set_lowest(edits, rows, lowest, live):
-    tl.store(row_of(edits, EDIT_WORDS, rows) + LOWEST, lowest.to(tl.int32, bitcast=True).to(tl.int64), mask=live)
+def set_float(edits, rows, column, value, live):
+    tl.store(row_of(edits, EDIT_WORDS, rows) + column, value.to(tl.int32, bitcast=True).to(tl.int64), mask=live)
+
+
+@triton.jit
+def _int_at(own, column):
+    return tl.load(own + column).to(tl.int32)
+
+
+@triton.jit
+def _float_at(own, column):
+    return _int_at(own, column).to(tl.float32, bitcast=True)
 
 
 @triton.jit
 def allowed_bits(words, stride, num_words, groups):
     """For each run of 8 tokens, the byte of a bitmask that allows them."""
     word = tl.load(row_of(words, stride, groups >> 2), mask=groups >> 2 < num_words, other=0)
-    return (word >> ((groups & 3) * PAGE)) & 0xFF
+    return (word >> ((groups & 3) * GROUP)) & 0xFF
 
 
 @triton.jit
@@ -44,36 +72,73 @@ def _ints_at(address):
 
 
 @triton.jit
-def patch_of(address, like, groups, vocab):
-    """Where these runs of 8 tokens were copied to, and whether they were."""
-    own = address.to(tl.pointer_type(tl.int64))
-    pages, num_groups = tl.load(own + PAGES), (vocab + (PAGE - 1)) // PAGE
-    page = tl.load(_ints_at(pages) + groups, mask=groups < tl.where(pages != 0, num_groups, 0), other=-1)
+def _copies(own, like, words):
+    """Where the tokens of these words were copied to, and whether they were."""
+    page = page_in(words, _int_at(own, NUM_PAGES))
     return tl.load(own + PATCH).to(like.dtype) + page * PAGE, page >= 0
+
+
+@triton.jit
+def copy_of(address, like, token):
+    """The same for one token."""
+    own = address.to(tl.pointer_type(tl.int64))
+    pages = tl.load(own + PAGES)
+    page, copied = _copies(own, like, tl.load(_ints_at(pages) + token // PAGE, mask=pages != 0, other=0))
+    return page + token % PAGE, copied
+
+
+@triton.jit
+def _by_token(first, second):
+    """[groups, 8] from its two pages of [groups, 4]. Each thread keeps its own tokens."""
+    return tl.reshape(tl.permute(tl.join(first, second), (0, 2, 1)), (first.shape[0], GROUP))
+
+
+@triton.jit
+def _patched(own, like, words):
+    copies, copied = _copies(own, like, words)
+    size: tl.constexpr = PAGE * like.dtype.element_ty.primitive_bitwidth // 8
+    pointers = tl.multiple_of(copies[:, None] + tl.arange(0, PAGE)[None, :], [size, size])
+    return tl.load(pointers, mask=copied[:, None]), copied[:, None]
+
+
+@triton.jit
+def _with_pages(values, groups, like, vocab, own):
+    both = tl.load(tl.load(own + PAGES).to(own.dtype) + groups, mask=groups < (vocab + (GROUP - 1)) // GROUP, other=0)
+    low, high, places = both.to(tl.int32), (both >> 32).to(tl.int32), tl.arange(0, GROUP)[None, :]
+    factor = _float_at(own, REPETITION)
+    if factor != 0:
+        marks = (tl.where(places < PAGE, low[:, None], high[:, None]) >> (8 * (places % PAGE))) & 0xFF
+        uses, history = marks - 1, _ints_at(tl.load(own + HISTORY))
+        for position in range(_int_at(own, COUNT_FROM), _int_at(own, COUNT_TO)):
+            token = load_token(history, tl.load(own + HISTORY_FORMAT), position)
+            uses += (groups[:, None] * GROUP + places == token).to(tl.int32)
+        lowered = penalised(values, uses.to(tl.float32), factor, _float_at(own, FREQUENCY), _float_at(own, PRESENCE))
+        values = tl.where(marks != 0, to_float(rounded_for(like, lowered)), values)
+    first, has_first = _patched(own, like, low)
+    second, has_second = _patched(own, like, high)
+    return tl.where(tl.where(places < PAGE, has_first, has_second), to_float(_by_token(first, second)), values)
 
 
 @triton.jit
 def edited(values, groups, like, vocab, address):
     """`values` is [groups, 8] in fp32, of a row that `like` points to."""
     if address != 0:
-        own, places = address.to(tl.pointer_type(tl.int64)), tl.arange(0, PAGE)[None, :]
+        own, places = address.to(tl.pointer_type(tl.int64)), tl.arange(0, GROUP)[None, :]
         if tl.load(own + PAGES) != 0:
-            copies, copied = patch_of(address, like, groups, vocab)
-            patched = tl.load(tl.multiple_of(copies[:, None] + places, [16, 16]), mask=copied[:, None])
-            values = tl.where(copied[:, None], to_float(patched), values)
+            values = _with_pages(values, groups, like, vocab, own)
         allowed, grammar = tl.load(own + ALLOWED), tl.load(own + GRAMMAR)
         if (allowed | grammar) != 0:
             bits = tl.full(groups.shape, 0xFF, tl.int32)
             if allowed != 0:
                 bits = allowed_bits(_ints_at(allowed), 1, (vocab + 31) >> 5, groups)
             if grammar != 0:
-                stride, num_words = tl.load(own + GRAMMAR_STRIDE), tl.load(own + GRAMMAR_WORDS).to(tl.int32)
+                stride, num_words = tl.load(own + GRAMMAR_STRIDE), _int_at(own, GRAMMAR_WORDS)
                 bits &= allowed_bits(_ints_at(grammar), stride, num_words, groups)
             values = tl.where((bits[:, None] >> places) & 1 != 0, values, -INF)
-        forced = tl.load(own + FORCED).to(tl.int32)
+        forced = _int_at(own, FORCED)
         if forced >= 0:
-            values = tl.where(groups[:, None] * PAGE + places == forced, 0.0, -INF)
-        lowest = tl.load(own + LOWEST).to(tl.int32).to(tl.float32, bitcast=True)
+            values = tl.where(groups[:, None] * GROUP + places == forced, 0.0, -INF)
+        lowest = _float_at(own, LOWEST)
         if lowest > -INF:
             values = tl.where(values < lowest, -INF, values)
     return values

@@ -4,21 +4,31 @@ import torch
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.apply_penalties import tally_of
 from torch_specops.triton_kernels.edits import (
     ALLOWED,
+    COUNT_FROM,
+    COUNT_TO,
     EDIT_WORDS,
     FORCED,
+    FREQUENCY,
     GRAMMAR,
     GRAMMAR_STRIDE,
     GRAMMAR_WORDS,
+    HISTORY,
+    HISTORY_FORMAT,
+    LOWEST,
+    NUM_PAGES,
     PAGES,
     PATCH,
-    set_lowest,
+    PRESENCE,
+    REPETITION,
+    set_float,
 )
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
-from torch_specops.triton_kernels.portable.pages import PAGE
-from torch_specops.triton_kernels.portable.penalties import any_penalty
+from torch_specops.triton_kernels.portable.pages import COPIED, PAGE
+from torch_specops.triton_kernels.portable.penalties import any_penalty, penalties_of
 from torch_specops.triton_kernels.portable.plan import (
     LENGTH,
     LIST_ROW,
@@ -28,107 +38,156 @@ from torch_specops.triton_kernels.portable.plan import (
     SLOT,
     cell,
     drafts_at,
+    line_of,
+    num_lines,
     planned,
     rows_of,
 )
 from torch_specops.triton_kernels.portable.stop import tokens_until
-from torch_specops.triton_kernels.portable.values import INF, load_int, minus_infinity, row_of
-from torch_specops.triton_kernels.tiles import count_of, logits_row, shard_access
+from torch_specops.triton_kernels.portable.values import INF, load_int, load_token, minus_infinity, row_of
+from torch_specops.triton_kernels.tiles import logits_row, shard_access
 
-_IDS = tl.constexpr(512)
+_IDS = tl.constexpr(256)
+_POSITIONS = tl.constexpr(1024)
 _CLEARED = tl.constexpr(4096)
-# Entries of `pages` that name no page.
-_UNTOUCHED, _CLAIMED = tl.constexpr(-2), tl.constexpr(-1)
+# The highest mark, since a full byte could pass for `COPIED`.
+_LAST_MARK = tl.constexpr(254)
 
 
-def prepare_patch(call: Call) -> None:
-    batch, vocab, penalises = call["batch"], call["vocab"], any_penalty(call) is not None
-    lists = [call[name] for name in ("stop_ids", "bias_ids", "word_tokens", *["tokens"] * penalises)]
-    most_tokens = sum(ids.shape[1] for ids in lists if ids is not None) + call["k"] * penalises
-    width = PAGE.value * min(max(most_tokens, 1), cdiv(vocab, PAGE.value))
-    call.set(penalises=penalises, plan_column=LIST_ROW.value)
-    call.scratch("patch", call["num_rows"], width, dtype=call["logits"].dtype)
-    call.scratch("pages", batch, cdiv(vocab, PAGE.value))
-    call.scratch("tally", batch, width * penalises)
-    call.scratch("allowed", batch, 0 if call["allowed_ids"] is None else cdiv(vocab, 32))
+def prepare_patch(call: Call, spare: int) -> None:
+    """The tally is dead after the first launch. It has room for `spare` logits, so that a later one can reuse it."""
+    lines, vocab, dtype = num_lines(call), call["vocab"], call["logits"].dtype
+    penalises = any_penalty(call) is not None
+    # No more than the history can hold, and few enough that the scratch stays within the size of the logits.
+    frequent = 0 if call["frequency"] is None else min(call["tokens"].shape[1] // (_LAST_MARK.value - 1), vocab // 64)
+    listed = sum(call[name].shape[1] for name in ("stop_ids", "bias_ids", "word_offsets") if call[name] is not None)
+    width = PAGE.value * min(max(listed + call["k"] * penalises + frequent, 1), cdiv(vocab, PAGE.value))
+    call.set(plan_column=LIST_ROW.value, most_frequent=frequent)
+    call.scratch("patch", call["num_rows"], width, dtype=dtype)
+    call.scratch("pages", lines, 4 * cdiv(vocab, 4 * PAGE.value))
+    call.scratch("tally", max(lines * width * penalises * 4 // dtype.itemsize, spare), dtype=dtype)
+    call.scratch("allowed", lines, 0 if call["allowed_ids"] is None else cdiv(vocab, 32))
     call.scratch("edits", call["num_rows"], EDIT_WORDS.value, dtype=torch.int64)
 
 
 @triton.jit
+def _mark_history(
+    own_pages, num_words, frequent, most_frequent, history, history_format, prompt, length, counts, output_mark, vocab
+):
+    """Clears the words and marks the tokens. If it `counts` their uses, it lists those that outgrow a mark.
+
+    Such a mark spills into its neighbours, so the whole word must give way to a page. Returns the list's full length,
+    and stores its first `most_frequent` tokens.
+    """
+    for base in range(0, num_words, _CLEARED):
+        words = base + tl.arange(0, _CLEARED)
+        tl.store(tl.multiple_of(own_pages + words, 16), 0, mask=words < num_words // 4 * 4)
+    tl.debug_barrier()
+    listed = tl.cast(0, tl.int32)
+    for stage in range(tl.where(counts, 2, 1)):
+        for base in range(stage * prompt, length, _POSITIONS):
+            positions = base + tl.arange(0, _POSITIONS)
+            token = load_token(history, history_format, positions, positions < length)
+            known = (positions < length) & (token >= 0) & (token < vocab)
+            word, shift = own_pages + token // PAGE, 8 * (token & (PAGE - 1))
+            if stage == 0:
+                tl.atomic_or(word, tl.where(positions < prompt, 1, output_mark) << shift, mask=known, sem="relaxed")
+            else:
+                before = tl.atomic_add(word, 1 << shift, mask=known, sem="relaxed")
+                full = (known & ((before >> shift) & 0xFF == _LAST_MARK)).to(tl.int32)
+                place = listed + tl.cumsum(full, 0) - 1
+                tl.store(frequent + place, token, mask=(full != 0) & (place < most_frequent))
+                listed += tl.sum(full, 0)
+        tl.debug_barrier()
+    return listed
+
+
+@triton.jit
 def _copy_pages(
-    tokens, used, own_pages, patch, patch_width, logits, stride, stride1, width, start, vocab, first, end,
-    ALIGNED: tl.constexpr,
-):  # fmt: skip
-    """Give each of these tokens' runs the next free page if it has none, and copy it there from every row."""
-    groups, known = tokens // PAGE, (tokens >= 0) & (tokens < vocab)
-    fresh = known & (tl.atomic_max(own_pages + groups, _CLAIMED, mask=known, sem="relaxed") == _UNTOUCHED)
-    page = used + tl.cumsum(fresh.to(tl.int32), 0) - 1
-    tl.atomic_max(own_pages + groups, page, mask=fresh, sem="relaxed")
-    places = tl.arange(0, PAGE)[None, :]
+    tokens, places, own_pages, patch, patch_width, logits, stride, stride1, width, start, vocab, first, end
+):
+    """A token's page is its place in the list, unless the patch holds whole rows. Of two for a word, either serves."""
+    words, known = tokens // PAGE, (tokens >= 0) & (tokens < vocab)
+    page, offsets = tl.where(patch_width < vocab, places, words), tl.arange(0, PAGE)[None, :]
+    tl.store(own_pages + words, page + COPIED, mask=known)
     for index in range(first, end):
         row = logits_row(logits, stride, stride1, width, None, index)
-        sources, inside = shard_access(row, start, groups[:, None] * PAGE + places, ALIGNED)
-        values = tl.where(inside, tl.load(sources, mask=inside & fresh[:, None]), minus_infinity(logits))
-        copies = tl.multiple_of(row_of(patch, patch_width, index) + (page[:, None] * PAGE + places), [16, 16])
-        tl.store(copies, values, mask=fresh[:, None])
-    return used + tl.sum(fresh.to(tl.int32), 0)
+        sources, inside = shard_access(row, start, words[:, None] * PAGE + offsets, False)
+        values = tl.where(inside, tl.load(sources, mask=inside & known[:, None]), minus_infinity(logits))
+        tl.store(row_of(patch, patch_width, index) + (page[:, None] * PAGE + offsets), values, mask=known[:, None])
+    tl.debug_barrier()
 
 
 @unspecialized
 def open_patch_kernel(
-    edits, patch, patch_width, pages, logits, logits_stride, logits_stride1, logits_width, vocab_start, vocab,
-    plan, batch, penalises, tokens, tokens_format, tokens_stride,
-    bias_ids, bias_ids_format, bias_ids_stride, bias_ids_width,
-    word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width, min_tokens, min_tokens_format,
-    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width, ALIGNED: tl.constexpr,
+    edits, patch, patch_width, pages, pages_width, tally, most_frequent,
+    logits, logits_stride, logits_stride1, logits_width, vocab_start, vocab, plan, batch, num_rows,
+    tokens, tokens_format, tokens_stride, repetition, repetition_format, frequency, frequency_format,
+    presence, presence_format, bias_ids, bias_ids_format, bias_ids_stride, bias_ids_width,
+    word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width,
+    word_offsets, word_offsets_format, word_offsets_stride, word_offsets_width, min_tokens, min_tokens_format,
+    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
 ):  # fmt: skip
-    """Copies every token that a later stage may change. A request that has none gets no pages, and pays nothing."""
-    num_groups = count_of(vocab, PAGE)
+    """Marks the history, and copies every token that a later stage may change. A request with neither pays nothing."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         if first < end:
-            p, length = planned(plan, request, PARAM_SLOT), planned(plan, request, LENGTH)
-            generated = (length - planned(plan, request, PROMPT_LENGTH)).to(tl.int64)
-            # The lists as one: the history, the drafts, the biased tokens, the words and the stop ids.
-            drafts_start = tl.where(penalises != 0, length, 0)
-            bias_start = drafts_start + tl.where(penalises != 0, end - first - 1, 0)
-            words_start = bias_start + bias_ids_width
-            stops_start = words_start + word_tokens_width
-            total = stops_start + tl.where(
-                tokens_until(min_tokens, min_tokens_format, p, generated) > 0, stop_ids_width, 0
+            p, line = planned(plan, request, PARAM_SLOT), line_of(plan, request, batch, num_rows)
+            length, prompt = planned(plan, request, LENGTH), planned(plan, request, PROMPT_LENGTH)
+            factor, each, once, on = penalties_of(
+                repetition, repetition_format, frequency, frequency_format, presence, presence_format, p
             )
+            # The lists as one: drafts, biased tokens, the words' last tokens, stop ids and frequent tokens.
+            bias_start = tl.where(on, end - first - 1, 0)
+            words_start = bias_start + bias_ids_width
+            stops_start = words_start + tl.maximum(word_offsets_width - 1, 0)
+            too_short = tokens_until(min_tokens, min_tokens_format, p, (length - prompt).to(tl.int64)) > 0
+            frequent_start = stops_start + tl.where(too_short, stop_ids_width, 0)
+            paged = on | (frequent_start > 0)
 
-            own_pages, used = row_of(pages, num_groups, request), tl.cast(0, tl.int32)
-            for base in range(0, tl.where(total > 0, num_groups, 0), _CLEARED):
-                groups = base + tl.arange(0, _CLEARED)
-                tl.store(own_pages + groups, _UNTOUCHED, mask=groups < num_groups)
-            tl.debug_barrier()
+            own_pages, frequent = row_of(pages, pages_width, line), tally_of(tally, patch_width, line)
             history = row_of(tokens, tokens_stride, planned(plan, request, SLOT))
+            # Without a frequency penalty any number of uses serves. With too many frequent tokens, none is counted.
+            attempts, listed = tl.cast(0, tl.int32), tl.where(paged, most_frequent + 1, 0)
+            while listed > most_frequent:
+                listed = _mark_history(
+                    own_pages, pages_width, frequent, most_frequent, history, tokens_format, prompt,
+                    tl.where(on, length, 0), (each != 0) & (attempts == 0), tl.where(each != 0, 1, 3), vocab,
+                )  # fmt: skip
+                attempts += 1
+            total = frequent_start + listed
             for base in range(0, total, _IDS):
                 at = base + tl.arange(0, _IDS)
-                token = drafts_at(plan, first, tl.where(penalises != 0, end, first), at - drafts_start)
-                token = load_int(history, tokens_format, at, at < drafts_start, token)
+                token = drafts_at(plan, first, first + 1 + bias_start, at)
                 token = _listed(bias_ids, bias_ids_format, bias_ids_stride, p, at, bias_start, words_start, token)
-                token = _listed(
-                    word_tokens, word_tokens_format, word_tokens_stride, p, at, words_start, stops_start, token
+                ends = _listed(
+                    word_offsets, word_offsets_format, word_offsets_stride, p, at, words_start - 1, stops_start, 0
                 )
-                token = _listed(stop_ids, stop_ids_format, stop_ids_stride, p, at, stops_start, total, token)
-                used = _copy_pages(
-                    token, used, own_pages, patch, patch_width, logits, logits_stride, logits_stride1,
-                    logits_width, vocab_start, vocab, first, end, ALIGNED,
+                last = tl.where(at < words_start, -1, ends - 1)
+                token = _listed(
+                    word_tokens, word_tokens_format, word_tokens_stride, p, last, 0, word_tokens_width, token
+                )
+                token = _listed(stop_ids, stop_ids_format, stop_ids_stride, p, at, stops_start, frequent_start, token)
+                token = tl.load(
+                    frequent + (at - frequent_start), mask=(at >= frequent_start) & (at < total), other=token
+                )
+                _copy_pages(
+                    token, at, own_pages, patch, patch_width, logits, logits_stride, logits_stride1, logits_width,
+                    vocab_start, vocab, first, end,
                 )  # fmt: skip
             for base in range(first, end, LANES):
                 rows = base + lanes()
-                tl.store(
-                    row_of(edits, EDIT_WORDS, rows) + PAGES,
-                    tl.where(total > 0, own_pages.to(tl.int64), 0),
-                    mask=rows < end,
-                )
-                tl.store(
-                    row_of(edits, EDIT_WORDS, rows) + PATCH,
-                    row_of(patch, patch_width, rows).to(tl.int64),
-                    mask=rows < end,
-                )
+                own, live = row_of(edits, EDIT_WORDS, rows), rows < end
+                tl.store(own + PAGES, tl.where(paged, own_pages.to(tl.int64), 0), mask=live)
+                tl.store(own + PATCH, row_of(patch, patch_width, rows).to(tl.int64), mask=live)
+                tl.store(own + NUM_PAGES, patch_width // PAGE, mask=live)
+                tl.store(own + HISTORY, history.to(tl.int64), mask=live)
+                tl.store(own + HISTORY_FORMAT, tokens_format, mask=live)
+                tl.store(own + COUNT_FROM, prompt, mask=live)
+                tl.store(own + COUNT_TO, tl.where(attempts > 1, length, 0), mask=live)
+                set_float(edits, rows, REPETITION, tl.where(on, factor, 0.0), live)
+                set_float(edits, rows, FREQUENCY, each, live)
+                set_float(edits, rows, PRESENCE, once, live)
 
 
 @triton.jit
@@ -159,4 +218,4 @@ def note_masks_kernel(
             tl.store(own + GRAMMAR_WORDS, bitmask_width, mask=live)
             token = tl.load(forced + rows, mask=rows < tl.minimum(end, forced_len), other=-1)
             tl.store(own + FORCED, tl.minimum(token, vocab - 1), mask=live)
-            set_lowest(edits, rows, tl.cast(-INF, tl.float32), live)
+            set_float(edits, rows, LOWEST, tl.cast(-INF, tl.float32), live)

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_specops.triton_kernels.edits import GROUP as GROUP
 from torch_specops.triton_kernels.edits import edited, edits_address
 from torch_specops.triton_kernels.portable.launch import Call, cdiv
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
@@ -19,8 +20,6 @@ from torch_specops.triton_kernels.portable.values import INF, minus_infinity, ro
 BLOCK = DRAW_BLOCK
 TILE_BLOCKS = tl.constexpr(16)
 TILE = tl.constexpr(TILE_BLOCKS.value * BLOCK.value)
-# Tokens in the widest access, for 16-bit logits.
-GROUP = tl.constexpr(8)
 
 
 def set_alignment(call: Call, *names: str) -> None:

@@ -11,6 +11,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from tests.gpu.interpreter import call
 from tests.gpu.limits import LAUNCHES
 from tests.ops.calls import VALID, as_tensors
+from tests.ops.scratch import STEPS, bookkeeping, scratch_bytes
 from torch_specops import backends, testing, warmup
 from torch_specops.bench import BUILDERS, SyntheticData
 from torch_specops.ops import OPS
@@ -100,6 +101,11 @@ def test_the_step_reads_the_logits_about_once_and_needs_less_scratch_than_they_t
     logits = workload.args["logits"]
     assert 1 <= call.memory.elements_read["logits"] / logits.numel() < 1.3
     assert call.memory.scratch_bytes() < logits.nbytes
+
+
+@pytest.mark.parametrize("args", STEPS)
+def test_the_steps_scratch_stays_within_the_logits(args):
+    assert scratch_bytes(launches.GpuCall, "triton_kernels", args) <= args["logits"].nbytes + bookkeeping(args)
 
 
 def test_specops_check_raises_the_hosts_error_before_any_launch(monkeypatch):

@@ -1,9 +1,11 @@
 """Calls that take the Triton kernels' rarer paths, which small random examples seldom reach."""
 
+import itertools
+
 import pytest
 import torch
 
-from tests.ops.calls import as_tensors
+from tests.ops.calls import as_tensors, call
 from torch_specops import testing
 from torch_specops.bench import SyntheticData
 
@@ -87,6 +89,31 @@ def test_penalties_of_a_history_that_many_programs_share(equals_reference):
         frequency=[0.1],
         presence=[0.4],
     )
+
+
+# (V, each token's uses). Tokens 1 to 3 share a word of marks, and 3 and 7 have their words' top bytes.
+USES = {
+    "the most that a mark holds": (300, {2: 3, 3: 253}),
+    "one more": (300, {2: 3, 3: 254}),
+    "marks that spill twice": (600, {1: 520, 2: 3, 7: 520}),
+    "no page left, so each read counts": (8, {1: 256, 2: 3}),
+}
+
+
+@pytest.mark.parametrize(("vocab", "counts"), USES.values(), ids=USES)
+def test_the_step_counts_every_use_of_a_frequent_token(device, vocab, counts):
+    output = torch.tensor(list(counts)).repeat_interleave(torch.tensor(list(counts.values())))
+    text = [0, *output[torch.randperm(len(output))].tolist()]
+    # For each token, a row in which it just beats token 0, and one in which it just loses.
+    batch = 2 * len(counts)
+    logits = torch.full((batch, vocab), -9.0).index_fill(1, torch.tensor(0), 0.0)
+    for row, (token, margin) in enumerate(itertools.product(counts, (0.5, -0.5))):
+        logits[row, token] = counts[token] + margin
+    each = {"tokens": [*text, 0], "lengths": len(text), "prompt_lengths": 1, "drafts": [], "frequency": 1.0}
+    each |= {"temperature": 0.0, "seeds": 0, "min_tokens": 0, "max_tokens": 9999, "stop_ids": [-1]}
+    step = {name: [value] * batch for name, value in each.items()}
+    new_tokens, *_ = call("decode_step_", device, logits=logits, cu_rows=list(range(batch + 1)), **step)
+    assert new_tokens == [[winner] for token in counts for winner in (token, 0)]
 
 
 def test_min_tokens_finds_the_one_open_token_far_from_the_stop_ids(equals_reference):

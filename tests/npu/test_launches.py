@@ -1,10 +1,11 @@
-"""How many launches each op makes, and how often the step reads the caller's logits."""
+"""How many launches each op makes, how often the step reads the caller's logits, and its scratch."""
 
 import pytest
 import torch
 
 from tests.npu.launches import launched
 from tests.ops.calls import VALID, as_tensors
+from tests.ops.scratch import STEPS, bookkeeping, scratch_bytes
 from torch_specops.csrc_npu.spec_info_filter import FIELDS
 from torch_specops.csrc_npu.tiles import TILE
 from torch_specops.triton_kernels.portable.launch import Call
@@ -53,3 +54,9 @@ def test_after_its_dense_pass_the_step_reads_only_the_tiles_that_logprobs_need(t
     monkeypatch.setattr(Call, "run", run_and_spoil)
     torch.testing.assert_close(step(), expected, rtol=0, atol=0)
     assert (spoiled == 99.0).all() and expected[1].all()
+
+
+@pytest.mark.parametrize("args", STEPS)
+def test_the_steps_scratch_is_one_copy_of_the_logits(args):
+    beyond = scratch_bytes(lambda own: Call(own, 48, 48), "csrc_npu", args) - args["logits"].nbytes
+    assert 0 < beyond <= bookkeeping(args) + 2048 * len(args["logits"])

@@ -10,6 +10,7 @@ from torch_specops.triton_kernels.portable.plan import (
     LENGTH,
     PARAM_SLOT,
     SLOT,
+    line_of,
     plan_rows,
     planned,
     rows_of,
@@ -27,8 +28,8 @@ def apply_bad_words_(call: Call) -> None:
 
 @unspecialized
 def ban_words_kernel(
-    logits, logits_stride, logits_stride1, origin, vocab, pages, plan, batch, splits,
-    tokens, tokens_format, tokens_stride, word_starts, word_starts_format,
+    logits, logits_stride, logits_stride1, logits_width, origin, vocab, pages, pages_width, plan, batch, num_rows,
+    splits, tokens, tokens_format, tokens_stride, word_starts, word_starts_format,
     word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width,
     word_offsets, word_offsets_format, word_offsets_stride, word_offsets_width, num_words, num_words_format,
 ):  # fmt: skip
@@ -41,13 +42,15 @@ def ban_words_kernel(
             output = length - load_count(word_starts, word_starts_format, slot, length)
             words, offsets = row_of(word_tokens, word_tokens_stride, p), row_of(word_offsets, word_offsets_stride, p)
             count = load_count(num_words, num_words_format, p, word_offsets_width - 1)
+            line = line_of(plan, request, batch, num_rows)
             for base in range(0, count, LANES):
                 word = base + lanes()
                 begin = clamp(load_int(offsets, word_offsets_format, word, word < count), 0, word_tokens_width)
                 last = clamp(load_int(offsets, word_offsets_format, word + 1, word < count), 0, word_tokens_width) - 1
                 banned = load_int(words, word_tokens_format, last, last >= begin, -1)
                 known = (banned >= origin) & (banned < vocab)
-                place = place_of(banned - origin, known, pages, vocab, request)
+                place = place_of(banned - origin, known, pages, pages_width, line, logits_width)
+                known &= place >= 0
                 for row in range(first + split, end, splits):
                     depth = planned(plan, row, DEPTH)
                     fits = known & (depth >= 0) & (last - begin <= output + depth)

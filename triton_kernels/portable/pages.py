@@ -6,13 +6,22 @@ import triton.language as tl
 from torch_specops.triton_kernels.portable.lanes import load_if
 from torch_specops.triton_kernels.portable.values import row_of
 
-PAGE = tl.constexpr(8)
+# `pages` has a word for every PAGE tokens. If its top byte is full, the rest says where they were copied to.
+PAGE = tl.constexpr(4)
+COPIED = tl.constexpr(-(2**24))
 
 
 @triton.jit
-def place_of(token, live, pages, vocab, request):
-    """The token's column. `pages` is None, or [B, V / PAGE]: where each run of PAGE tokens was copied to."""
+def page_in(words, num_pages):
+    """The page that each word names, or -1."""
+    page = words ^ COPIED
+    return tl.where((page >= 0) & (page < num_pages), page, -1)
+
+
+@triton.jit
+def place_of(token, live, pages, pages_width, line, columns):
+    """The token's column, one of `columns`; negative if it was not copied. `pages` is None outside the step."""
     if pages is not None:
-        page = load_if(row_of(pages, (vocab + (PAGE - 1)) // PAGE, request) + token // PAGE, live)
-        token = tl.maximum(page, 0) * PAGE + token % PAGE
+        word = load_if(row_of(pages, pages_width, line) + token // PAGE, live)
+        token = page_in(word, columns // PAGE) * PAGE + (token & (PAGE - 1))
     return token

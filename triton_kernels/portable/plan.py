@@ -74,6 +74,16 @@ def rows_of(plan, request):
     return planned(plan, request, FIRST), planned(plan, request, END)
 
 
+def num_lines(call: Call) -> int:
+    """For a table with a line for each request that has rows. See `line_of`."""
+    return min(int(call["batch"]), int(call["num_rows"]))
+
+
+@triton.jit
+def line_of(plan, request, batch, num_rows):
+    return tl.where(batch <= num_rows, request, planned(plan, request, FIRST))
+
+
 @triton.jit
 def set_rows(plan, first, end, column, value):
     for base in range(first, end, LANES):
