@@ -5,7 +5,7 @@ import torch  # noqa: F401
 
 from torch_specops import reference
 from torch_specops.beam_search import BeamState, BeamStep, beam_step
-from torch_specops.decoding import Completion, DraftPolicy, GenerationError, Settings, TreePolicy, generate
+from torch_specops.decoding import Completion, DraftModel, DraftPolicy, GenerationError, Settings, TreePolicy, generate
 from torch_specops.enums import Status, StopReason
 from torch_specops.integrations.transformers import vocab_table
 from torch_specops.ops.append_tokens import append_tokens_
@@ -58,6 +58,7 @@ __all__ = [
     "Completion",
     "Controls",
     "Decoded",
+    "DraftModel",
     "DraftPolicy",
     "Filtered",
     "GenerationError",

@@ -83,15 +83,15 @@ def transformers_tokens(model, tokenizer, prompt, **options):
 def model_logprobs(model, token_ids):
     """[len(token_ids), V] from one pass with no cache and no padding."""
     with torch.no_grad():
-        return model(torch.tensor([token_ids]), use_cache=False).logits[0].log_softmax(-1)
+        return model(torch.tensor([token_ids]), use_cache=False).logits[0].float().log_softmax(-1)
 
 
-def assert_scored_as_without_a_cache(model, completions):
+def assert_scored_as_without_a_cache(model, completions, atol=1e-3):
     for one in completions:
         rows = model_logprobs(model, one.prompt_token_ids + one.token_ids)[len(one.prompt_token_ids) - 1 : -1]
         scores = torch.tensor([[entry.logprob, *entry.top.values()] for entry in one.logprobs])
         expected = rows.gather(1, torch.tensor(one.token_ids)[:, None]), rows.topk(scores.shape[1] - 1).values
-        torch.testing.assert_close(scores, torch.cat(expected, dim=1), atol=1e-3, rtol=0)
+        torch.testing.assert_close(scores, torch.cat(expected, dim=1), atol=atol, rtol=0)
 
 
 def tokens_of(completions):

@@ -85,6 +85,19 @@ def test_a_window_gives_transformers_tokens(tiny, kind, monkeypatch):
     assert Architecture(model).takes_masks == (kind not in ("gpt_neo", "llama4_text"))
 
 
+@pytest.mark.parametrize("options", [{"use_bidirectional_attention": True}, {"is_causal": False}])
+def test_a_decoder_that_was_made_to_look_both_ways_is_refused(options):
+    with pytest.raises(ValueError, match="not an ordinary causal LM"):
+        Architecture(tiny_model("gemma3_text", **HYBRID, **options))
+
+
+@pytest.mark.parametrize(("dtype", "window"), [(torch.bfloat16, 3), (torch.float32, 10**6)])
+def test_trees_work_in_half_precision_and_under_a_window_past_the_context(tiny, dtype, window):
+    model = tiny_model("gemma2", **HYBRID | {"sliding_window": window}).to(dtype)
+    ours = generate(model, tiny[1], PROMPTS, drafts=RandomTrees(), logprobs=True, **THREE_TOKENS)
+    assert_scored_as_without_a_cache(model, ours, atol=0.1 if dtype == torch.bfloat16 else 1e-3)
+
+
 def test_a_rejected_draft_pushes_nothing_out_of_a_window():
     model = tiny_model("mistral", sliding_window=3)
     cached = CachedModel(model, 1)

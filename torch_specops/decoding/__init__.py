@@ -2,12 +2,14 @@
 
 from torch_specops.decoding.api import generate
 from torch_specops.decoding.completion import Completion, GenerationError, Hypothesis, TokenLogprob
+from torch_specops.decoding.draft_model import DraftModel
 from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.tree_policy import TreePolicy
 
 __all__ = [
     "Completion",
+    "DraftModel",
     "DraftPolicy",
     "GenerationError",
     "Hypothesis",

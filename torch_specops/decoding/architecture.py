@@ -89,6 +89,8 @@ class Architecture:
             return "is an encoder-decoder"
         # BERT and its kin have a causal-LM class, which looks both ways unless the config says otherwise.
         bidirectional = hasattr(config, "add_cross_attention") and not getattr(config, "is_decoder", True)
+        bidirectional |= getattr(config, "use_bidirectional_attention", None) in (True, "all")
+        bidirectional |= not getattr(config, "is_causal", True)
         if bidirectional or config.model_type in _NOT_ORDINARY or not model.can_generate():
             return "is not an ordinary causal LM"
         if not model._supports_default_dynamic_cache() or not self.cache_keyword:

@@ -55,7 +55,9 @@ class NgramDrafter(Drafter):
         self._offers: list[Offer] = []
 
     def propose(self, batch: Batch, limits: Limits) -> Drafts:
-        found = find_drafts(self._policy, batch.tokens, batch.lengths).unpack()
+        found = [Offer([], 0)] * len(limits.depths)
+        if any(limits.depths):
+            found = find_drafts(self._policy, batch.tokens, batch.lengths).unpack()
         self._offers = [
             own._replace(drafts=own.drafts[:limit]) for own, limit in zip(found, limits.depths, strict=True)
         ]
