@@ -12,7 +12,10 @@ import torch
 _PLAIN_FORMATS = (0, 1, 2, 30, 35, 47)
 # The tensors that may come straight from a matrix product, which is where the other formats arise.
 _MODEL_OUTPUTS = ("logits", "logprobs", "draft_probs", "draft_logits")
-_INSTALL = "In a clone of torch-specops, run: pip install '.[{}]'"
+_INSTALL = {
+    "npu": "Start from a working vllm-ascend environment, and in a clone of torch-specops run: pip install '.[npu]'",
+    "npu-host": "Use an environment without Triton, and in a clone of torch-specops run: pip install '.[npu-host]'",
+}
 
 
 @contextlib.contextmanager
@@ -49,8 +52,8 @@ def _ascend_triton(extra: str) -> Any:
     triton = _require("triton", extra)
     if "ascend" not in importlib.import_module("triton.backends").backends:
         raise ImportError(
-            f"the Ascend kernels need triton-ascend, but this is Triton {triton.__version__} for GPUs. Both own the "
-            f"folder triton/, so run `pip uninstall -y triton triton-ascend`. {_INSTALL.format(extra)}"
+            f"the Ascend kernels need triton-ascend, but this is Triton {triton.__version__} for GPUs. "
+            + _INSTALL[extra]
         )
     return triton
 
@@ -61,5 +64,5 @@ def _require(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"the Ascend kernels need {module}, which failed to import ({error}). {_INSTALL.format(extra)}"
+            f"the Ascend kernels need {module}, which failed to import ({error}). {_INSTALL[extra]}"
         ) from error

@@ -17,7 +17,7 @@ test-install: .venv
 
 test-long: .venv
 	$(SIDE_BY_SIDE) SANITIZED_EXAMPLES=300 test-npu-long test-gpu-long test-host-long \
-		test-torch-oldest test-torch-newest test-sanitized test-neon
+		test-torch-oldest test-torch-newest test-generate-oldest test-sanitized test-neon
 
 test-host-long: .venv
 	$(PYTEST) tests/ops --long --examples 2000

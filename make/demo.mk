@@ -15,7 +15,9 @@ def summarise_orders(orders, tax_rate):
 ```
 endef
 
-.PHONY: demo test-generate
+OLDEST_TRANSFORMERS := .venv/transformers-5.17.0
+
+.PHONY: demo test-generate test-generate-oldest
 
 demo: export PROMPT = $(DEMO_PROMPT)
 demo: .venv
@@ -23,3 +25,11 @@ demo: .venv
 
 test-generate: .venv
 	$(PYTEST) tests/generate -m "not long"
+
+# The lower end of the `demo` extra. `.venv`'s own huggingface_hub has a pytest plugin that the older one hides.
+test-generate-oldest: .venv $(OLDEST_TRANSFORMERS)/.installed
+	PYTHONPATH=$(OLDEST_TRANSFORMERS) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTEST) tests/generate -m "not long"
+
+$(OLDEST_TRANSFORMERS)/.installed: | .venv/.installed
+	$(VENV_PYTHON) -m pip install -q --upgrade --target $(@D) $(subst -,==,$(notdir $(@D))) 'numpy<2.4'
+	touch $@

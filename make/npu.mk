@@ -6,7 +6,13 @@ NPU_PLATFORM := $(shell $(PYTHON) -c \
 	'import platform, sys; print(sys.platform, platform.machine(), "python%d.%d" % sys.version_info[:2], sep="-")')
 NPU_WHEELS := $(foreach machine,x86_64 aarch64,$(foreach minor,10 11,linux-$(machine)-python3.$(minor)))
 
-.PHONY: .venv-npu test-npu test-npu-long
+.PHONY: .venv-npu test-npu test-npu-long test-npu-front-end
+
+# The next triton-ascend is built on upstream's 3.6, which `.venv` can hold.
+test-npu-front-end: .venv .venv/triton-3.6.0/.installed
+	PYTHONPATH=.venv/triton-3.6.0 $(VENV_PYTHON) -m tests.npu.front_end
+
+test-npu test-npu-long: test-npu-front-end
 
 ifneq ($(filter $(NPU_PLATFORM),$(NPU_WHEELS)),)
 

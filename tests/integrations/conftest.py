@@ -3,6 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from torch_specops.integrations._reports import left_to
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    left_to.cache_clear()
+
 
 @pytest.fixture
 def pretend_installed(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from torch_specops.integrations.sglang import filter_batch
+from torch_specops.integrations.sglang.verifier import accept_draft_tree
 
 ABSENT = dict.fromkeys(
     ("topk_p", "topk_index", "bonus_tokens", "hidden_states", "draft_probs", "dsa_topk_indices", "future_indices")
@@ -25,15 +26,14 @@ def lists(state):
 def run_plugin(pretend_installed, monkeypatch):
     """Runs the installed entry point, and returns the hooks that it registered."""
 
-    def run(version, names):
+    def run(version, names, entry_point="specops_filter"):
         hooks = []
         monkeypatch.setenv("SGLANG_PLUGINS", names)
         pretend_installed("sglang", __version__=version)
         registry = SimpleNamespace(register=lambda target, hook, kind: hooks.append(hook))
-        pretend_installed(
-            "sglang.srt.plugins.hook_registry", HookRegistry=registry, HookType=SimpleNamespace(REPLACE=0)
-        )
-        entry_points(group="sglang.srt.plugins")["specops_filter"].load()()
+        kinds = {"REPLACE": 0, "AROUND": 1}
+        pretend_installed("sglang.srt.plugins.hook_registry", HookRegistry=registry, HookType=kinds)
+        entry_points(group="sglang.srt.plugins")[entry_point].load()()
         return hooks
 
     return run
@@ -65,9 +65,12 @@ def test_state_without_tensors_is_refused():
 def test_the_plugin_acts_only_when_named(run_plugin):
     assert run_plugin("1.0.1", "") == run_plugin("0.5.3", "") == run_plugin("1.0.1", "specops_filters") == []
     assert run_plugin("1.0.1", "other, specops_filter") == [filter_batch]
+    assert run_plugin("1.0.1", "specops_filter", "specops_verify") == run_plugin("1.1.0", "", "specops") == []
+    assert run_plugin("1.0.1", "specops_verify", "specops_verify") == [accept_draft_tree]
 
 
 @pytest.mark.parametrize("version", ["0.5.3", "1.1.0"])
-def test_naming_it_on_another_release_is_an_error(run_plugin, version):
-    with pytest.raises(RuntimeError, match=f"needs sglang 1.0, but {version} is installed"):
-        run_plugin(version, "specops_filter")
+@pytest.mark.parametrize("name", ["specops_filter", "specops_verify"])
+def test_naming_one_on_another_release_ends_the_process_since_sglang_swallows_exceptions(run_plugin, version, name):
+    with pytest.raises(SystemExit, match=f"needs sglang 1.0, but {version} is installed.*{name}"):
+        run_plugin(version, name, name)

@@ -10,6 +10,7 @@ from torch_specops.integrations.vllm import NgramProposer, plugin, rejection_sam
 
 REGISTRY = "vllm.v1.worker.gpu.spec_decode.speculator_config"
 CALLER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"
+STATES = "vllm.v1.worker.gpu.model_states.interface"
 
 
 def config(options=None):
@@ -74,16 +75,17 @@ def test_the_proposer_refuses_other_releases(pretend_installed, version):
 
 
 @pytest.mark.parametrize("version", ["0.10.2", "0.33.0", "0.34.0", "0.35.0", "0.100.0", "1.0.0", "dev"])
-def test_unasked_the_installed_plugins_only_register_a_name(pretend_installed, monkeypatch, version):
+def test_unasked_the_installed_plugins_only_register_names(pretend_installed, monkeypatch, version):
     monkeypatch.delenv("VLLM_PLUGINS", raising=False)
     registered = {}
     pretend_installed("vllm", __version__=version)
     pretend_installed(REGISTRY, register_speculative_method=registered.__setitem__)
     caller = pretend_installed(CALLER, rejection_sample="vLLM's")
-    for name in ("specops", "specops_sampler"):
+    states = pretend_installed(STATES, ModelState=SimpleNamespace(custom_sampler="vLLM's"))
+    for name in ("specops", "specops_sampler", "specops_step"):
         entry_points(group="vllm.general_plugins")[name].load()()
-    assert list(registered) == ([] if version in ("0.10.2", "0.33.0", "dev") else ["specops_ngram"])
-    assert caller.rejection_sample == "vLLM's"
+    assert list(registered) == ([] if version in ("0.10.2", "0.33.0", "dev") else ["specops_ngram", "specops_table"])
+    assert caller.rejection_sample == states.ModelState.custom_sampler == "vLLM's"
 
 
 @pytest.mark.parametrize("registry", [None, {}, {"register_speculative_method": lambda config: None}])
@@ -92,7 +94,7 @@ def test_a_release_that_changed_the_hook_gets_a_warning_and_still_starts(pretend
     if registry is not None:
         pretend_installed(REGISTRY, **registry)
     plugin.register_method()
-    assert "specops_ngram is unavailable, because vllm 0.99.0" in caplog.text
+    assert "specops_ngram and specops_table are unavailable, because vllm 0.99.0" in caplog.text
 
 
 def test_the_sampler_is_installed_when_named(pretend_installed, monkeypatch):
@@ -104,8 +106,9 @@ def test_the_sampler_is_installed_when_named(pretend_installed, monkeypatch):
 
 
 @pytest.mark.parametrize("version", ["0.33.0", "0.36.0"])
-def test_naming_the_sampler_on_another_release_is_an_error(pretend_installed, monkeypatch, version):
-    monkeypatch.setenv("VLLM_PLUGINS", "specops_sampler")
+@pytest.mark.parametrize("name", ["specops_sampler", "specops_step"])
+def test_naming_a_sampler_on_another_release_is_an_error(pretend_installed, monkeypatch, version, name):
+    monkeypatch.setenv("VLLM_PLUGINS", name)
     pretend_installed("vllm", __version__=version)
-    with pytest.raises(RuntimeError, match=f"needs vllm 0.34 to 0.35, but {version} is installed"):
-        plugin.replace_sampler()
+    with pytest.raises(RuntimeError, match=f"needs vllm 0.34 to 0.35, but {version} is installed.*{name}"):
+        entry_points(group="vllm.general_plugins")[name].load()()

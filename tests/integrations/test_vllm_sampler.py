@@ -1,12 +1,13 @@
 """The stand-in for vLLM's `rejection_sample`, against `verify_drafts` on a batch-ordered copy of the same step."""
 
+import inspect
 from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_specops as specops
+from tests.integrations.recorder import Recorder
 from torch_specops.integrations.vllm import rejection_sample
 
 K, VOCAB, SLOTS = 3, 6, 40
@@ -34,7 +35,7 @@ def vllm_step(draft_vocab=None):
     }
 
 
-def plain_verification(step):
+def plain_verification(step, block):
     slots, local, cache = step["idx_mapping"], step["expanded_local_pos"], step["draft_logits_cache"]
     drafts = torch.full((len(slots), K + 1), -1, dtype=torch.int32)
     drafts[torch.arange(K + 1) < step["cu_num_logits"].diff()[:, None]] = step["draft_sampled"]
@@ -44,23 +45,17 @@ def plain_verification(step):
         draft_probs = (cache.values[slots, :, :VOCAB] / heat[slots, None, None]).softmax(-1)
         logits = logits[:, : draft_probs.shape[-1]]
     per_request = step["temperature"][slots], step["seed"][slots], step["pos"][local == 0]
-    return specops.verify_drafts(logits, step["cu_num_logits"], drafts[:, 1:], *per_request, draft_probs=draft_probs)
+    method = {"draft_probs": draft_probs, "block": block and bool(cache)}
+    return specops.verify_drafts(logits, step["cu_num_logits"], drafts[:, 1:], *per_request, **method)
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.ops = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.ops.append(op)
-        return op(*args, **kwargs or {})
-
-
+@pytest.mark.parametrize("block", [False, True])
 @pytest.mark.parametrize("draft_vocab", [None, VOCAB - 1, VOCAB, VOCAB + 2])
-def test_it_emits_what_the_plain_op_does(draft_vocab):
+def test_it_emits_what_the_plain_op_does(draft_vocab, block):
     step = vllm_step(draft_vocab)
-    (sampled, num_sampled), expected = rejection_sample(**step), plain_verification(step)
+    sampled, num_sampled = rejection_sample(**step, use_block_verification=block)
+    expected = plain_verification(step, block)
+    assert torch.equal(expected.new_tokens, plain_verification(step, not block).new_tokens) == (draft_vocab is None)
     assert (sampled.dtype, num_sampled.dtype) == (torch.int64, torch.int32)
     assert torch.equal(num_sampled, expected.num_new) and num_sampled.max() > 1
     emitted = expected.new_tokens >= 0
@@ -68,24 +63,24 @@ def test_it_emits_what_the_plain_op_does(draft_vocab):
 
 
 @pytest.mark.parametrize("draft_vocab", [None, VOCAB + 2])
-def test_a_step_runs_three_other_tensor_ops_besides_views(draft_vocab):
+def test_one_op_reads_the_logits(draft_vocab):
     step = vllm_step(draft_vocab)
-    # The first call on a device also makes a constant.
-    rejection_sample(**step)
-    with Recorder() as recorder:
+    with Recorder(step["target_logits"]) as recorder:
         rejection_sample(**step)
-    launched = [op.name() for op in recorder.ops if not op.is_view]
-    assert launched == ["aten::index_select", "specops::verify_drafts", "aten::maximum", "aten::clamp"]
+    assert recorder.readers == ["specops::verify_drafts"]
 
 
-@pytest.mark.parametrize("value", [-torch.inf, torch.nan])
-def test_every_request_gets_a_token_even_from_a_row_that_cannot_be_sampled(value):
+@pytest.mark.parametrize(
+    ("value", "cause"), [(-torch.inf, "every token is banned"), (torch.nan, "a logit is NaN or +inf")]
+)
+def test_a_request_that_cannot_be_sampled_gets_token_zero_and_an_error_in_the_log(value, cause, caplog):
     step = vllm_step()
     expected = rejection_sample(**step)
     step["target_logits"][0] = value
     sampled, num_sampled = rejection_sample(**step)
     assert (sampled[0, 0], num_sampled[0]) == (0, 1)
     assert torch.equal(sampled[1:], expected[0][1:]) and torch.equal(num_sampled[1:], expected[1][1:])
+    assert caplog.messages == [f"torch-specops: request at batch position 0 gets token 0, because {cause}"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +88,6 @@ def test_every_request_gets_a_token_even_from_a_row_that_cannot_be_sampled(value
     [
         ("synthetic_conditional_rates", torch.ones(K), "synthetic"),
         ("use_fp64", True, "fp64"),
-        ("use_block_verification", True, "block verification"),
         ("contexts", torch.zeros(1, 1), "watermarking"),
         ("watermarking", torch.ones(1), "watermarking"),
         ("watermarking_skip_mask", torch.ones(1), "watermarking"),
@@ -102,6 +96,11 @@ def test_every_request_gets_a_token_even_from_a_row_that_cannot_be_sampled(value
         ("draft_logits_cache", SimpleNamespace(values=None, row_mapping=torch.zeros(SLOTS)), "sharded"),
     ],
 )
-def test_an_option_that_it_lacks_raises(option, value, message):
-    with pytest.raises(NotImplementedError, match=message):
-        rejection_sample(**vllm_step() | {option: value})
+def test_an_option_that_it_lacks_goes_to_vllm_and_is_logged_once(option, value, message, pretend_installed, caplog):
+    pretend_installed("vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils", rejection_sample=lambda *given: given)
+    call = inspect.signature(rejection_sample).bind(**vllm_step() | {option: value})
+    call.apply_defaults()
+    for _ in range(2):
+        assert list(map(id, rejection_sample(**call.arguments))) == list(map(id, call.args))
+    (logged,) = caplog.messages
+    assert "vLLM's own code" in logged and message in logged

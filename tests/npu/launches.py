@@ -5,10 +5,12 @@ from unittest import mock
 import torch
 from triton.runtime.jit import JITFunction
 
+from tests.ops.calls import VALID
 from tests.ops.ranks import every_stage
 
 # Stands for the four stages of the sharded step, which take the arguments of `decode_step_`.
 SHARD_STAGES = "shard stages"
+CALLS = VALID | {SHARD_STAGES: VALID["decode_step_"]}
 
 
 def launched(op, args):

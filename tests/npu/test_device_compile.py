@@ -4,13 +4,17 @@ import functools
 import importlib
 import itertools
 import pkgutil
+import re
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
+from triton.backends.ascend import driver
 from triton.runtime.jit import JITFunction
 
 from tests.npu import hivm
-from tests.npu.launches import SHARD_STAGES, launched
+from tests.npu.launches import CALLS, launched
 from tests.ops.calls import VALID, as_tensors
 from torch_specops import csrc_npu
 from torch_specops.triton_kernels import portable
@@ -18,7 +22,6 @@ from torch_specops.triton_kernels import portable
 FLOATS = ("float32", "float16", "bfloat16")
 # Only these arguments' dtypes reach a kernel's signature.
 TYPED = ("logits", "logprobs", "draft_probs")
-CALLS = VALID | {SHARD_STAGES: VALID["decode_step_"]}
 VARIANTS = [
     (op, dtypes)
     for op, args in CALLS.items()
@@ -81,6 +84,21 @@ def test_the_vendors_library_defines_every_function_called(pytestconfig):
     calls = {name for source, target in sources for name in compiled(source, target).calls()}
     assert "vexp_1d_float" in calls
     assert hivm.undefined({*calls, "vexp_1d_floa"}) == {"vexp_1d_floa"}
+
+
+@pytest.mark.parametrize("op", CALLS)
+def test_the_vendors_launcher_takes_each_kernels_arguments(op):
+    """Its generator knows few scalar types. It asks a device only how many cores it has."""
+    metadata = SimpleNamespace(mix_mode="aiv", compile_on_910_95=False, parallel_mode="simd", force_simt_only=False)
+    for kernel in launched(op, as_tensors(CALLS[op], "cpu")):
+        place = kernel.src.fn.arg_names.index
+        tables = kernel.src.constants, kernel.src.signature
+        constants, signature = ({place(name): value for name, value in table.items()} for table in tables)
+        with mock.patch.object(driver, "NPUUtils"):
+            source = driver.generate_npu_wrapper_src(constants, signature, metadata)
+        # The grid, stream, function, metadata and hooks come first.
+        (parsed,) = re.findall(r'"iiiKKOOOO(\w*)"', source)
+        assert [code == "O" for code in parsed] == [kind.startswith("*") for kind in signature.values()], kernel.name
 
 
 def test_no_kernel_escapes_these_checks():

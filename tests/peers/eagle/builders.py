@@ -1,17 +1,10 @@
 """SGLang's own `EagleDraftInput` and tree code, without an engine."""
 
-import sys
-from unittest import mock
-
 import torch
-from transformers.utils import is_torchvision_available
 
-# SGLang imports torchvision for its vision models, and PyPI's does not load beside a CPU build of torch. Asking
-# first makes transformers remember that it is absent.
-if not is_torchvision_available():
-    for name in ("torchvision", "torchvision.transforms", "torchvision.transforms.functional"):
-        sys.modules[name] = mock.MagicMock(__path__=[])
+from tests.peers import no_torchvision  # noqa: F401
 
+# isort: split
 from sglang.kernels.ops.speculative import spec_tree
 from sglang.srt.speculative.eagle_info import EagleDraftInput
 

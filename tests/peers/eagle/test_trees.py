@@ -1,5 +1,6 @@
-"""`tree_layout` and greedy `verify_tree` against SGLang's Triton kernels, on trees grown as EAGLE grows them."""
+"""`tree_layout` and our verifier against SGLang's Triton kernels, on trees grown as EAGLE grows them."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -9,6 +10,7 @@ from torch import Tensor
 import torch_specops as specops
 from tests.peers.draws import seeded, seeds
 from tests.peers.eagle.builders import spec_tree
+from torch_specops.integrations.sglang.trees import accepted, sample_trees
 
 BATCH, VOCAB = 4, 5
 
@@ -67,21 +69,23 @@ def test_greedy_verification_matches(seed, favour):
     nodes, requests = trees.positions.shape[1], torch.arange(BATCH)
     logits = torch.rand(BATCH, nodes, VOCAB)
     logits[requests[:, None], trees.parents + 1, trees.drafts] += favour
-    cu_rows, greedy = specops.cu_rows_from_counts([nodes] * BATCH), torch.zeros(BATCH)
-    ours = specops.verify_tree(
-        logits.flatten(0, 1), cu_rows, trees.drafts, trees.parents, greedy, requests, trees.seq_lens
+    candidates = torch.nn.functional.pad(trees.drafts, (1, 0))
+    given = SimpleNamespace(draft_token=candidates.flatten(), draft_token_num=nodes)
+    _, given.retrieve_next_token, given.retrieve_next_sibling = trees.links
+    uncut = SimpleNamespace(need_top_k=False, need_top_p=False, need_min_p=False)
+    greedy = SimpleNamespace(
+        temperatures=torch.ones(BATCH, 1), top_ks=torch.ones(BATCH, dtype=torch.int32), facts=uncut
     )
+    ours = accepted(sample_trees(logits.flatten(0, 1), given, greedy, requests, trees.seq_lens), trees.steps + 1)
 
     shapes = (BATCH * nodes,), (BATCH, trees.steps + 1), (BATCH,)
     predicts, accepted_rows, num_accepted = (torch.full(shape, -1, dtype=torch.int32) for shape in shapes)
-    candidates = torch.nn.functional.pad(trees.drafts, (1, 0))
     spec_tree.verify_tree_greedy_triton(
         predicts, accepted_rows, num_accepted, candidates, *trees.links, logits.argmax(2)
     )
 
-    assert torch.equal(ours.num_new, num_accepted + 1)
+    assert torch.equal(ours.accept_lens, num_accepted + 1)
     assert not favour or num_accepted.min() > 0
-    for request, count in enumerate(ours.num_new.tolist()):
-        rows = accepted_rows[request, :count]
-        assert torch.equal(cu_rows[request] + ours.path[request, :count], rows)
-        assert torch.equal(ours.new_tokens[request, :count], predicts[rows])
+    width = ours.accept_index.shape[1]
+    assert torch.equal(ours.accept_index, accepted_rows[:, :width]) and (accepted_rows[:, width:] == -1).all()
+    assert torch.equal(ours.tokens, predicts.clamp(min=0))

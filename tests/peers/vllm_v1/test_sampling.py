@@ -59,13 +59,13 @@ def test_min_tokens_matches_except_on_bonus_rows_that_the_drafts_carry_past_the_
     assert torch.equal(ours, theirs)
 
 
-def test_difference_vllm_forgets_the_accepted_drafts_on_the_bonus_row():
+def test_fault_vllm_forgets_the_accepted_drafts_on_the_bonus_row():
     ours, theirs = both_min_tokens(torch.zeros(4, 2), [3], [1], [3], [[0]], grammar=False)
     assert ours[:, 0].isinf().tolist() == [True, True, False, False]
     assert theirs[:, 0].isinf().tolist() == [True, True, False, True]
 
 
-def test_difference_without_a_grammar_vllm_bans_a_rows_last_token():
+def test_fault_without_a_grammar_vllm_bans_a_rows_last_token():
     logits = torch.tensor([[0.0, -torch.inf]])
     ours, theirs = both_min_tokens(logits, [0], [0], [3], [[0]], grammar=False)
     assert torch.equal(ours, logits) and theirs.isneginf().all()

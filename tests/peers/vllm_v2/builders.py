@@ -106,3 +106,9 @@ def reused_runner(rng: random.Random, draw_params) -> tuple[Runner, InputBatch, 
     for size in (8, 6):
         batch = runner.admit([random_request(rng, draw_params(rng)) for _ in range(size)], rng)
     return runner, batch, 3 * torch.randn(len(batch.input_ids), VOCAB)
+
+
+def favour_the_drafts(logits: torch.Tensor, batch: InputBatch, logit: float = 20.0) -> None:
+    """Make most drafts their row's best token, so that walks of every length occur."""
+    rows = (torch.rand(len(logits) - 1) < 0.75).nonzero()[:, 0]
+    logits[rows, batch.input_ids[rows + 1]] = logit

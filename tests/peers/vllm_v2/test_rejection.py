@@ -17,7 +17,7 @@ from vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils import rejection_sam
 
 from tests.peers.draws import seeded, seeds, unpadded
 from tests.peers.vllm_config import engine_config
-from tests.peers.vllm_v2.builders import CPU, VOCAB, K, reused_runner
+from tests.peers.vllm_v2.builders import CPU, VOCAB, K, favour_the_drafts, reused_runner
 from torch_specops.integrations.vllm import rejection_sample
 
 
@@ -34,12 +34,6 @@ def arguments_of(runner, batch, logits, cache=None):
         states.seeds.gpu,
         K,
     )
-
-
-def favour_the_drafts(logits, batch):
-    """Make most drafts their row's best token, so that walks of every length occur."""
-    rows = (torch.rand(len(logits) - 1) < 0.75).nonzero()[:, 0]
-    logits[rows, batch.input_ids[rows + 1]] = 20.0
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 from vllm.sampling_params import SamplingParams
+from vllm.v1.worker.gpu.model_states.interface import ModelState
 from vllm.v1.worker.gpu.spec_decode import init_speculator
 from vllm.v1.worker.gpu.spec_decode.ngram.speculator import NgramGPUSpeculator
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
@@ -12,12 +13,14 @@ from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 import torch_specops as specops
 from tests.peers.draws import history, seeded
 from tests.peers.vllm_config import engine_config
-from tests.peers.vllm_v2.builders import CPU, K, Request, Runner
+from tests.peers.vllm_v2.builders import CPU, VOCAB, K, Request, Runner
 from torch_specops.integrations.vllm import NgramProposer
 from torch_specops.integrations.vllm.speculator import NgramSpeculator
+from torch_specops.integrations.vllm.step import StepSampler
 
 # Several of the blocks that vLLM's kernel scans.
 MAX_LEN = 300
+TABLE = {"method": "specops_table", "num_speculative_tokens": K}
 
 
 def speculator(runner, method, **settings):
@@ -36,6 +39,8 @@ def propose(built, runner, batch, num_sampled, **changes):
     """Calls with every argument of vLLM's interface: by name, as its dummy run does, and by position."""
     parameters = list(inspect.signature(BaseSpeculator.propose).parameters.values())[1:]
     given = {"input_batch": batch, "num_sampled": num_sampled, "last_sampled": runner.states.last_sampled_tokens}
+    settings = runner.sampler.sampling_states
+    given |= {"temperature": settings.temperature.gpu, "seeds": settings.seeds.gpu}
     required = {each.name: given.get(each.name) for each in parameters if each.default is each.empty}
     optional = {each.name: each.default for each in parameters if each.name not in required} | changes
     drafts = built.propose(*required.values(), **optional).clone()
@@ -96,3 +101,29 @@ def test_the_older_proposer_is_refused_and_points_to_this_method():
         engine_config(speculative_config={"method": "custom_class", "model": "a.B", "num_speculative_tokens": K})
     with pytest.raises(RuntimeError, match=r"needs vllm 0.32 to 0.33, but 0.3[45].0 is installed.*specops_ngram"):
         NgramProposer(engine_config())
+
+
+def test_the_table_drafter_learns_from_rejected_rows_but_not_from_a_chunk_of_a_prompt(monkeypatch):
+    monkeypatch.setattr(ModelState, "custom_sampler", ModelState.custom_sampler)
+    runner, one = Runner(3, MAX_LEN), torch.ones(3, dtype=torch.int32)
+    ours, unseen = speculator(runner, "specops_table"), [[9, 5], [9, 6], [9, 3]]
+    batch = runner.admit(
+        [Request([1], [2], [5, 6], SamplingParams()), Request([4, 3], [], [], SamplingParams())], seeded(0)
+    )
+    batch.seq_lens[1] = 1
+    logits = 30 * torch.eye(VOCAB)[[20, 21, 22, 23]]
+    StepSampler(runner.sampler, engine_config(speculative_config=TABLE).speculative_config, CPU)(logits, batch)
+    batch = admit(runner, unseen, seeded(0))
+    learnt = propose(ours, runner, batch, one)[:, 0].tolist()
+    assert learnt[:2] == [21, 22] and learnt[2] != 23
+    ours.reset_state()
+    assert propose(ours, runner, batch, one)[:, 0].tolist() == [5, 6, 3]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"prompt_lookup_max": 3}, "no prompt_lookup"), ({"num_speculative_tokens": 257}, "most 256")],
+)
+def test_the_table_drafter_refuses_a_wrong_setting_with_the_configuration(settings, message):
+    with pytest.raises(ValueError, match=message):
+        engine_config(speculative_config=TABLE | settings)

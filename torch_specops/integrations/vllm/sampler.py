@@ -1,14 +1,16 @@
 """`verify_drafts` behind the signature of vLLM 0.34's and 0.35's `rejection_sample`."""
 
-import functools
 import importlib
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from torch_specops.integrations.vllm.settings import SAMPLER_RELEASES
-from torch_specops.ops.verify_drafts import verify_drafts
+from torch_specops.integrations._reports import Unsampled, left_to, named
+from torch_specops.integrations.vllm.settings import SAMPLER_RELEASES, refuse_entropy_verification
+from torch_specops.ops.verify_drafts import Verified, verify_drafts
+
+_SPEC_DECODE = "vllm.v1.worker.gpu.spec_decode"
+_unsampled = Unsampled()
 
 
 def rejection_sample(
@@ -35,7 +37,7 @@ def rejection_sample(
     fly_entropy_top_k: int = 3,
     skip_masked_vocab_blocks: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Verify drafts on vLLM's own arguments, with one op and three small tensor ops around it.
+    """Verify drafts on vLLM's own arguments. An option that `verify_drafts` lacks sends the call to vLLM's function.
 
     Greedy requests get vLLM's tokens. The others get the same distribution from other random numbers. The two
     `expanded_` tensors repeat what `cu_num_logits` says and `skip_masked_vocab_blocks` is a hint for vLLM's kernel,
@@ -44,54 +46,72 @@ def rejection_sample(
     Returns:
         sampled: [B, num_speculative_steps + 1] int64, of which each request's first `num_sampled` count.
         num_sampled: [B] int32, at least 1.
-
-    Raises:
-        NotImplementedError: for an option that would change the result and that `verify_drafts` lacks.
     """
+    arguments = tuple(locals().values())
+    refuse_entropy_verification()
     watermark = (contexts, watermarking, watermarking_skip_mask, watermark_key)
-    asked_for = {
+    lacking = {
         "synthetic acceptance rates": synthetic_conditional_rates is not None,
         "fp64 noise": use_fp64,
-        "block verification": use_block_verification,
         "watermarking": any(argument is not None for argument in watermark),
         "FLy": fly_window_size > 0,
         "draft logits sharded over ranks": getattr(draft_logits_cache, "row_mapping", None) is not None,
+        "state tables in host memory": temperature.device != target_logits.device,
     }
-    if unsupported := [option for option, asked in asked_for.items() if asked]:
-        raise NotImplementedError(
-            f"torch-specops: rejection_sample does not implement {', '.join(unsupported)}; use vLLM's own sampler"
-        )
-    draft_logits = None if draft_logits_cache is None else draft_logits_cache.values
+    if reasons := named(lacking):
+        left_to("vLLM", "verification", reasons)
+        # Looked up now, because a platform such as Ascend replaces it after the plugins have loaded.
+        vllms: tuple[Tensor, Tensor] = _module("rejection_sampler_utils").rejection_sample(*arguments)
+        return vllms
+    layout = draft_sampled, cu_num_logits, idx_mapping
+    sampling = temperature, seed, pos.index_select(0, cu_num_logits[:-1])
+    new = verify_scaled(
+        target_logits, draft_logits_cache, *layout, *sampling, num_speculative_steps, use_block_verification
+    )
+    _unsampled.report(new.status, new.num_new, 1)
+    return new.new_tokens.clamp(min=0).long(), new.num_new.clamp(min=1)
+
+
+def verify_scaled(
+    logits: Tensor,
+    cache: Any,
+    drafts: Tensor,
+    cu_rows: Tensor,
+    slots: Tensor,
+    temperature: Tensor,
+    seeds: Tensor,
+    seq_lens: Tensor,
+    k: int,
+    block: bool,
+) -> Verified:
+    """`verify_drafts` on logits that vLLM has edited and scaled, and on its `DraftLogitsCache` if it has one."""
+    draft_logits = None if cache is None else cache.values
     if draft_logits is not None:
         # Either model may have padded its vocabulary.
-        vocab_size = min(target_logits.shape[-1], draft_logits.shape[-1])
-        target_logits, draft_logits = target_logits[..., :vocab_size], draft_logits[..., :vocab_size]
-    new_tokens, num_new, _ = verify_drafts(
-        target_logits,
-        cu_num_logits,
-        draft_sampled,
+        vocab_size = min(logits.shape[-1], draft_logits.shape[-1])
+        logits, draft_logits = logits[..., :vocab_size], draft_logits[..., :vocab_size]
+    return verify_drafts(
+        logits,
+        cu_rows,
+        drafts,
         temperature,
-        seed,
-        pos.index_select(0, cu_num_logits[:-1]),
+        seeds,
+        seq_lens,
         draft_logits=draft_logits,
-        param_slots=idx_mapping,
+        param_slots=slots,
         flat_drafts=True,
-        k=num_speculative_steps,
+        k=k,
         scaled_logits=True,
+        # Without a distribution the two methods accept the same drafts.
+        block=block and draft_logits is not None,
     )
-    # vLLM has no status, and its scheduler counts on a token from every request. So a first row that cannot be
-    # sampled gives token 0, which is what vLLM's kernels make of a row of -inf.
-    return torch.maximum(new_tokens, _int64_zero(new_tokens.device)), num_new.clamp(min=1)
 
 
 def install_rejection_sampler() -> None:
     """Make vLLM's `RejectionSampler` call `rejection_sample` in this process. vLLM has no hook for that."""
     SAMPLER_RELEASES.require("the rejection sampler", "Leave specops_sampler out of VLLM_PLUGINS.")
-    caller: Any = importlib.import_module("vllm.v1.worker.gpu.spec_decode.rejection_sampler")
-    caller.rejection_sample = rejection_sample
+    _module("rejection_sampler").rejection_sample = rejection_sample
 
 
-@functools.cache
-def _int64_zero(device: torch.device) -> Tensor:
-    """With one dimension it takes part in type promotion, so one kernel both clamps and widens."""
-    return torch.zeros(1, dtype=torch.int64, device=device)
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{_SPEC_DECODE}.{name}")

@@ -1,5 +1,6 @@
 """The vLLM releases that each adapter fits, and the options that users pass through vLLM's configuration."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +10,10 @@ from torch_specops.integrations._versions import Releases
 from torch_specops.ops.ngram_propose import ngram_propose
 
 METHOD = "specops_ngram"
+TABLE_METHOD = "specops_table"
 CUSTOM_CLASS_RELEASES = Releases("vllm", (0, 32), (0, 33))
 METHOD_RELEASES = Releases("vllm", (0, 34), None)
-# The sampler replaces a private function, whose arguments a later release may change in meaning.
+# The samplers read private arguments and tables, whose meaning a later release may change.
 SAMPLER_RELEASES = Releases("vllm", (0, 34), (0, 35))
 
 
@@ -33,3 +35,13 @@ def check_search(search: Mapping[str, Any]) -> None:
     """Let the op refuse its plain arguments while the engine starts, not at the first request."""
     nothing = torch.empty(0, 0, dtype=torch.int32, device="meta")
     ngram_propose(nothing, nothing.new_empty(0), **search)
+
+
+def refuse_entropy_verification() -> None:
+    """vllm-ascend reads this option inside the function that our samplers take the place of."""
+    ascend = sys.modules.get("vllm_ascend.ascend_config")
+    if ascend is not None and ascend.get_ascend_config().rejection_sampler_config.enable_entropy_verify:
+        raise ValueError(
+            "torch-specops: our samplers verify exactly, and would ignore vllm-ascend's enable_entropy_verify. "
+            "Switch it off, or go without specops_step, specops_sampler and specops_table."
+        )

@@ -1,10 +1,11 @@
-"""Describes the `specops_ngram` method to vLLM 0.34 and newer, which import this module when a user names it."""
+"""Describes our methods to vLLM 0.34 and newer, which import this module when a user names one."""
 
 from typing import Any
 
 from vllm.v1.worker.gpu.spec_decode.ngram.config import NgramSpeculatorConfig
 
-from torch_specops.integrations.vllm.settings import check_search, checked_options
+from torch_specops.integrations.vllm.settings import SAMPLER_RELEASES, TABLE_METHOD, check_search, checked_options
+from torch_specops.limits import MAX_NODES
 
 
 def search_of(speculative_config: Any) -> dict[str, Any]:
@@ -29,3 +30,19 @@ class SpecopsNgramConfig(NgramSpeculatorConfig):  # type: ignore[misc]
         # vLLM reports a missing num_speculative_tokens itself, after this call.
         if spec.num_speculative_tokens is not None:
             check_search(search_of(spec))
+
+
+class SpecopsTableConfig(NgramSpeculatorConfig):  # type: ignore[misc]
+    """As an n-gram method it gets its histories on the device, in vllm-ascend too."""
+
+    speculator_class = "torch_specops.integrations.vllm.speculator.TableSpeculator"
+
+    @classmethod
+    def configure(cls, spec: Any) -> None:
+        SAMPLER_RELEASES.require(TABLE_METHOD, "Choose another method.")
+        if spec.prompt_lookup_min or spec.prompt_lookup_max:
+            raise ValueError(f"torch-specops: {TABLE_METHOD} takes no prompt_lookup_min or prompt_lookup_max")
+        if (spec.num_speculative_tokens or 0) > MAX_NODES:
+            raise ValueError(f"torch-specops: {TABLE_METHOD} drafts at most {MAX_NODES} tokens")
+        # Not the n-gram method's, which would fill in those two.
+        super(NgramSpeculatorConfig, cls).configure(spec)

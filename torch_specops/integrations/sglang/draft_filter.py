@@ -1,17 +1,12 @@
-"""Filters SGLang's `EagleDraftInput` with `spec_info_filter`; docs/engines.md says how to switch it on."""
+"""Filters SGLang's `EagleDraftInput` with `spec_info_filter`."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from torch_specops.integrations._versions import Releases
 from torch_specops.ops.spec_info_filter import spec_info_filter
 
-# A later release may add a per-request field, which we would leave unfiltered.
-_RELEASES = Releases("sglang", (1, 0), (1, 0))
-_TARGET = "sglang.srt.speculative.eagle_info.EagleDraftInput.filter_batch"
 _FIELDS = ("topk_p", "topk_index", "bonus_tokens", "hidden_states", "draft_probs", "dsa_topk_indices")
 
 
@@ -36,17 +31,3 @@ def filter_batch(draft_input: Any, new_indices: Tensor, new_indices_cpu: Sequenc
     unpadded = [field if field.shape[0] == batch else field[:batch] for field in fields.values()]
     for name, kept in zip(fields, spec_info_filter(unpadded, None, new_indices).fields, strict=True):
         setattr(draft_input, name, kept)
-
-
-def register_hook() -> None:
-    """Put `filter_batch` in SGLang's hook registry. It takes effect at `HookRegistry.apply_hooks()`."""
-    _RELEASES.require("the EagleDraftInput filter", "Leave specops_filter out of SGLANG_PLUGINS.")
-    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-
-    HookRegistry.register(_TARGET, filter_batch, HookType.REPLACE)
-
-
-def plugin() -> None:
-    """The entry point in `sglang.srt.plugins`. SGLang runs it unasked, so it acts only if SGLANG_PLUGINS names it."""
-    if "specops_filter" in map(str.strip, os.environ.get("SGLANG_PLUGINS", "").split(",")):
-        register_hook()
