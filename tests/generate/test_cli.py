@@ -10,7 +10,7 @@ import transformers
 
 from tests.generate.models import EOS, PROMPTS
 from torch_specops.cli import main
-from torch_specops.decoding import DraftPolicy, generate
+from torch_specops.decoding import DraftModel, DraftPolicy, TreePolicy, generate
 
 SCHEMA = json.dumps({"description": "é", "enum": ["ab"]}, indent=2, ensure_ascii=False)
 
@@ -57,6 +57,10 @@ def test_the_default_model_runs_in_a_process_of_its_own():
             {"allowed_ids": [0], "drafts": DraftPolicy(k=2, min_n=2)},
         ),
         (
+            "--drafter tree --num-drafts 6 --draft-cost 0 --token-cost 0",
+            {"drafts": TreePolicy(k=6, draft_cost=0, token_cost=0)},
+        ),
+        (
             "--num-beams 3 --length-penalty 0 --early-stopping true",
             {"num_beams": 3, "length_penalty": 0, "early_stopping": True},
         ),
@@ -68,6 +72,23 @@ def test_flags_reach_generate(cli, tiny, flags, settings):
     keys = ("text", "token_ids", "finish_reason", "steps", "num_drafted")
     expected = generate(*tiny, PROMPTS, max_tokens=20, **settings)
     assert [[line[key] for key in keys] for line in lines] == [[getattr(one, key) for key in keys] for one in expected]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--num-drafts 3 --draft-children 2 --draft-pass-cost 0", {"k": 3, "num_children": 2, "pass_cost": 0}),
+        ("--draft-verify rejection", {"rejection": True}),
+        ("--draft-verify block", {"block": True}),
+    ],
+)
+def test_a_draft_model_gets_its_flags(cli, tiny, tiny_folder, monkeypatch, flags, options):
+    sources, start = [], DraftModel.start
+    monkeypatch.setattr(DraftModel, "start", lambda self, *rest: sources.append(self) or start(self, *rest))
+    (line,) = lines_of(cli("--json", "--max-tokens=9", "--min-tokens=9", f"--draft-model={tiny_folder}", *flags.split()))
+    assert sources == [DraftModel(sources[0].model, tokenizer=sources[0].tokenizer, **options)]
+    assert line["token_ids"] == generate(*tiny, ["a"], min_tokens=9, max_tokens=9)[0].token_ids
+    assert line["num_accepted"] > 0
 
 
 def test_compile_reaches_generate(cli, monkeypatch):
@@ -157,6 +178,9 @@ def test_a_bad_schema_gets_one_line(cli, tmp_path, content, message):
         (["--model=./missing"], "there is no such folder"),
         ([f"--model={__file__}"], "it is a file"),
         (["--model=."], "has no config.json"),
+        (["--draft-model=./missing"], "'./missing': there is no such folder"),
+        (["--draft-verify=block"], "--draft-verify is only for --draft-model"),
+        (["--drafter=tree", "--min-match=2"], "--min-match is only for --drafter ngram"),
         (["--batch-size=0"], "--batch-size must be at least 1"),
         (["--chat-template-kwargs={a}"], "not valid JSON"),
         (["--num-beams=2", "--length-penalty=20"], "length_penalty must be between"),

@@ -16,8 +16,8 @@ import torch
 from torch_specops.cli import CommandError, tell
 from torch_specops.cli.device import usable_device
 from torch_specops.cli.generate_files import Entry, read_prompts
-from torch_specops.cli.generate_flags import DEFAULT_MODEL, FILE_BATCH_SIZE, add_arguments, chat_of, keywords_of
-from torch_specops.decoding import DraftPolicy, Settings
+from torch_specops.cli.generate_flags import DEFAULT_MODEL, FILE_BATCH_SIZE, add_arguments, chat_of, draft_options, keywords_of
+from torch_specops.decoding import DraftModel, DraftPolicy, Settings
 from torch_specops.decoding._checks import blaming, require_int
 from torch_specops.decoding.api import decode
 from torch_specops.decoding.job import Job
@@ -41,6 +41,10 @@ def run(args: argparse.Namespace) -> int:
     from torch_specops.cli import generate_output as output
 
     model, tokenizer = load(args.model, usable_device(args.device))
+    if args.draft_model is not None:
+        small, its_tokenizer = load(args.draft_model, model.device)
+        with _reported():
+            keywords["drafts"] = DraftModel(small, tokenizer=its_tokenizer, **draft_options(args))
     build = functools.partial(Settings.from_model, model) if args.generation_config else Settings
     entropy = int.from_bytes(os.urandom(8), "little")
 

@@ -3,16 +3,32 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch_specops.cli.generate_files import FIELDS, read_schema, read_text
-from torch_specops.decoding import DraftPolicy, Settings
+from torch_specops.decoding import DraftModel, DraftPolicy, Settings, TreePolicy
 from torch_specops.decoding.prompts import Chat
 from torch_specops.limits import MAX_N
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILE_BATCH_SIZE = 8
 _EARLY_STOPPING = {"false": False, "true": True, "never": "never"}
+_DRAFTERS = {"ngram": DraftPolicy, "tree": TreePolicy}
+
+
+class _DraftFlag(NamedTuple):
+    field: str
+    kind: type
+    text: str
+
+
+_DRAFT_FLAGS = {
+    "--num-drafts": _DraftFlag("k", int, "the most for a step; 0 is no speculation"),
+    "--draft-cost": _DraftFlag("draft_cost", float, "what having any drafts adds to a pass that costs 1"),
+    "--token-cost": _DraftFlag("token_cost", float, "what each token adds to it"),
+    "--draft-pass-cost": _DraftFlag("pass_cost", float, "the draft model's time for a token, over the model's"),
+    "--draft-children": _DraftFlag("num_children", int, "the most drafts after one node; 1 gives chains"),
+}
 
 
 class _StoreAction(argparse.Action):
@@ -88,18 +104,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--thinking-markers", nargs=2, metavar=("START", "END"), help="default: <think> </think>")
 
     group = parser.add_argument_group("drafts")
-    group.add_argument(
-        "--num-drafts",
-        type=int,
-        metavar="N",
-        help=f"the most for a step; 0 is no speculation (default: {DraftPolicy.k})",
+    source = group.add_mutually_exclusive_group()
+    source.add_argument(
+        "--drafter", choices=_DRAFTERS, help="chains from the history, or trees from past predictions (default: ngram)"
     )
+    source.add_argument("--draft-model", metavar="NAME", help="a smaller model with the same tokenizer drafts")
+    for flag, option in _DRAFT_FLAGS.items():
+        metavar = "N" if option.kind is int else "X"
+        group.add_argument(flag, type=option.kind, metavar=metavar, help=option.text + _defaults(option.field))
     group.add_argument(
         "--min-match",
         type=int,
         default=DraftPolicy.min_n,
         metavar="N",
-        help="withhold drafts whose match is shorter than this (default: %(default)s)",
+        help="withhold n-gram drafts whose match is shorter than this (default: %(default)s)",
+    )
+    group.add_argument(
+        "--draft-verify",
+        choices=("rejection", "block"),
+        help="use the draft model's distribution; the text then depends on the drafts (default: shared noise)",
     )
 
     group = parser.add_argument_group("beam search (no sampling, no drafts)")
@@ -145,13 +168,35 @@ def chat_of(args: argparse.Namespace) -> Chat:
     return Chat(args.chat, args.system, template_kwargs)
 
 
-def _drafts(args: argparse.Namespace) -> DraftPolicy | None:
-    if args.num_drafts is None and args.min_match == DraftPolicy.min_n:
+def draft_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields that were typed for the chosen kind of drafter."""
+    typed = {flag: (own.field, getattr(args, flag[2:].replace("-", "_"))) for flag, own in _DRAFT_FLAGS.items()}
+    typed["--min-match"] = "min_n", None if args.min_match == DraftPolicy.min_n else args.min_match
+    typed["--draft-verify"] = args.draft_verify, args.draft_verify and True
+    typed = {flag: (field, value) for flag, (field, value) in typed.items() if value is not None}
+    kind = _DRAFTERS[args.drafter or "ngram"] if args.draft_model is None else DraftModel
+    for flag, (field, _) in typed.items():
+        if not hasattr(kind, field):
+            raise ValueError(f"{flag} is only for {'--drafter ngram' if field == 'min_n' else '--draft-model'}")
+    return dict(typed.values())
+
+
+def _drafts(args: argparse.Namespace) -> DraftPolicy | TreePolicy | None:
+    """The drafter, unless it is the default or needs a model."""
+    options = draft_options(args)
+    if args.draft_model is not None or not (options or args.drafter):
         return None
-    k = DraftPolicy.k if args.num_drafts is None else args.num_drafts
+    if args.drafter == "tree":
+        return TreePolicy(**options)
     # Drafts grow with the match, so the longest match also limits them.
-    max_n = min(max(DraftPolicy.max_n, args.min_match, k // 2), MAX_N)
-    return DraftPolicy(min_n=args.min_match, max_n=max_n, k=k)
+    max_n = min(max(DraftPolicy.max_n, args.min_match, options.get("k", 0) // 2), MAX_N)
+    return DraftPolicy(max_n=max_n, **options)
+
+
+def _defaults(field: str) -> str:
+    kinds = {**_DRAFTERS, "model": DraftModel}
+    values = [f"{name} {getattr(kind, field)}" for name, kind in kinds.items() if hasattr(kind, field)]
+    return f" (default: {', '.join(values)})"
 
 
 def _logit_bias(pairs: list[str]) -> dict[int, float]:
