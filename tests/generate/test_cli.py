@@ -85,7 +85,9 @@ def test_flags_reach_generate(cli, tiny, flags, settings):
 def test_a_draft_model_gets_its_flags(cli, tiny, tiny_folder, monkeypatch, flags, options):
     sources, start = [], DraftModel.start
     monkeypatch.setattr(DraftModel, "start", lambda self, *rest: sources.append(self) or start(self, *rest))
-    (line,) = lines_of(cli("--json", "--max-tokens=9", "--min-tokens=9", f"--draft-model={tiny_folder}", *flags.split()))
+    (line,) = lines_of(
+        cli("--json", "--max-tokens=9", "--min-tokens=9", f"--draft-model={tiny_folder}", *flags.split())
+    )
     assert sources == [DraftModel(sources[0].model, tokenizer=sources[0].tokenizer, **options)]
     assert line["token_ids"] == generate(*tiny, ["a"], min_tokens=9, max_tokens=9)[0].token_ids
     assert line["num_accepted"] > 0

@@ -16,7 +16,14 @@ import torch
 from torch_specops.cli import CommandError, tell
 from torch_specops.cli.device import usable_device
 from torch_specops.cli.generate_files import Entry, read_prompts
-from torch_specops.cli.generate_flags import DEFAULT_MODEL, FILE_BATCH_SIZE, add_arguments, chat_of, draft_options, keywords_of
+from torch_specops.cli.generate_flags import (
+    DEFAULT_MODEL,
+    FILE_BATCH_SIZE,
+    add_arguments,
+    chat_of,
+    draft_options,
+    keywords_of,
+)
 from torch_specops.decoding import DraftModel, DraftPolicy, Settings
 from torch_specops.decoding._checks import blaming, require_int
 from torch_specops.decoding.api import decode
