@@ -23,9 +23,14 @@ SECTIONS = {
     "growth": ("floors", "growth"),
     "drafts": ("drafts", "replay"),
     "decoding": ("decoding", "end_to_end"),
+    "passes": ("decoding", "cost_of_a_pass"),
+    "tree-steps": ("tree_drafts", "against_ngrams"),
+    "tree-peers": ("tree_drafts", "against_tables"),
+    "tree-speed": ("tree_drafts", "tokens_a_second"),
+    "draft-models": ("draft_models", "against_assisted_generation"),
 }
 # These take the path of Spec-Bench's prompts, and are left out of a whole run without it.
-ON_SPEC_BENCH: set[str] = set()
+ON_SPEC_BENCH = {"tree-steps", "tree-peers", "tree-speed", "draft-models"}
 
 
 def record(section: str, markdown: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.real_data import spec_bench_prompts
+from benchmarks import spec_bench
 from benchmarks.table import Table
 from torch_specops import DraftModel, DraftPolicy, generate
 from torch_specops.cli.generate import load
@@ -75,12 +75,12 @@ def _measure(ways: dict[str, Way], prompts: list[list[int]], models: list[Any], 
     return totals
 
 
-def against_assisted_generation(spec_bench: Path) -> Table:
+def against_assisted_generation(path: Path) -> Table:
     torch.set_num_threads(2)
     table = Table("Target, temperature", "Drafts", "Tokens a step", "Drafter's passes a step", "Tokens/s", "Over plain")
     for target_name, drafter_name, share in PAIRS:
         (model, tokenizer), (drafter, _) = (load(name, torch.device("cpu")) for name in (target_name, drafter_name))
-        prompts = [_encode(tokenizer, text[:MAX_CHARACTERS]) for text in spec_bench_prompts(spec_bench, NUM_PROMPTS)]
+        prompts = [_encode(tokenizer, text[:MAX_CHARACTERS]) for _, text in spec_bench.prompts(path, NUM_PROMPTS)]
         generate(model, tokenizer, ["Warm up"], max_tokens=4, drafts=DraftModel(drafter, tokenizer=tokenizer))
         for temperature in (0.0, 0.8):
             ways = _ways(model, tokenizer, drafter, share, temperature)

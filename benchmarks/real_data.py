@@ -62,12 +62,6 @@ def text(kind: str) -> list[int]:
     return encode("\n\n".join(prose))
 
 
-def spec_bench_prompts(path: Path, count: int) -> list[str]:
-    """First turns, evenly spaced. The file has six tasks of 80 in order, so a multiple of six draws on all alike."""
-    lines = path.read_text(encoding="utf-8").splitlines()
-    return [json.loads(lines[place * len(lines) // count])["turns"][0] for place in range(count)]
-
-
 def code_edit() -> tuple[list[int], list[int]]:
     """A module, and the same with two names changed."""
     source = inspect.getsource(textwrap)

@@ -129,7 +129,7 @@ def _per_step(runs: Sequence[Run]) -> float:
 
 def against_ngrams(path: Path) -> Table:
     table = Table("Model", "Prompts", "Temperature", "vLLM's rule", "Tree", "Ratio")
-    for name, count in ((DEFAULT_MODEL, 160), (GPT2, 48)):
+    for name, count in ((DEFAULT_MODEL, 160), (GPT2, 24)):
         for temperature in (0.0, 0.8):
             runs = decode(path, name, count, TreePolicy(16, **FREE), temperature)
             theirs, ours = _per_step(_by_vllms_rule(runs, 16)), _per_step(runs)

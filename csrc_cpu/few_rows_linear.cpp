@@ -30,6 +30,34 @@ void multiply_tile(const float* x, const float* weight, int64_t width, float* ou
   }
 }
 
+// For weights that lie as [width, outputs], as GPT-2's do: adds a few of their rows at a time to the outputs.
+inline void multiply_columns(const float* x, int64_t rows, const float* weight, int64_t width, float* out,
+                             int64_t out_width, int64_t begin, int64_t end) {
+  constexpr int kDepth = 2 * kWeightRows, kAcross = kLanes < 16 ? 2 : 1;
+  for (int64_t r = 0; r < rows; ++r) std::fill(out + r * out_width + begin, out + r * out_width + end, 0.f);
+  for (int64_t i = 0; i < width; i += kDepth) {
+    for (int64_t o = begin; o < end; o += kAcross * kLanes) {
+      F32 weights[kDepth][kAcross];
+#pragma GCC unroll 8
+      for (int d = 0; d < kDepth; ++d) {
+        const float* own = weight + (i + d) * out_width + o;
+        for (int a = 0; a < kAcross; ++a) weights[d][a] = load<F32>(own + a * kLanes);
+        __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<intptr_t>(own) + 4 * kDepth * out_width), 0, 2);
+      }
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int a = 0; a < kAcross; ++a) {
+          F32 total = load<F32>(out + r * out_width + o + a * kLanes);
+#pragma GCC unroll 8
+          for (int d = 0; d < kDepth; ++d) total += x[r * width + i + d] * weights[d][a];
+          store(out + r * out_width + o + a * kLanes, total);
+        }
+      }
+    }
+  }
+}
+
+// The weight is [outputs, width], and dense in either order. Each size that is contiguous or summed is a multiple
+// of 16.
 void few_rows_linear(const Args& args) {
   const Tensor& weight = args.get<Tensor>("weight");
   const float *x = args.output<float>("x"), *weights = args.output<float>("weight");
@@ -37,10 +65,15 @@ void few_rows_linear(const Args& args) {
   const int64_t rows = args.integer("rows"), outputs = weight.shape[0], width = weight.shape[1];
   static constexpr decltype(&multiply_tile<1>) kTiles[kInputRows] = {
       multiply_tile<1>, multiply_tile<2>, multiply_tile<3>, multiply_tile<4>, multiply_tile<5>};
-  // One run of the weights for each thread, so that each reads straight through.
-  const int64_t tiles = outputs / kWeightRows, runs = args.threads;
+  // One run of the outputs for each thread, so that each reads straight through.
+  const bool by_columns = weight.strides[1] != 1;
+  const int64_t unit = by_columns ? 16 : kWeightRows, units = outputs / unit, runs = args.threads;
   parallel_for(runs, outputs * width * sizeof(float) * 2, args.threads, [&](int64_t run) {
-    for (int64_t o = tiles * run / runs * kWeightRows; o < tiles * (run + 1) / runs * kWeightRows; o += kWeightRows) {
+    const int64_t begin = units * run / runs * unit, end = run + 1 < runs ? units * (run + 1) / runs * unit : outputs;
+    if (by_columns) return multiply_columns(x, rows, weights, width, out, outputs, begin, end);
+    for (int64_t start = begin; start < end; start += kWeightRows) {
+      // The last tile steps back to fit.
+      const int64_t o = std::min(start, outputs - kWeightRows);
       for (int64_t r = 0; r < rows; r += kInputRows) {
         kTiles[std::min<int64_t>(kInputRows, rows - r) - 1](x + r * width, weights + o * width, width,
                                                             out + r * outputs + o, outputs, r == 0);

@@ -1,8 +1,11 @@
 """The linear layers that `generate` uses for a few tokens on a CPU."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from torch_specops import _C
 from torch_specops.decoding.few_rows import MAX_ROWS, FewRows
@@ -17,12 +20,16 @@ def kernel_calls(monkeypatch):
         yield calls
 
 
-@pytest.mark.parametrize(("width", "outputs", "bias"), [(16, 4, True), (48, 20, False), (576, 300, True)])
+@pytest.mark.parametrize(
+    ("width", "outputs", "bias"), [(16, 16, True), (48, 21, False), (576, 303, True), (320, 304, None)]
+)
 def test_each_row_gets_torchs_result_whatever_the_other_rows_and_threads(
     width, outputs, bias, kernel_calls, instruction_sets, set_threads
 ):
-    layer, x = nn.Linear(width, outputs, bias), torch.randn(width, MAX_ROWS).T
-    exact = x.double() @ layer.weight.double().T + (layer.bias if bias else 0)
+    """A bias of None stands for GPT-2's layer, whose weights lie the other way."""
+    layer = Conv1D(outputs, width) if bias is None else nn.Linear(width, outputs, bias)
+    x = torch.randn(width, MAX_ROWS).T
+    exact = copy.deepcopy(layer).double()(x.double())
     for _ in instruction_sets:
         with FewRows(layer):
             set_threads(1)
@@ -35,14 +42,14 @@ def test_each_row_gets_torchs_result_whatever_the_other_rows_and_threads(
 
 
 def test_the_model_is_as_it_was_even_after_an_error():
-    layer = nn.Linear(16, 4)
+    layer = nn.Linear(16, 16)
     with pytest.raises(RuntimeError, match="cannot be multiplied"), FewRows(layer):
         layer(torch.zeros(2, 32))
     assert "forward" not in vars(layer)
 
 
 def test_weights_that_change_between_passes_are_read_afresh():
-    layer = nn.Linear(16, 4, bias=False)
+    layer = nn.Linear(16, 16, bias=False)
     few_rows = FewRows(layer)
     layer.weight.data.zero_()
     with few_rows:
@@ -50,9 +57,11 @@ def test_weights_that_change_between_passes_are_read_afresh():
 
 
 def test_other_layers_and_inputs_stay_with_torch(kernel_calls):
-    plain, hooked, transposed = nn.Linear(16, 4), nn.Linear(16, 4), nn.Linear(16, 4)
-    hooked.forward, transposed.weight = torch.neg, nn.Parameter(torch.randn(16, 4).T)
-    layers = nn.ModuleList([plain, hooked, transposed, nn.Linear(16, 5), nn.Linear(17, 4), nn.Linear(16, 4).bfloat16()])
+    plain, hooked, transposed = nn.Linear(16, 16), nn.Linear(16, 16), nn.Linear(16, 16)
+    hooked.forward, transposed.weight = torch.neg, nn.Parameter(torch.randn(16, 16).T)
+    layers = nn.ModuleList(
+        [plain, hooked, transposed, nn.Linear(16, 5), nn.Linear(17, 16), nn.Linear(16, 16).bfloat16()]
+    )
     with FewRows(layers):
         for layer in layers[1:]:
             layer(torch.ones(2, layer.in_features, dtype=layer.weight.dtype))

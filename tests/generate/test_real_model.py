@@ -126,7 +126,8 @@ def test_a_copy_takes_few_steps_and_prose_sends_few_drafts(real):
     (copy,) = generate(*real, [f"{text}\n\nAgain:\n{text[:28]}"], max_tokens=32)
     assert text[28:].startswith(copy.text)
     assert copy.steps <= 4
-    (prose,) = generate(*real, ["In a shocking finding, scientists discovered"], max_tokens=32, temperature=0.8, seed=1)
+    sampled = {"max_tokens": 32, "temperature": 0.8, "seed": 1, "drafts": DraftPolicy()}
+    (prose,) = generate(*real, ["In a shocking finding, scientists discovered"], **sampled)
     assert prose.num_drafted <= 3
 
 

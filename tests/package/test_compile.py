@@ -41,6 +41,8 @@ class Step(torch.nn.Module):
         grown = specops.tree_propose(
             t["table"], *history, drafts.shape[1], temperature=t["temperature"], seeds=t["seeds"]
         )
+        depths = layout.depths.flatten()
+        children = specops.sample_drafts(logits, cu_rows, depths, t["temperature"], t["seeds"], t["lengths"])
         fused = specops.decode_step_(
             logits,
             cu_rows,
@@ -75,7 +77,7 @@ class Step(torch.nn.Module):
         specops.append_tokens_(*history, new.new_tokens, stop.num_kept)
         proposal = specops.ngram_propose(*history, 1, 3, drafts.shape[1], latest=True, drafts_per_match=2.0)
         state = state.replace(drafts=proposal.drafts).filter(torch.where(stop.reason == 0, state.ids, -1))
-        return (*layout, *grown, *fused, *tree, *on_path, *new, *stop, *scored, invalid, state)
+        return (*layout, *grown, *children, *fused, *tree, *on_path, *new, *stop, *scored, invalid, state)
 
 
 def inputs(batch, k):

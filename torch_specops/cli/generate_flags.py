@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch_specops.cli.generate_files import FIELDS, read_schema, read_text
 from torch_specops.decoding import DraftModel, DraftPolicy, Settings, TreePolicy
 from torch_specops.decoding.prompts import Chat
-from torch_specops.limits import MAX_N
+from torch_specops.limits import MAX_N, MAX_NODES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILE_BATCH_SIZE = 8
@@ -106,7 +106,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("drafts")
     source = group.add_mutually_exclusive_group()
     source.add_argument(
-        "--drafter", choices=_DRAFTERS, help="chains from the history, or trees from past predictions (default: ngram)"
+        "--drafter", choices=_DRAFTERS, help="chains from the history, or trees from past predictions (default: tree)"
     )
     source.add_argument("--draft-model", metavar="NAME", help="a smaller model with the same tokenizer drafts")
     for flag, option in _DRAFT_FLAGS.items():
@@ -174,11 +174,17 @@ def draft_options(args: argparse.Namespace) -> dict[str, Any]:
     typed["--min-match"] = "min_n", None if args.min_match == DraftPolicy.min_n else args.min_match
     typed["--draft-verify"] = args.draft_verify, args.draft_verify and True
     typed = {flag: (field, value) for flag, (field, value) in typed.items() if value is not None}
-    kind = _DRAFTERS[args.drafter or "ngram"] if args.draft_model is None else DraftModel
+    kind = _drafter(args) if args.draft_model is None else DraftModel
     for flag, (field, _) in typed.items():
         if not hasattr(kind, field):
             raise ValueError(f"{flag} is only for {'--drafter ngram' if field == 'min_n' else '--draft-model'}")
     return dict(typed.values())
+
+
+def _drafter(args: argparse.Namespace) -> type:
+    """A tree, unless the other flags ask for what only n-grams have."""
+    fits_a_tree = args.min_match == DraftPolicy.min_n and (args.num_drafts is None or 0 < args.num_drafts <= MAX_NODES)
+    return _DRAFTERS[args.drafter or ("tree" if fits_a_tree else "ngram")]
 
 
 def _drafts(args: argparse.Namespace) -> DraftPolicy | TreePolicy | None:
@@ -186,7 +192,7 @@ def _drafts(args: argparse.Namespace) -> DraftPolicy | TreePolicy | None:
     options = draft_options(args)
     if args.draft_model is not None or not (options or args.drafter):
         return None
-    if args.drafter == "tree":
+    if _drafter(args) is TreePolicy:
         return TreePolicy(**options)
     # Drafts grow with the match, so the longest match also limits them.
     max_n = min(max(DraftPolicy.max_n, args.min_match, options.get("k", 0) // 2), MAX_N)

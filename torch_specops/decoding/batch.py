@@ -53,3 +53,4 @@ class Rows(NamedTuple):
     mask_starts: Tensor | None = None
     parents: Tensor | None = None
     draft_logits: Tensor | None = None
+    block: bool = False

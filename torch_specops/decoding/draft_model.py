@@ -14,8 +14,8 @@ from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.constrain import constrain_
 from torch_specops.decoding.draft_tree import Budget, DraftTree, Node
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target
-from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.model import CachedModel
+from torch_specops.decoding.tree_policy import TreePolicy
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.limits import MAX_DRAFTS
 from torch_specops.ops.append_tokens import append_tokens_
@@ -51,9 +51,9 @@ class DraftModel:
     """As `rejection`, with block verification, which accepts more."""
     pass_cost: float = 0.2
     """The draft model's time for a token, over the target's."""
-    draft_cost: float = DraftPolicy.draft_cost
-    """With the next: as in `DraftPolicy`."""
-    token_cost: float = DraftPolicy.token_cost
+    draft_cost: float = TreePolicy.draft_cost
+    """With the next: as in `TreePolicy`."""
+    token_cost: float = TreePolicy.token_cost
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, torch.nn.Module):

@@ -21,8 +21,9 @@ class FewRows:
 
     def __init__(self, model: Any) -> None:
         # A compiled model would be compiled again for other `forward`s.
-        layers = () if hasattr(model, "_orig_mod") else filter(_fits, model.modules())
-        self._forwards = [(vars(layer), functools.partial(_linear, layer.weight, layer.bias)) for layer in layers]
+        layers = () if hasattr(model, "_orig_mod") else model.modules()
+        weights = ((layer, weight) for layer in layers if (weight := _weight_of(layer)) is not None)
+        self._forwards = [(vars(layer), functools.partial(_linear, weight, layer.bias)) for layer, weight in weights]
 
     def __enter__(self) -> None:
         for attributes, forward in self._forwards:
@@ -33,13 +34,21 @@ class FewRows:
             attributes.pop("forward", None)
 
 
-def _fits(layer: nn.Module) -> bool:
-    """Quantised, offloaded, sharded and adapted layers differ in their class, their weight's, or their `forward`."""
-    if type(layer) is not nn.Linear or "forward" in vars(layer) or type(layer.weight) is not nn.Parameter:
-        return False
-    weight = layer.weight
-    whole_tiles = weight.shape[0] % 4 == weight.shape[1] % 16 == 0
-    return whole_tiles and weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous()
+def _weight_of(layer: Any) -> Tensor | None:
+    """As [outputs, inputs], if the kernel can read it.
+
+    Quantised, offloaded, sharded and adapted layers differ in their class, their weight's, or their `forward`.
+    """
+    from transformers.pytorch_utils import Conv1D
+
+    if type(layer) not in (nn.Linear, Conv1D) or "forward" in vars(layer) or type(layer.weight) is not nn.Parameter:
+        return None
+    stored: Tensor = layer.weight
+    weight = stored.T if type(layer) is Conv1D else stored
+    whole_vectors = stored.shape[1] % 16 == weight.shape[1] % 16 == 0 and min(weight.shape) >= 16
+    return (
+        weight if whole_vectors and stored.is_cpu and stored.dtype == torch.float32 and stored.is_contiguous() else None
+    )
 
 
 def _linear(weight: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from torch_specops.decoding.request import Request
 from torch_specops.decoding.resolve import Resolver
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.thinking import Thinking
+from torch_specops.decoding.tree_policy import TreePolicy
 from torch_specops.decoding.vocab import Vocab
 from torch_specops.packing import VocabTable, pack_bad_words, pack_stop_strings, pack_token_ids, pack_vocab
 
@@ -38,6 +39,8 @@ class Job:
         self.context, self.vocab_size = self.architecture.context, self.architecture.vocab_size
         self.requests = Resolver(model, self.vocab, self.vocab_size, self.context).requests(prompts, settings, names)
         self.completions = [request.completion for request in self.requests]
+        # No other call shares its table, and a small one is quick to clear.
+        self.default_drafts = TreePolicy(entries=2**14)
 
     def ints(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)

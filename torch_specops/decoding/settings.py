@@ -11,7 +11,6 @@ import torch
 from torch_specops.beam_search import EarlyStopping, check_early_stopping
 from torch_specops.decoding._checks import as_list, require_int, require_number, require_text
 from torch_specops.decoding.drafter import DraftSource
-from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.generation_config import CUTS, recommended
 from torch_specops.decoding.language import KINDS
 from torch_specops.limits import MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
@@ -76,7 +75,7 @@ class Settings:
     n_best: int = 1
 
     drafts: DraftSource | None = None
-    """Default: `DraftPolicy()`, or no drafts in a beam search."""
+    """Default: a `TreePolicy` that lasts for one call, or no drafts in a beam search."""
     compile: bool = False
     """Run the ops of each step as one `torch.compile` graph."""
 
@@ -84,10 +83,6 @@ class Settings:
     def from_model(cls, model: Any, **keywords: Any) -> "Settings":
         """These keywords, with the model's generation config for those that are not given."""
         return cls(**recommended(model.generation_config, keywords))
-
-    @property
-    def draft_source(self) -> DraftSource:
-        return DraftPolicy() if self.drafts is None else self.drafts
 
     @property
     def grammar(self) -> tuple[str, Any] | None:
@@ -144,11 +139,13 @@ class Settings:
         for name in ("logprobs", "prompt_logprobs"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False; top_logprobs sets how many tokens are listed")
-        if isinstance(self.drafts, type) or not isinstance(self.draft_source, DraftSource):
+        if self.drafts is None:
+            return
+        if isinstance(self.drafts, type) or not isinstance(self.drafts, DraftSource):
             raise TypeError(
                 f"drafts must be a DraftPolicy, such as DraftPolicy(k=0), or a DraftSource, got {self.drafts!r}"
             )
-        require_int("k, the number of drafts,", self.draft_source.k, 0, MAX_DRAFTS)
+        require_int("k, the number of drafts,", self.drafts.k, 0, MAX_DRAFTS)
 
     def _check_lists(self) -> None:
         for name in ("stop", "choice", "bad_words", "thinking_markers"):

@@ -20,7 +20,8 @@ from torch_specops.packing import cu_rows_from_counts, pack_token_ids, with_room
 def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
     """Decode these requests, which share a draft source, yielding after each forward pass."""
     running = [job.requests[index] for index in ids]
-    settings, source = [request.settings for request in running], running[0].settings.draft_source
+    settings = [request.settings for request in running]
+    source = job.default_drafts if settings[0].drafts is None else settings[0].drafts
     run_step = compiled(speculative_step) if settings[0].compile else speculative_step
     top_n = max((own.top_logprobs for own in settings if own.logprobs), default=None)
     model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(ids)
@@ -53,6 +54,7 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
             mask_starts,
             None if drafts.parents is None else _padded(job, drafts.parents, source.k),
             drafts.logits,
+            drafts.block,
         )
         drafter.observe(logits, rows, batch)
         step = run_step(logits, rows, batch, job.stop_table(batch), top_n)

@@ -45,6 +45,7 @@ def speculative_step(logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable
         parents=rows.parents,
         top_n=top_n,
         draft_logits=rows.draft_logits,
+        block=rows.block,
         num_prompt_rows=rows.num_prompt_rows,
     )
 

@@ -239,7 +239,7 @@ def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -
             return None
         if token != -1:
             low[token] = high[token] = -math.inf
-    return ((logits - logits.max()) / temperature).log_softmax(0)[children]
+    return torch.log_softmax((logits - logits.max()) / temperature, 0)[children]
 
 
 def _both_races(x: _Interval, noise: Noise, stream: int) -> _Interval:

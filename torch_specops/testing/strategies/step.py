@@ -89,8 +89,8 @@ def decode_step_(batch: Batch) -> Args:
             text["stop_lengths"] = [0] * len(text["stop_lengths"])
         if markers:
             thinks = request.chance(0.1 + severity)
-            turn = (context["tokens"], drafts) if thinks else ([], drafts.copy())
-            given |= thinking(request, *turn, vocab, markers) | ({} if thinks else {"thinking_budget": -1})
+            history, seen = (context["tokens"], drafts) if thinks else ([], drafts.copy())
+            given |= thinking(request, history, seen, vocab, markers) | ({} if thinks else {"thinking_budget": -1})
         return {
             **context,
             "logits": [request.maybe_flagged(row, 0.3 * harm / max(request.rows, 2)) for row in rows],
