@@ -11,8 +11,8 @@ EOS = len(TOKENS) - 1
 token_of = TOKENS.index
 
 
-def save_tiny_model(folder: Path, layers: int = 2) -> str:
-    """With one layer it is the same model without its second, which makes it a fair drafter."""
+def save_tiny_model(folder: Path, noise: float = 0.0) -> str:
+    """A little `noise` in its head makes it a drafter for the model without."""
     tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(TOKENS)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -23,7 +23,7 @@ def save_tiny_model(folder: Path, layers: int = 2) -> str:
     # always: some drafts are accepted and some are not.
     config = LlamaConfig(vocab_size=len(TOKENS), eos_token_id=EOS, bos_token_id=None, initializer_range=0.03, **sizes)
     model = LlamaForCausalLM(config)
-    model.lm_head.weight.data *= 10
-    model.config.num_hidden_layers, model.model.layers = layers, model.model.layers[:layers]
+    head = model.lm_head.weight.data
+    head.mul_(10).add_(torch.randn_like(head), alpha=noise)
     model.save_pretrained(folder)
     return str(folder)

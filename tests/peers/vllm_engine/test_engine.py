@@ -68,7 +68,7 @@ def run(model, tmp_path_factory):
     def run(name):
         plugins, speculation = ENGINES[name]
         if speculation is DRAFT_MODEL:
-            speculation = speculation | {"model": save_tiny_model(tmp_path_factory.mktemp("drafter"), layers=1)}
+            speculation = speculation | {"model": save_tiny_model(tmp_path_factory.mktemp("drafter"), noise=0.05)}
         return run_engine(model, plugins, GREEDY, SEEDED, BESIDE_A_LIST, DEAD_END, speculative_config=speculation)
 
     return run
