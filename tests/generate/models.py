@@ -2,8 +2,10 @@
 
 import random
 
+import pytest
 import torch
 import transformers
+from packaging.version import Version
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from torch_specops.decoding import DraftPolicy
@@ -30,6 +32,10 @@ _SIZES = {
     "mpt": _LAYERS,
 }
 ARCHITECTURES = list(_SIZES)
+
+
+def differs_before_5_27(reason):
+    return pytest.mark.xfail(Version(transformers.__version__) < Version("5.27"), reason=reason, raises=AssertionError)
 
 
 class RandomTrees(Drafter):

@@ -17,6 +17,7 @@ from tests.generate.models import (
     RandomTrees,
     accepted,
     assert_scored_as_without_a_cache,
+    differs_before_5_27,
     model_logprobs,
     tiny_model,
     tokens_of,
@@ -115,7 +116,10 @@ def test_a_window_that_takes_no_mask_of_ours_is_never_padded():
     assert Architecture(model).batches([3, 5], [9, 9]) == [[0], [1]]
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+FORGETS = differs_before_5_27("at the switch, transformers' Phi-3 drops its cache and then feeds only the last token")
+
+
+@pytest.mark.parametrize("scheme", [pytest.param(name, marks=FORGETS) if "phi3" in name else name for name in SCHEMES])
 def test_frequencies_that_follow_the_length_give_transformers_tokens(tiny, scheme):
     kind, options = SCHEMES[scheme]
     model = tiny_model(kind, **options)

@@ -124,6 +124,8 @@ def test_a_search_equals_transformers(tiny, early_stopping, length_penalty):
     stop_ids, words = [EOS, 3, 9], [[4, 5], [6]]
     ours = generate(*tiny, PROMPTS, n_best=3, min_tokens=2, max_tokens=12, stop_ids=stop_ids, bad_words=words, **shared)
     inputs = padded(tokenizer, PROMPTS)
+    # Older releases' repetition penalty counts the padding, so that is a token which is banned anyway.
+    inputs["input_ids"].masked_fill_(inputs["attention_mask"] == 0, 6)
     options = {"min_new_tokens": 2, "max_new_tokens": 12, "eos_token_id": stop_ids, "bad_words_ids": words}
     theirs = model.generate(
         **inputs, **shared, **options, num_return_sequences=3, return_dict_in_generate=True, output_scores=True

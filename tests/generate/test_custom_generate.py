@@ -4,9 +4,12 @@ import pytest
 import torch
 import transformers
 
-from tests.generate.models import EAGER, EOS, PLAIN, PROMPTS, accepted, padded
+from tests.generate.models import EAGER, EOS, PLAIN, PROMPTS, accepted, differs_before_5_27, padded, tiny_model
 from torch_specops import GenerationError
+from torch_specops.decoding.architecture import Architecture
 from torch_specops.integrations.transformers import custom_generate
+
+COUNTS_PADDING = differs_before_5_27("transformers' repetition penalty counts left padding")
 
 
 @pytest.mark.parametrize(
@@ -18,12 +21,17 @@ from torch_specops.integrations.transformers import custom_generate
         {"max_new_tokens": 30, "eos_token_id": [3, 9], "min_new_tokens": 7},
         {"max_new_tokens": 30, "eos_token_id": [3, 9], "min_length": 22},
         {"max_new_tokens": 30, "eos_token_id": None},
-        {"max_new_tokens": 30, "repetition_penalty": 1.3, "sequence_bias": [[[2], 2.0]]},
+        pytest.param(
+            {"max_new_tokens": 30, "repetition_penalty": 1.3, "sequence_bias": [[[2], 2.0]]}, marks=COUNTS_PADDING
+        ),
         {"max_new_tokens": 30, "bad_words_ids": [[EOS], [3], [1, 2]], "suppress_tokens": [9, 20]},
         {"max_new_tokens": 30, "do_sample": True, "top_k": 1, "num_return_sequences": 2},
         {"max_new_tokens": 12, "num_beams": 3, "num_return_sequences": 2, "length_penalty": 0.5},
         {"max_new_tokens": 12, "num_beams": 2, "eos_token_id": [3, 9], "pad_token_id": 0, "early_stopping": True},
-        {"generation_config": transformers.GenerationConfig(max_new_tokens=9, repetition_penalty=2.0)},
+        pytest.param(
+            {"generation_config": transformers.GenerationConfig(max_new_tokens=9, repetition_penalty=2.0)},
+            marks=COUNTS_PADDING,
+        ),
     ],
     ids=lambda options: "-".join(options),
 )
@@ -81,7 +89,7 @@ def test_stop_strings_equal_transformers(real):
         ({"do_sample": True, "top_p": 0.9, "min_p": 0.1}, "min_p with top_p"),
         ({"return_dict_in_generate": True, "output_scores": True}, "output_scores"),
         ({"cache_implementation": "static"}, "cache_implementation"),
-        ({"cache": transformers.DynamicCache()}, "cache of the caller's"),
+        ({Architecture(tiny_model()).cache_keyword: transformers.DynamicCache()}, "cache of the caller's"),
         ({"position_ids": torch.arange(3, 11)[None]}, "position_ids"),
         ({"prompt_lookup_num_tokens": 3}, "prompt_lookup_num_tokens"),
         ({"streamer": transformers.TextIteratorStreamer(None, skip_prompt=True)}, "streamer"),

@@ -18,6 +18,7 @@ from tests.generate.models import (
     PROMPTS,
     VOCAB_SIZE,
     accepted,
+    differs_before_5_27,
     model_logprobs,
     tiny_model,
     tokens_of,
@@ -139,6 +140,7 @@ def test_unseeded_requests_differ_and_follow_torchs_seed(tiny):
     assert runs[0][0] != runs[0][1]
 
 
+@differs_before_5_27("logits_to_keep takes no mask, so the head gets every column that any request wants")
 def test_finished_requests_leave_and_only_needed_rows_reach_the_head(tiny):
     model, rows = tiny_model(), []
     model.lm_head.register_forward_hook(lambda module, inputs, output: rows.append(output.numel() // VOCAB_SIZE))
@@ -151,8 +153,9 @@ def test_finished_requests_leave_and_only_needed_rows_reach_the_head(tiny):
 
 def test_cache_holes_do_not_pile_up(tiny):
     model, widths = tiny_model(), []
-    model.register_forward_hook(lambda module, inputs, output: widths.append(output.cache.get_seq_length()))
     cached = CachedModel(model, 2)
+    cache = cached.architecture.cache_keyword
+    model.register_forward_hook(lambda module, inputs, output: widths.append(output[cache].get_seq_length()))
     with torch.no_grad():
         for step in range(1, 41):
             cached.forward([[1]] * 2, [1, 1], [[1] * 7] * 2)
