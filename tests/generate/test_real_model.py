@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from tests.generate.models import EAGER, PLAIN, accepted, model_logprobs, padded, tokens_of, transformers_tokens
-from torch_specops.decoding import generate
+from torch_specops.decoding import DraftPolicy, generate
 
 FOX = "The quick brown fox jumps over the lazy dog. " * 2 + "The quick brown fox"
 COUNTING = "one, two, three, four, five"

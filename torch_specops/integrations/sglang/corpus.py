@@ -17,6 +17,10 @@ from torch_specops.ops.update_draft_table import update_draft_table_
 class TableCorpus:
     """A step calls `begin`, `batch_get` and then `observe`. Histories are kept by SGLang's request slots."""
 
+    slots: Tensor
+    drafts: Tensor
+    parents: Tensor
+
     def __init__(self, slots: int, max_len: int, nodes: int, *, chain: bool) -> None:
         self.nodes, self.chain = nodes, chain
         self.table = new_draft_table()
@@ -46,8 +50,6 @@ class TableCorpus:
         """Flat tokens [B, N] and masks [B, N, N]. A tail ends its history, and has at least the last step's tokens."""
         for slot, tail, length in zip(self.slots.tolist(), tails, lengths, strict=True):
             self._end_with(slot, tail, length)
-        self.drafts: Tensor
-        self.parents: Tensor
         self.drafts, self.parents, _, _ = tree_propose(
             self.table,
             self.tokens,
