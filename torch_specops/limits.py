@@ -1,4 +1,6 @@
-"""The largest sizes that the ops take."""
+"""The largest sizes that the ops take, and the constants that their backends share."""
+
+import ctypes
 
 MAX_VOCAB = 2**24
 MAX_DRAFTS = 1024
@@ -9,7 +11,16 @@ MAX_BEAMS = 128
 MAX_STOP_BYTES = 1024
 MAX_MARKER = 256
 MAX_TABLE_ENTRIES = 2**24
-# The draft table has four kinds of context, and an entry fills one cache line.
-TABLE_CONTEXTS, TABLE_WORDS = 4, 16
 MAX_INT32 = 2**31 - 1
 MAX_INT64 = 2**63 - 1
+
+# A temperature below this, as fp32, means the argmax.
+GREEDY_BELOW = ctypes.c_float(1e-5).value
+# A draw picks a block of this many tokens, and then a token in it.
+DRAW_BLOCK = 256
+# The draft table has four kinds of context, and an entry fills one cache line.
+TABLE_CONTEXTS, TABLE_WORDS = 4, 16
+# A shard bids for a row's first block, for those between and for its last.
+BID_PIECES, BID_FIELDS = 3, 5
+# The bounds that one round of a sharded cut may weigh.
+MAX_BOUNDS = 16

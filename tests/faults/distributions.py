@@ -9,8 +9,9 @@ import torch
 from tests.faults.catalogue import fault
 from tests.faults.own_sampler import Sampler
 from torch_specops import reference
+from torch_specops.limits import DRAW_BLOCK
 from torch_specops.reference.batch import softmax
-from torch_specops.reference.noise import BLOCK, Noise
+from torch_specops.reference.noise import Noise
 
 _ACCEPTANCE_STREAM = 2
 
@@ -98,7 +99,9 @@ def blocks_weighed_by_maximum(call):
     right = Sampler.draw
 
     def draw(self, weights):
-        blocks = [each / each.sum(1, True).clamp(min=1e-30) * each.amax(1, True) for each in weights.split(BLOCK, 1)]
+        blocks = [
+            each / each.sum(1, True).clamp(min=1e-30) * each.amax(1, True) for each in weights.split(DRAW_BLOCK, 1)
+        ]
         return right(self, torch.cat(blocks, 1))
 
     with mock.patch.object(Sampler, "draw", draw):

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tests.faults.test_strategies import draw_calls
-from torch_specops.reference.noise import BLOCK, Noise
+from torch_specops.limits import DRAW_BLOCK
+from torch_specops.reference.noise import Noise
 from torch_specops.testing.calls import live_requests, returned_by
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.rounding_draws import require_possible_walk
@@ -38,10 +39,10 @@ def walk_passes(logits, draft, tokens, **more):
     return passes("verify_drafts", args | more, {name: torch.tensor(value).int() for name, value in results.items()})
 
 
-@pytest.mark.parametrize(("stream", "rival"), [(1, 1), (0, BLOCK)], ids=["tokens", "blocks"])
+@pytest.mark.parametrize(("stream", "rival"), [(1, 1), (0, DRAW_BLOCK)], ids=["tokens", "blocks"])
 @pytest.mark.parametrize(("lead", "winners"), [(0.0, (True, True)), (3e-5, (False, True)), (-3e-5, (True, False))])
 def test_race_has_two_winners_only_at_a_tie(stream, rival, lead, winners):
-    logits = torch.full((1, BLOCK + 1), -math.inf)
+    logits = torch.full((1, DRAW_BLOCK + 1), -math.inf)
     logits[0, 0], logits[0, rival] = 0.0, NOISE.gumbel(stream, 0) - NOISE.gumbel(stream, 1) + lead
     assert tuple(walk_passes(logits, -1, [token]) for token in (0, rival)) == winners
     assert not walk_passes(logits, -1, [2])

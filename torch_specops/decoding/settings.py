@@ -13,9 +13,8 @@ from torch_specops.decoding._checks import as_list, require_int, require_number,
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.generation_config import CUTS, recommended
 from torch_specops.decoding.language import KINDS
-from torch_specops.limits import MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
+from torch_specops.limits import GREEDY_BELOW, MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
-from torch_specops.reference.batch import GREEDY_BELOW
 
 _FP32 = torch.finfo(torch.float32)
 _NOT_WITH_BEAMS = ("temperature", *CUTS, "logprobs", "prompt_logprobs")

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.enums import Status
-from torch_specops.limits import MAX_VOCAB
-from torch_specops.reference.noise import BLOCK
+from torch_specops.limits import DRAW_BLOCK, MAX_VOCAB
 
 
 def verdicts_of(bids: Tensor, counted: Tensor, temperature: Tensor) -> Tensor:
@@ -19,7 +18,7 @@ def verdicts_of(bids: Tensor, counted: Tensor, temperature: Tensor) -> Tensor:
     x = (tops * 0.5 - top * 0.5) * (2 / temperature[:, None])
 
     # A block that a border cuts has the mass of all its pieces, and gets its noise once.
-    blocks = (tokens / BLOCK).floor()
+    blocks = (tokens / DRAW_BLOCK).floor()
     joined = (x + log_masses)[:, None].where(blocks[:, None] == blocks[:, :, None], -math.inf).logsumexp(2)
     block = _lowest_of_best(blocks, (joined + noises).where(tops > -math.inf, -math.inf))
     token = _lowest_of_best(tokens, torch.where(greedy, tops, (x + scores).where(blocks == block, -math.inf)))

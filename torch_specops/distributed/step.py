@@ -10,13 +10,11 @@ from torch_specops.distributed.draws import verdicts_of
 from torch_specops.distributed.exchange import Gather, exchange
 from torch_specops.distributed.layout import after_layout_check, place_of
 from torch_specops.distributed.scores import highest, own_scores, row_scores
-from torch_specops.limits import MAX_TOP_N, MAX_VOCAB
+from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
 from torch_specops.ops._checks import Args
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, edit_shard, finish_shards_
-from torch_specops.reference.batch import GREEDY_BELOW
-from torch_specops.reference.noise import BLOCK
 
 _REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths", "min_tokens", "stop_ids")
 _CUTS: tuple[str, ...] = ("top_k", "top_p", "min_p")
@@ -43,7 +41,7 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     row = {name: _rows_of(step[name], slots, 0) for name in tables if step[name] is not None}
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
     temperature = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
-    held = _hold_back_stop_ids(edited, vocab_start // BLOCK * BLOCK, generated, row)
+    held = _hold_back_stop_ids(edited, vocab_start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
 
     lowest = torch.full_like(temperature, -math.inf)
     if cuts := {name: row[name] for name in _CUTS if name in row}:
@@ -52,7 +50,7 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
         top = parts["top"].where(counted, -math.inf).amax(0)
         lowest = lowest_kept(gather, edited, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
 
-    bids = draw_bids(edited, lowest, temperature, row["seeds"], positions, vocab_start // BLOCK)
+    bids = draw_bids(edited, lowest, temperature, row["seeds"], positions, vocab_start // DRAW_BLOCK)
     scores = {} if top_n is None else own_scores(shard, vocab_start, bids[..., 4], top_n)
     parts = exchange(gather, {"place": place, "bids": bids, "held": held, **scores})
     counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], edited.dtype)

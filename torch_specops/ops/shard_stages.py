@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.limits import MAX_VOCAB
+from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK, MAX_BOUNDS, MAX_VOCAB
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
 from torch_specops.ops._declare import op
@@ -21,8 +21,6 @@ from torch_specops.ops.decode_step import (
     require_whole_controls,
 )
 from torch_specops.ops.verify_drafts import most_new_tokens
-from torch_specops.reference.noise import BLOCK
-from torch_specops.reference.shard_stages import BID_FIELDS, MAX_BOUNDS, PIECES
 
 _STEP = inspect.signature(decode_step_).parameters
 _LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", "k", "num_stop_ids")
@@ -60,8 +58,8 @@ def _edited(args: Args, size: Sizes) -> dict[str, Output]:
     start, width = args["vocab_start"], size["V"]
     require_range("vocab_size", args["vocab_size"], 1, MAX_VOCAB)
     require_range("vocab_start", start, 0, example(args["vocab_size"] - width))
-    blocks = (start % BLOCK + width + BLOCK - 1) // BLOCK
-    return {"edited": Output((size["R"], blocks * BLOCK), args["logits"].dtype), "rows": Output((size["R"], 3))}
+    blocks = (start % DRAW_BLOCK + width + DRAW_BLOCK - 1) // DRAW_BLOCK
+    return {"edited": Output((size["R"], blocks * DRAW_BLOCK), args["logits"].dtype), "rows": Output((size["R"], 3))}
 
 
 @op(_edited, public=False, **CONTROL_SPECS)
@@ -111,9 +109,9 @@ def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor
 
 
 def _bids(args: Args, size: Sizes) -> dict[str, Output]:
-    require_size("logits", args["logits"], size["V"] // BLOCK * BLOCK, "whole blocks", dim=1)
-    require_range("first_block", args["first_block"], 0, (MAX_VOCAB - example(size["V"])) // BLOCK)
-    return {"bids": Output((size["R"], PIECES, BID_FIELDS), torch.float32)}
+    require_size("logits", args["logits"], size["V"] // DRAW_BLOCK * DRAW_BLOCK, "whole blocks", dim=1)
+    require_range("first_block", args["first_block"], 0, (MAX_VOCAB - example(size["V"])) // DRAW_BLOCK)
+    return {"bids": Output((size["R"], BID_PIECES, BID_FIELDS), torch.float32)}
 
 
 @op(

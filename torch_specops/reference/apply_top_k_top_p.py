@@ -3,7 +3,8 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference.batch import GREEDY_BELOW, ban, parameter, row_status, sampling_rows, slot_of
+from torch_specops.limits import GREEDY_BELOW
+from torch_specops.reference.batch import ban, parameter, row_status, sampling_rows, slot_of
 
 
 def apply_top_k_top_p_(

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-GREEDY_BELOW = ctypes.c_float(1e-5).value
-
 
 def fp32(value: float) -> float:
     return ctypes.c_float(value).value

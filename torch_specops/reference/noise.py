@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch_specops.limits import DRAW_BLOCK
 from torch_specops.reference.batch import logsumexp
 
-BLOCK = 256
 _WORD = 2**32 - 1
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
@@ -42,12 +42,12 @@ class Noise:
         return -math.log(-math.log(self.uniform(stream, index)))
 
     def block_scores(self, x: Sequence[float], stream: int) -> list[float]:
-        starts = range(0, len(x), BLOCK)
-        return [logsumexp(x[start : start + BLOCK]) + self.gumbel(stream, start // BLOCK) for start in starts]
+        starts = range(0, len(x), DRAW_BLOCK)
+        return [logsumexp(x[start : start + DRAW_BLOCK]) + self.gumbel(stream, start // DRAW_BLOCK) for start in starts]
 
     def token_scores(self, x: Sequence[float], stream: int, block: int) -> list[float]:
-        start = block * BLOCK
-        return [value + self.gumbel(stream + 1, t) for t, value in enumerate(x[start : start + BLOCK], start)]
+        start = block * DRAW_BLOCK
+        return [value + self.gumbel(stream + 1, t) for t, value in enumerate(x[start : start + DRAW_BLOCK], start)]
 
     def scores(self, x: Sequence[float], stream: int) -> list[float]:
         """Both races as one: a token has its block's score, less its gap to that block's winner."""
@@ -63,4 +63,4 @@ class Noise:
         blocks = self.block_scores(x, stream)
         block = blocks.index(max(blocks))
         tokens = self.token_scores(x, stream, block)
-        return block * BLOCK + tokens.index(max(tokens))
+        return block * DRAW_BLOCK + tokens.index(max(tokens))

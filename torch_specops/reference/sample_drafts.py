@@ -3,8 +3,8 @@ import math
 
 from torch import Tensor
 
+from torch_specops.limits import GREEDY_BELOW
 from torch_specops.reference.batch import (
-    GREEDY_BELOW,
     filled,
     logsumexp,
     parameter,

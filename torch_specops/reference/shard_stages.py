@@ -6,16 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_specops.reference.batch import GREEDY_BELOW, filled, logsumexp, paths_of, row_status, sampling_rows, slot_of
+from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK, GREEDY_BELOW
+from torch_specops.reference.batch import filled, logsumexp, paths_of, row_status, sampling_rows, slot_of
 from torch_specops.reference.decode_step import apply_controls, decode_step_
-from torch_specops.reference.noise import BLOCK, Noise
-
-PIECES, BID_FIELDS, MAX_BOUNDS = 3, 5, 16
+from torch_specops.reference.noise import Noise
 
 
 def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> tuple[Tensor, Tensor]:
     end = vocab_start + logits.shape[1]
-    whole = logits.new_full((len(logits), end + -end % BLOCK), -math.inf)
+    whole = logits.new_full((len(logits), end + -end % DRAW_BLOCK), -math.inf)
     rows, param_slots = filled(logits, (len(logits), 3), 0), torch.full((len(step["cu_rows"]) - 1,), -1)
     rows[:, 0] = -1
     for request in range(len(param_slots)):
@@ -29,7 +28,7 @@ def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -
             rows[own[j]] = torch.tensor([p, position, position - int(step["prompt_lengths"][slot])])
             whole[own[j], vocab_start:end] = logits[own[j]]
     apply_controls(whole, step, param_slots)
-    return whole[:, vocab_start // BLOCK * BLOCK :], rows
+    return whole[:, vocab_start // DRAW_BLOCK * DRAW_BLOCK :], rows
 
 
 def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor) -> Tensor:
@@ -41,12 +40,12 @@ def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor
 def draw_bids(
     logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
 ) -> Tensor:
-    bids, blocks = filled(logits, (len(logits), PIECES, BID_FIELDS), 0.0), logits.shape[1] // BLOCK
+    bids, blocks = filled(logits, (len(logits), BID_PIECES, BID_FIELDS), 0.0), logits.shape[1] // DRAW_BLOCK
     borders = (0, 1, max(blocks - 1, 1), blocks)
     for row, values in enumerate(logits.float().masked_fill(logits.float() < lowest[:, None], -math.inf).tolist()):
         noise = Noise(int(seeds[row]), int(positions[row]))
-        for piece in range(PIECES):
-            own = values[borders[piece] * BLOCK : borders[piece + 1] * BLOCK] or [-math.inf]
+        for piece in range(BID_PIECES):
+            own = values[borders[piece] * DRAW_BLOCK : borders[piece + 1] * DRAW_BLOCK] or [-math.inf]
             bids[row, piece] = torch.tensor(_bid(own, first_block + borders[piece], float(temperature[row]), noise))
     return bids
 
@@ -54,13 +53,13 @@ def draw_bids(
 def _bid(values: list[float], first_block: int, temperature: float, noise: Noise) -> list[float]:
     if status := row_status(values):
         return [-math.inf if status == 1 else math.inf, 0, 0, 0, 0]
-    top, skipped = max(values), [-math.inf] * (first_block * BLOCK)
+    top, skipped = max(values), [-math.inf] * (first_block * DRAW_BLOCK)
     if temperature < GREEDY_BELOW:
         return [top, 0, 0, 0, len(skipped) + values.index(top)]
     x = skipped + [(value - top) / temperature for value in values]
     token = noise.draw(x, 0)
-    block = token // BLOCK
-    mass = logsumexp(x[block * BLOCK : (block + 1) * BLOCK])
+    block = token // DRAW_BLOCK
+    mass = logsumexp(x[block * DRAW_BLOCK : (block + 1) * DRAW_BLOCK])
     return [top, mass, noise.gumbel(0, block), x[token] + noise.gumbel(1, token), token]
 
 

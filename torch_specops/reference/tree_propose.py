@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_specops.reference.batch import GREEDY_BELOW, filled, parameter, slot_of
+from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW
+from torch_specops.reference.batch import filled, parameter, slot_of
 from torch_specops.reference.draft_table import CERTAIN, entry_of, weights_in
-from torch_specops.reference.noise import BLOCK, Noise
+from torch_specops.reference.noise import Noise
 
 # The say that each kind of context has, and that of all unknown tokens. A match of length n has n squared.
 _SAY, _UNKNOWN_SAY = (22, 6, 4, 1), 8
@@ -67,7 +68,7 @@ class Guesser:
         if self.temperature < GREEDY_BELOW:
             return 1.0
         noise = replace(self.noise, position=position)
-        gumbel = 0.75 * noise.gumbel(0, token // BLOCK) + 0.25 * noise.gumbel(1, token)
+        gumbel = 0.75 * noise.gumbel(0, token // DRAW_BLOCK) + 0.25 * noise.gumbel(1, token)
         return math.exp(min(self.temperature, 1) * (gumbel - 1))
 
 

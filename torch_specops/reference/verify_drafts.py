@@ -5,8 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torch_specops.limits import GREEDY_BELOW
 from torch_specops.reference.batch import (
-    GREEDY_BELOW,
     drafts_of,
     filled,
     parameter,

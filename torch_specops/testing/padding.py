@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_specops.reference.batch import GREEDY_BELOW
+from torch_specops.limits import GREEDY_BELOW
 from torch_specops.testing.calls import (
     BY_DRAFT,
     SLOT_MAPS,

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
-from torch_specops.reference.noise import BLOCK, Noise
+from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW
+from torch_specops.reference.batch import parameter, row_status
+from torch_specops.reference.noise import Noise
 from torch_specops.reference.sample_drafts import noise_of
 from torch_specops.testing.calls import Args, ancestors_of, drafts_of, slots_of, used_rows
 
@@ -195,17 +196,17 @@ def _softmax(x: _Interval) -> _Interval:
 
 def _draws(x: _Interval, noise: Noise, stream: int) -> Iterator[int]:
     for block in _winners(_block_scores(x, noise, stream)):
-        yield from (block * BLOCK + place for place in _winners(_token_scores(x, noise, stream, block)))
+        yield from (block * DRAW_BLOCK + place for place in _winners(_token_scores(x, noise, stream, block)))
 
 
 def _block_scores(x: _Interval, noise: Noise, stream: int) -> _Interval:
-    blocks = _Interval(*(torch.stack([block.logsumexp(0) for block in side.split(BLOCK)]) for side in x))
-    return _with_noise(blocks, noise, stream, 0, sum_error(BLOCK) if len(blocks.low) > 1 else 0.0)
+    blocks = _Interval(*(torch.stack([block.logsumexp(0) for block in side.split(DRAW_BLOCK)]) for side in x))
+    return _with_noise(blocks, noise, stream, 0, sum_error(DRAW_BLOCK) if len(blocks.low) > 1 else 0.0)
 
 
 def _token_scores(x: _Interval, noise: Noise, stream: int, block: int) -> _Interval:
-    start = block * BLOCK
-    return _with_noise(_Interval(*(side[start : start + BLOCK] for side in x)), noise, stream + 1, start, 0.0)
+    start = block * DRAW_BLOCK
+    return _with_noise(_Interval(*(side[start : start + DRAW_BLOCK] for side in x)), noise, stream + 1, start, 0.0)
 
 
 def _with_noise(scores: _Interval, noise: Noise, stream: int, start: int, error: float) -> _Interval:

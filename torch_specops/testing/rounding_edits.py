@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from torch_specops.limits import GREEDY_BELOW
 from torch_specops.reference.apply_top_k_top_p import lowest_kept
-from torch_specops.reference.batch import GREEDY_BELOW, parameter, row_status
+from torch_specops.reference.batch import parameter, row_status
 from torch_specops.testing.calls import Args
 from torch_specops.testing.rounding_draws import ROUNDING, sum_error
 from torch_specops.testing.subject import expected_of

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from torch_specops.reference.batch import GREEDY_BELOW
+from torch_specops.limits import GREEDY_BELOW
 from torch_specops.testing.calls import (
     BY_DRAFT,
     Args,

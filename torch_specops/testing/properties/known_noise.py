@@ -5,7 +5,8 @@ import math
 
 import torch
 
-from torch_specops.reference.noise import BLOCK, Noise, threefry2x32
+from torch_specops.limits import DRAW_BLOCK
+from torch_specops.reference.noise import Noise, threefry2x32
 from torch_specops.testing.calls import Args
 from torch_specops.testing.search import Profile
 from torch_specops.testing.subject import Subject, require, require_equal
@@ -32,9 +33,9 @@ def known_noise(subject: Subject, example: Args) -> None:
     for key, counter, answer in _KNOWN_ANSWERS:
         require(threefry2x32(key, counter) == answer, f"the reference's Threefry is wrong for key {key}")
     noise = Noise(example["seed"], example["position"])
-    logits, winners = torch.full((4, BLOCK + 1), -math.inf), []
+    logits, winners = torch.full((4, DRAW_BLOCK + 1), -math.inf), []
     # Token 0 races a token of its own block on stream 1, and the next block on stream 0.
-    for row, ((stream, rival), side) in enumerate(itertools.product(((1, 1), (0, BLOCK)), (-1, 1))):
+    for row, ((stream, rival), side) in enumerate(itertools.product(((1, 1), (0, DRAW_BLOCK)), (-1, 1))):
         logits[row, 0], logits[row, rival] = 0.0, noise.gumbel(stream, 0) - noise.gumbel(stream, 1) + side * _MARGIN
         winners.append(rival if side > 0 else 0)
     got = subject(
