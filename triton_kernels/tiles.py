@@ -42,8 +42,9 @@ def _is_aligned(tensor: Tensor) -> bool:
 def launch_over_tiles(call: Call, kernel: Any) -> None:
     """Launch a kernel that streams through the rows, splitting each by tiles."""
     splits = call.splits_for(call["num_rows"], cdiv(call["vocab"], TILE.value))
-    # Single accesses need an address each, so a thread takes half as many.
-    call.launch(kernel, call["num_rows"], splits, warps=4 if call["ALIGNED"] else 8, registers=128)
+    # Single accesses need an address each, and the step's edits a mark and a copy, so a thread takes half as many.
+    lean = call["ALIGNED"] and call.values.get("edits") is None
+    call.launch(kernel, call["num_rows"], splits, warps=4 if lean else 8, registers=128)
 
 
 @triton.jit
