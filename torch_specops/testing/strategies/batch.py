@@ -43,7 +43,7 @@ class Batch:
 
     def vocab_and_nodes(self, most_drafts: int) -> tuple[int, int]:
         """As `vocab_and_rows`, but mostly with a few more drafts: a tree needs some to differ from a chain."""
-        (vocab, drafts), more = self.vocab_and_rows(most_drafts), self.choices.pick((0, 2, 2, 3, 4))
+        (vocab, drafts), more = self.vocab_and_rows(most_drafts), self.choices.pick((0, 2, 2, 3, 6))
         for request in self.requests[:6]:
             request.rows += more if request.rows else 0
         return vocab, drafts + more

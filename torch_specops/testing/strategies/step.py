@@ -52,7 +52,8 @@ def decode_step_(batch: Batch) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
         rows, drafts, likely = drafted(request, vocab, alphabet, logit_unit(temperature))
         # Most controls spare most requests, and the few that can go deep most of all, or no walk would get far.
-        harm = 0.3 if len(likely) > 4 else 1.0
+        # So too for a block, which differs from rejection only after two drafts.
+        harm = request.choice((0.0, 0.3)) if len(likely) > 4 or block else 1.0
         severity = harm * request.choice((0.0, 0.0, 0.15, 0.3, 0.7))
         context: Args = _history_and_limits(request, alphabet, room) | {"drafts": drafts}
         rivals = [*likely, *drafts, *alphabet]
@@ -71,6 +72,9 @@ def decode_step_(batch: Batch) -> Args:
             **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
             "num_acceptable": request.choice((request.count(width), request.randint(0, 1))),
         }
+        if request.chance(0.3 * harm):
+            # Beside the other cuts, min-p is seldom the one that decides.
+            optional |= {"min_p": 0.95, "top_k": 0, "top_p": 1.0}
         given: Args = {}
         if form:
             given[form] = _draft_rows(request, rows, drafts, (width, vocab), logit_unit(temperature), form, bool(block))
@@ -84,6 +88,8 @@ def decode_step_(batch: Batch) -> Args:
                 bits[row.argmax() : row.argmax() + 1] = not request.chance(severity / 3)
         if "bias" in used:
             _leave_to_bias(request, rows, optional)
+            if rows and num_ids and context["tokens"] and request.chance(0.2 * harm):
+                _win_if_biased_first(rows[0], context["tokens"][-1], optional)
         text = strings.values(request, context["tokens"], likely)
         if text and not request.chance(0.1 + severity):
             text["stop_lengths"] = [0] * len(text["stop_lengths"])
@@ -164,6 +170,14 @@ def _leave_to_bias(request: Request, rows: list[Row], biases: Args) -> None:
         if abs(bias) <= 100 and request.chance(0.7, "ties"):
             for row in rows:
                 row[max(token, 0) : max(token + 1, 0)] -= bias
+
+
+def _win_if_biased_first(row: Row, token: int, controls: Args) -> None:
+    """A token of the history leads if the repetition penalty follows its bias, and trails in the other order."""
+    if 0 <= token < len(row):
+        row[token] = -600.0
+        controls["bias_ids"] = [token, *(-1 if other == token else other for other in controls["bias_ids"][1:])]
+        controls |= {"bias": [1000.0, *controls["bias"][1:]], "repetition": 2.0}
 
 
 def _aim_words(request: Request, words: Args, rivals: list[int], severity: float) -> Args:
