@@ -16,7 +16,7 @@ LOGITS_OPS = [op for op, args in VALID.items() if "logits" in args]
 
 @pytest.mark.parametrize("op", LOGITS_OPS)
 def test_rows_past_two_to_the_31_elements(op):
-    """The rows before are prompt rows that nothing touches, so they take no memory."""
+    """The rows before are prompt rows or padding that nothing touches, so they take no memory."""
     vocab, skipped = 151_936, 14_135
     assert skipped * vocab > 2**31
     small = torch.full((5, vocab), -math.inf, dtype=torch.float16)
@@ -24,10 +24,13 @@ def test_rows_past_two_to_the_31_elements(op):
     large = torch.empty(skipped + 5, vocab, dtype=torch.float16)
     large[skipped:] = small
     args = {name: value for name, value in VALID[op].items() if name != "draft_probs"}
-    shifted = {"logits": large, "cu_rows": [0, skipped + 2, skipped + 5], "num_prompt_rows": [skipped, 1]}
+    unread = {"depths": [-1] * skipped + args["depths"]} if "depths" in args else {"num_prompt_rows": [skipped, 1]}
+    shifted = {"logits": large, "cu_rows": [0, skipped + 2, skipped + 5], **unread}
     overload = getattr(torch.ops.specops, op)
     expected = overload(**as_tensors({**args, "logits": small}, "cpu"))
     actual = overload(**as_tensors({**args, **shifted}, "cpu"))
+    if "depths" in args:
+        actual = tuple(by_row[skipped:] for by_row in actual)
     torch.testing.assert_close((actual, large[skipped:]), (expected, small), rtol=0, atol=0)
 
 

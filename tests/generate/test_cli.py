@@ -114,7 +114,7 @@ def test_json_has_logprobs_and_beams(cli, tiny):
 
 
 def test_a_pipe_gets_only_the_text(cli):
-    code, out, err = cli("--allowed-ids", "0", "--max-tokens=12", "--compare")
+    code, out, err = cli("--allowed-ids", "0", "--max-tokens=12", "--compare", "--drafter=ngram")
     assert (code, out) == (0, "a" * 12 + "\n")
     assert re.fullmatch(
         r"12 tokens, 3.00 per step, .* 8 of 8 drafts accepted\n.*1.00 per step.*\n.*same tokens.\n", err

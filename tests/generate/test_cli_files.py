@@ -127,7 +127,8 @@ def test_results_are_written_in_order_as_they_finish(cli, monkeypatch):
         generate_output.Writer, "_write", lambda self, index: written.append(index) or real(self, index)
     )
     after_each_pass(monkeypatch, lambda job, ids: seen.append((list(ids), len(written))))
-    _, out, _ = cli("--json", "--batch-size=3", file="\n".join(f'{{"prompt": "{letter}"}}' for letter in "HFGG"))
+    file = "\n".join(f'{{"prompt": "{letter}"}}' for letter in "HFGG")
+    _, out, _ = cli("--json", "--batch-size=3", "--num-drafts=0", file=file)
     assert column(out, "line") == [1, 2, 3, 4]
     assert seen == [([0, 1, 2], 1), ([0, 1, 2], 1), ([0, 1, 2], 3), ([3], 3), ([3], 4)]
 

@@ -88,7 +88,13 @@ def test_drafts_that_keep_failing_are_withheld_until_they_would_have_been_right(
 
 def test_generate_learns_to_withhold_the_drafts_of_random_text(tiny, monkeypatch):
     # Among eight equally likely tokens, matches are frequent and say nothing.
-    settings = {"allowed_ids": list(range(8)), "temperature": 1e3, "seed": 0, "max_tokens": 150}
+    settings = {
+        "allowed_ids": list(range(8)),
+        "temperature": 1e3,
+        "seed": 0,
+        "max_tokens": 150,
+        "drafts": DraftPolicy(),
+    }
     prompt = torch.randint(8, (400,), generator=torch.Generator().manual_seed(0)).tolist()
     (learning,) = generate(*tiny, [prompt], **settings)
     monkeypatch.setattr(TrackRecord, "add", lambda *_, **__: None)

@@ -28,15 +28,16 @@ def transformers_batch(model, tokenizer, prompts, /, **options):
     return [row[: row.index(eos) + 1] if eos in row else row for row in rows]
 
 
-def test_greedy_equals_transformers_while_requests_leave(real):
+@pytest.mark.parametrize(("drafts", "most_steps"), [(DraftPolicy(), 16), (None, 14)], ids=["n-grams", "default"])
+def test_greedy_equals_transformers_while_requests_leave(drafts, most_steps, real):
     turn = [{"role": "user", "content": "What is the capital of France?"}]
     prompts = [*RAGGED, real[1].apply_chat_template(turn, add_generation_prompt=True, tokenize=False)]
-    ours = generate(*real, prompts, max_tokens=16)
+    ours = generate(*real, prompts, max_tokens=16, drafts=drafts)
     assert tokens_of(ours) == transformers_batch(*real, prompts, max_new_tokens=16)
     assert [one.text for one in ours] == real[1].batch_decode(tokens_of(ours), skip_special_tokens=True)
     assert (ours[3].text, ours[3].finish_reason) == ("The capital of France is Paris.", "stop")
     assert ours[1].finish_reason == "length"
-    assert ours[2].steps < ours[1].steps == 16
+    assert ours[2].steps < ours[1].steps == most_steps
 
 
 def test_a_seed_gives_the_same_tokens_with_and_without_drafts_alone_and_in_a_batch(real):

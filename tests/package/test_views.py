@@ -1,5 +1,6 @@
 """An op that writes a view inside a compiled or exported graph changes the same memory as it does eagerly."""
 
+import math
 import random
 
 import pytest
@@ -23,7 +24,7 @@ def fresh_compiler():
 
 def cut(buffer, kind, shape):
     """A view of this shape. `buffer` is [rows + 2, length, columns + 3], and the length changes from call to call."""
-    rows, columns = (*shape, 1)[:2]
+    rows, columns = shape[0], math.prod(shape[1:])
     matrix = {
         "first position": lambda: buffer[:rows, 0, :columns],
         "last position": lambda: buffer[:rows, -1, :columns],
@@ -33,7 +34,7 @@ def cut(buffer, kind, shape):
         "stepped": lambda: buffer.flatten(0, 1)[1 : 2 * rows : 2, :columns],
         "transposed": lambda: buffer.flatten()[3 : 3 + rows * columns].view(columns, rows).T,
     }[kind]()
-    return matrix if len(shape) == 2 else matrix[:, 0]
+    return matrix[:, 0] if len(shape) == 1 else matrix if len(shape) == 2 else matrix.unflatten(1, shape[1:])
 
 
 KINDS = ("first position", "last position", "inner", "reshaped", "last rows", "stepped", "transposed")
@@ -67,7 +68,7 @@ class Edits(torch.nn.Module):
         calls, allocations = {op: as_tensors(VALID[op], "cpu") for op in WRITERS}, []
         for op, name in self.written:
             value = calls[op].pop(name)
-            rows, columns = (*value.shape, 1)[:2]
+            rows, columns = len(value), value[0].numel()
             allocations.append(torch.ones(offset + rows + 2, length, columns + 3, dtype=value.dtype))
             cut(allocations[-1][offset:], self.kinds[op, name], value.shape).copy_(value)
         return allocations, ([allocation[offset:] for allocation in allocations], calls)
@@ -119,6 +120,7 @@ def test_views_in_a_saved_program(seed, tmp_path):
     assert_equals_eager(module, torch.export.load(tmp_path / "edits.pt2").module(), [(3, 0), (5, 2)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", seeds(3))
 def test_views_under_aot_inductor(seed, tmp_path):
     module = Edits(seed)
