@@ -6,8 +6,7 @@ HOST_TESTS ?= tests/ops tests/faults tests/cpu tests/package tests/integrations
 .PHONY: test test-host test-install test-long test-host-long lint
 
 test: .venv
-	$(SIDE_BY_SIDE) .venv-npu build/runner
-	$(SIDE_BY_SIDE) test-gpu test-host test-npu test-sanitized test-neon test-generate test-install
+	$(SIDE_BY_SIDE) test-host test-gpu test-npu test-generate test-sanitized test-install test-neon
 
 test-host: .venv
 	$(PYTEST) $(HOST_TESTS)

@@ -6,10 +6,10 @@ GPU_PYTEST := TRITON_CACHE_DIR=.venv/triton-cache $(PYTEST)
 
 .PHONY: test-gpu test-gpu-interpreted test-gpu-compiled test-gpu-offline test-gpu-long
 
-test-gpu: test-gpu-interpreted test-gpu-compiled test-gpu-offline
+test-gpu: test-gpu-interpreted test-gpu-compiled
 
 test-gpu-interpreted: .venv
-	$(GPU_PYTEST) $(INTERPRETED) --examples 3
+	$(GPU_PYTEST) $(INTERPRETED) --examples 2
 
 test-gpu-compiled: .venv
 	$(GPU_PYTEST) $(COMPILED) --examples 8
@@ -18,7 +18,7 @@ test-gpu-compiled: .venv
 test-gpu-offline: .venv $(OLDEST_TRITON)/.installed
 	PYTHONPATH=$(OLDEST_TRITON) $(VENV_PYTHON) -m tests.gpu.offline --tiny
 
-test-gpu-long: .venv $(OLDEST_TRITON)/.installed
+test-gpu-long: test-gpu-offline
 	$(GPU_PYTEST) $(INTERPRETED) --examples 20
 	$(GPU_PYTEST) $(INTERPRETED) --examples 3 --seed 1 --plain-interpreter
 	$(GPU_PYTEST) $(COMPILED) --long

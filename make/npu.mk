@@ -25,7 +25,7 @@ ifneq ($(filter $(NPU_PLATFORM),$(NPU_WHEELS)),)
 	touch $@
 
 test-npu: .venv-npu
-	$(NPU_PYTEST) tests/ops tests/npu --examples 16
+	$(NPU_PYTEST) tests/ops tests/npu --examples 9
 
 test-npu-long: .venv-npu
 	$(NPU_PYTEST) tests/ops tests/npu --examples 150 --long

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torch_specops import _C
+from torch_specops import _C, backends
 
 
 def pytest_addoption(parser):
@@ -46,6 +46,12 @@ def _seed_torch(pytestconfig):
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     return torch.device(pytestconfig.option.device)
+
+
+@pytest.fixture(scope="session")
+def emulated(pytestconfig, device):
+    """Whether the kernels run under an interpreter or a sanitizer, and so have no time for thousands of draws."""
+    return device.type == "cpu" and (backends.CPU_BACKEND != "cpu" or bool(pytestconfig.getoption("runner", None)))
 
 
 @pytest.fixture(scope="session")

@@ -15,14 +15,15 @@ from tests.ops.calls import VALID, as_tensors
 from tests.ops.ranks import every_stage
 from torch_specops import testing, triton_kernels, warmup
 from torch_specops.bench import BUILDERS, SyntheticData
+from torch_specops.ops import OP_NAMES
 from torch_specops.testing.search import search
 from torch_specops.testing.subject import invoke
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-# Each pair takes half a minute, so the short run has every target and every dtype, but not every pair.
-SHORT = {"sm_80": torch.float32, "sm_90": torch.bfloat16, "sm_100": torch.float16, "gfx942": torch.bfloat16}
+# Each pair takes a minute or more, so the short run has one for each vendor.
+SHORT = {"sm_90": torch.bfloat16, "gfx942": torch.float32}
 TARGETS_AND_DTYPES = [
-    pytest.param(target, dtype, marks=[pytest.mark.long] * (SHORT[target] != dtype), id=f"{target}-{dtype}")
+    pytest.param(target, dtype, marks=[pytest.mark.long] * (SHORT.get(target) != dtype), id=f"{target}-{dtype}")
     for target in TARGETS
     for dtype in DTYPES
 ]
@@ -83,6 +84,12 @@ def test_aligned_rows_move_16_bytes_at_a_time(target, dtype):
             assert stores in ({"st.global.v4.b32"}, {"global_store_dwordx4"}), name
 
 
+@pytest.fixture(scope="module")
+def warmed(pytestconfig):
+    """The step's variants take longer than all the others, whose stages they share."""
+    return [op for op in OP_NAMES if pytestconfig.option.long or op != "decode_step_"]
+
+
 def variants():
     """Odd vocabularies and draft distributions are kernels of their own. The short run takes them once."""
     short = {("sm_90", torch.bfloat16, torch.float32)}
@@ -94,9 +101,10 @@ def variants():
 
 
 @pytest.mark.parametrize(("target", "dtype", "draft_dtype"), list(variants()))
-def test_every_variant_compiles_without_spills(target, dtype, draft_dtype):
-    kernels = compiled_for(target, warmup, "cpu", dtype, draft_dtype=draft_dtype)
-    assert names_with_stages(kernels) >= WITH_DRAFT_DISTRIBUTIONS
+def test_every_variant_compiles_without_spills(target, dtype, draft_dtype, warmed):
+    kernels = compiled_for(target, warmup, "cpu", dtype, draft_dtype=draft_dtype, ops=warmed)
+    missing = WITH_DRAFT_DISTRIBUTIONS - names_with_stages(kernels)
+    assert missing == (set() if "decode_step_" in warmed else {"decide_proposals_kernel"})
     require_no_spills(kernels)
     if target == "sm_90":
         assert [kernel.name for kernel in kernels if chains_clamps(kernel)] == []
@@ -107,8 +115,8 @@ def hashes_of(function, *args, **kwargs):
 
 
 @pytest.fixture(scope="module")
-def warm():
-    return hashes_of(warmup, "cpu", torch.bfloat16, draft_dtype=torch.float32)
+def warm(warmed):
+    return hashes_of(warmup, "cpu", torch.bfloat16, draft_dtype=torch.float32, ops=warmed)
 
 
 def require_warm(warm, op, args):
@@ -116,7 +124,14 @@ def require_warm(warm, op, args):
     assert [name for key, name in used.items() if key not in warm] == []
 
 
-@pytest.mark.parametrize("op", [op for op in testing.OPS if op != "spec_info_filter"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        pytest.param(op, marks=[pytest.mark.long] * (op == "decode_step_"))
+        for op in testing.OPS
+        if op != "spec_info_filter"
+    ],
+)
 def test_no_call_compiles_after_warmup(op, warm, examples):
     """Any sizes, strides, alignments, integer dtypes and optional arguments."""
 

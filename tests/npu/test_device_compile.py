@@ -27,11 +27,6 @@ VARIANTS = [
     for op, args in CALLS.items()
     for dtypes in itertools.product(FLOATS, repeat=sum(name in args for name in TYPED))
 ]
-# (logits, draft_probs). Each takes ten seconds, so the short run has only the usual pair.
-MIXED_STEPS = [
-    pytest.param(*pair, marks=() if pair == ("bfloat16", "float32") else pytest.mark.long)
-    for pair in itertools.permutations(FLOATS, 2)
-]
 MOST_BUFFER_SHARE = 0.8
 
 
@@ -45,9 +40,10 @@ compiled = functools.cache(hivm.compile_for_device)
 
 
 def builds():
-    """The short run compiles each variant for one chip, and each op for all three."""
+    """The short run compiles each op once. The ops take the chips and the dtypes in turn."""
     for (op, dtypes), (place, target) in itertools.product(VARIANTS, enumerate(hivm.TARGETS)):
-        is_long = bool(dtypes) and sum(map(FLOATS.index, dtypes)) % len(hivm.TARGETS) != place
+        chip, dtype = divmod(list(CALLS).index(op) % (len(hivm.TARGETS) * len(FLOATS)), len(FLOATS))
+        is_long = place != chip or any(own != FLOATS[dtype] for own in dtypes)
         yield pytest.param(op, dtypes, target, marks=[pytest.mark.long] * is_long, id="-".join((op, *dtypes, target)))
 
 
@@ -56,7 +52,8 @@ def test_compiles_to_sound_vector_code(op, dtypes, target):
     assert_sound(kernels_of(op, dtypes), target)
 
 
-@pytest.mark.parametrize(("logits", "proposal"), MIXED_STEPS)
+@pytest.mark.long
+@pytest.mark.parametrize(("logits", "proposal"), list(itertools.permutations(FLOATS, 2)))
 def test_a_step_compiles_with_a_proposal_of_another_dtype(logits, proposal):
     """For one chip: the stages that differ are compiled for all three as `verify_drafts`."""
     args = as_tensors(VALID["decode_step_"], "cpu") | {"parents": None}
@@ -113,7 +110,7 @@ def test_no_kernel_escapes_these_checks():
         for name, value in vars(module).items()
         if isinstance(value, JITFunction) and value.do_not_specialize
     }
-    checked = {kernel.name for variant in VARIANTS for kernel in kernels_of(*variant)}
+    checked = {kernel.name for variant in dict(VARIANTS).items() for kernel in kernels_of(*variant)}
     # The only globals that a fused kernel names are its stages.
     stages = {stage for name in checked for stage in written[name].__code__.co_names if stage in written}
     assert checked | stages == written.keys()

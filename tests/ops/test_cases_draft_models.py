@@ -7,13 +7,13 @@ import torch
 
 import torch_specops as specops
 from tests.ops.calls import as_tensors
-from torch_specops import backends, reference, testing
+from torch_specops import reference, testing
 
 
 @pytest.fixture
-def count(device):
+def count(emulated):
     """Requests for a test of frequencies. An emulated device has time for few, and must then agree with the CPU."""
-    return 20_000 if device.type != "cpu" or backends.CPU_BACKEND == "cpu" else 2
+    return 2 if emulated else 20_000
 
 
 def requests(count, device, temperature=1.0, length=3):

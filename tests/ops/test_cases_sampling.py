@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from tests.ops.calls import INF, NAN, call, one_hot
-from torch_specops.backends import CPU_BACKEND
 
 
 def verify(device, logits, drafts, temperature=1.0, seeds=(0,), q=None, int_dtype=torch.int32, **options):
@@ -32,10 +31,9 @@ def logs(*rows):
 
 
 @pytest.fixture
-def seeds(request, device):
+def seeds(emulated, examples):
     """Many where a draw is cheap; an emulated backend gets as many as its --examples allow."""
-    emulated = torch.device(device).type == "cpu" and CPU_BACKEND != "cpu"
-    return range(8 * request.config.getoption("--examples") if emulated else 20_000)
+    return range(8 * examples if emulated else 20_000)
 
 
 def assert_follows(tokens, probabilities):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
+import torch.fx.experimental._config
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
@@ -53,6 +54,8 @@ def in_groups(shard, cu_rows, drafts, **args):
 
 
 def scenarios(backend):
+    # Sizes that happen to be equal in the first call would be taken to stay so.
+    torch.fx.experimental._config.use_duck_shape = False
     mesh, rank, pair = init_device_mesh("cpu", (3,)), dist.get_rank(), dist.new_group([0, 2])
     grid = init_device_mesh("cpu", (1, 3))
     compiled = torch.compile(decode_step_, fullgraph=True, dynamic=True, backend=backend)
@@ -80,7 +83,9 @@ def scenarios(backend):
         "replicated": outcome(as_dtensor(Replicate())),
         "traced dtensor": outcome(as_dtensor(Shard(1), traced)),
         "compiled": outcome(with_borders(BORDERS, compiled)),
-        "compiled, another batch": outcome(with_borders(BORDERS, compiled), batch=5),
+        "compiled, another batch": torch.compiler.set_stance("fail_on_recompile")(outcome)(
+            with_borders(BORDERS, compiled), batch=5
+        ),
     }
 
 
