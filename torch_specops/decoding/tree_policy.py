@@ -32,7 +32,7 @@ class TreePolicy:
     k: int = 64
     """The most nodes for a request in one step."""
     draft_cost: float = 0.05
-    token_cost: float = 0.04
+    token_cost: float = 0.06
     entries: int = 2**17
     """The size of the table, as for `new_draft_table`: 32 MiB by default."""
     _tables: dict[tuple[torch.device, int], Tensor] = field(default_factory=dict, init=False, repr=False)
