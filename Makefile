@@ -3,6 +3,10 @@ VENV_PYTHON := .venv/bin/python
 PYTEST := $(VENV_PYTHON) -m pytest -q
 EXTENSION := torch_specops/_C.abi3.so
 
+# pip compiles no bytecode, since most modules are never imported; Python caches it for those that are.
+PIP_INSTALL := -m pip install -q --no-compile
+export PYTHONDONTWRITEBYTECODE :=
+
 .DEFAULT_GOAL := test
 .PHONY: .venv
 
@@ -10,7 +14,7 @@ EXTENSION := torch_specops/_C.abi3.so
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(VENV_PYTHON) -m pip install -q -c constraints.txt -e '.[demo,testing,dev]'
+	$(VENV_PYTHON) $(PIP_INSTALL) -c constraints.txt -e '.[demo,testing,dev]'
 	touch $@
 
 $(EXTENSION): setup.py $(wildcard csrc_cpu/*.* csrc_cpu/*/*.*) | .venv/.installed

@@ -3,10 +3,14 @@ JOBS ?= 2
 SIDE_BY_SIDE = OMP_NUM_THREADS=1 $(MAKE) --no-print-directory --jobs $(JOBS) $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 HOST_TESTS ?= tests/ops tests/faults tests/cpu tests/package tests/integrations
 
-.PHONY: test test-host test-install test-long test-host-long lint
+.PHONY: set-up test test-host test-install test-long test-host-long lint
 
-test: .venv
-	$(SIDE_BY_SIDE) test-host test-gpu test-npu test-generate test-sanitized test-install test-neon
+# A stage of its own, or make would start each suite that has something to build last.
+set-up:
+	$(SIDE_BY_SIDE) .venv $(SET_UP)
+
+test: set-up
+	$(SIDE_BY_SIDE) test-host test-gpu test-npu test-generate test-install test-sanitized test-neon
 
 test-host: .venv
 	$(PYTEST) $(HOST_TESTS)

@@ -8,6 +8,8 @@ RUNNER_SOURCES := tests/cpu/runner.cpp csrc_cpu/core/dispatch.cpp $(wildcard csr
 SANITIZED_EXAMPLES ?= 12
 SANITIZED_SUITE = $(PYTEST) -p tests.cpu.remote tests/ops tests/cpu/test_rare_paths.py --examples $(SANITIZED_EXAMPLES)
 
+SET_UP += build/runner
+
 .PHONY: test-sanitized test-neon lint-cpp
 
 build/runner: $(KERNEL_FILES) tests/cpu/runner.cpp
@@ -20,6 +22,8 @@ test-sanitized: .venv build/runner
 	sets=$$(build/runner) && for set in $$sets; do $(SANITIZED_SUITE) --runner "build/runner $$set" || exit; done
 
 ifneq ($(and $(shell command -v $(CXX_ARM)),$(shell command -v $(firstword $(QEMU_ARM)))),)
+SET_UP += build/runner-arm
+
 # LeakSanitizer needs ptrace, which qemu-user lacks.
 test-neon: .venv build/runner-arm
 	ASAN_OPTIONS=detect_leaks=0 $(SANITIZED_SUITE) --runner "$(QEMU_ARM) build/runner-arm neon"

@@ -31,5 +31,5 @@ test-generate-oldest: .venv $(OLDEST_TRANSFORMERS)/.installed
 	PYTHONPATH=$(OLDEST_TRANSFORMERS) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTEST) tests/generate -m "not long"
 
 $(OLDEST_TRANSFORMERS)/.installed: | .venv/.installed
-	$(VENV_PYTHON) -m pip install -q --upgrade --target $(@D) $(subst -,==,$(notdir $(@D))) 'numpy<2.4'
+	$(VENV_PYTHON) $(PIP_INSTALL) --upgrade --target $(@D) $(subst -,==,$(notdir $(@D))) 'numpy<2.4'
 	touch $@

@@ -7,5 +7,5 @@ docs: .venv $(SPHINX)/.installed
 	PYTHONPATH=$(SPHINX) $(VENV_PYTHON) -m sphinx -q --fail-on-warning --fresh-env docs build/docs
 
 $(SPHINX)/.installed: | .venv/.installed
-	$(VENV_PYTHON) -m pip install -q --no-compile --upgrade --target $(SPHINX) 'sphinx>=8,<10' 'myst-parser>=4,<6'
+	$(VENV_PYTHON) $(PIP_INSTALL) --upgrade --target $(SPHINX) 'sphinx>=8,<10' 'myst-parser>=4,<6'
 	touch $@

@@ -26,5 +26,5 @@ test-gpu-long: test-gpu-offline
 	PYTHONPATH=$(OLDEST_TRITON) $(GPU_PYTEST) $(COMPILED) --long
 
 $(OLDEST_TRITON)/.installed: | .venv/.installed
-	$(VENV_PYTHON) -m pip install -q --no-deps --upgrade --target $(@D) $(subst -,==,$(notdir $(@D)))
+	$(VENV_PYTHON) $(PIP_INSTALL) --no-deps --upgrade --target $(@D) $(subst -,==,$(notdir $(@D)))
 	touch $@

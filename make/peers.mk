@@ -7,9 +7,9 @@ SGLANG := sglang-1.0.1
 ASCEND := vllm_ascend-0.35.0rc1
 ASCEND_VLLM := vllm-0.35.0
 
-# `$(call with_engine,vllm-0.33.0) script.py` runs Python with that release importable. Bytecode is always cached,
-# because compiling an engine's modules takes longer than its tests. SGLang looks for ninja on the PATH.
-with_engine = PATH="$(CURDIR)/.venv-peers/bin:$$PATH" PYTHONPATH=$(ENGINES)/$(1) PYTHONDONTWRITEBYTECODE= $(PEERS_PYTHON)
+# `$(call with_engine,vllm-0.33.0) script.py` runs Python with that release importable.
+# SGLang looks for ninja on the PATH.
+with_engine = PATH="$(CURDIR)/.venv-peers/bin:$$PATH" PYTHONPATH=$(ENGINES)/$(1) $(PEERS_PYTHON)
 
 .PHONY: .venv-peers test-peers test-peers-libraries
 
@@ -17,7 +17,7 @@ with_engine = PATH="$(CURDIR)/.venv-peers/bin:$$PATH" PYTHONPATH=$(ENGINES)/$(1)
 
 .venv-peers/.installed: tests/peers/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-peers
-	$(PEERS_PYTHON) -m pip install -q --no-compile -c constraints.txt -r $<
+	$(PEERS_PYTHON) $(PIP_INSTALL) -c constraints.txt -r $<
 	touch $@
 
 # The checkout and its entry points, without a second build: the extension that `.venv` built fits any Python.
@@ -29,7 +29,7 @@ with_engine = PATH="$(CURDIR)/.venv-peers/bin:$$PATH" PYTHONPATH=$(ENGINES)/$(1)
 # Releases of one engine cannot share site-packages, and their own dependencies are GPU builds.
 .PRECIOUS: $(ENGINES)/%/.installed
 $(ENGINES)/%/.installed: | .venv-peers/.installed
-	$(PEERS_PYTHON) -m pip install -q --no-compile --no-deps --only-binary :all: $(WHEEL) --upgrade --target $(@D) $(subst -,==,$*)
+	$(PEERS_PYTHON) $(PIP_INSTALL) --no-deps --only-binary :all: $(WHEEL) --upgrade --target $(@D) $(subst -,==,$*)
 	touch $@
 
 # It has a wheel only for Python 3.12, of which the tests import no compiled part.

@@ -10,8 +10,8 @@ $(addprefix .venv-torch-,$(TORCH_ENDS)): .venv-torch-%: .venv
 	test -d $@ || $(PYTHON) -m venv $@
 	grep -v '^torch=' constraints.txt > $@/constraints.txt
 	$(call link_checkout,$@,demo|testing)
-	$@/bin/python -m pip install -q --no-compile -c $@/constraints.txt -r $@/requirements.txt pytest $(TORCH_$*)
+	$@/bin/python $(PIP_INSTALL) -c $@/constraints.txt -r $@/requirements.txt pytest $(TORCH_$*)
 
 $(addprefix test-torch-,$(TORCH_ENDS)): test-torch-%: .venv-torch-%
 	$</bin/python -c 'import torch; print("torch", torch.__version__)'
-	PYTHONDONTWRITEBYTECODE= $</bin/python -m pytest -q $(HOST_TESTS)
+	$</bin/python -m pytest -q $(HOST_TESTS)
