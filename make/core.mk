@@ -7,7 +7,8 @@ HOST_TESTS ?= tests/ops tests/faults tests/cpu tests/package tests/integrations
 
 # A stage of its own, or make would start each suite that has something to build last.
 set-up:
-	$(SIDE_BY_SIDE) .venv $(SET_UP)
+	$(SIDE_BY_SIDE) .venv/.installed $(SET_UP)
+	$(MAKE) --no-print-directory .venv
 
 test: set-up
 	$(SIDE_BY_SIDE) test-host test-gpu test-npu test-generate test-install test-sanitized test-neon

@@ -19,7 +19,7 @@ SET_UP += .venv/triton-3.6.0/.installed
 
 ifneq ($(filter $(NPU_PLATFORM),$(NPU_WHEELS)),)
 
-SET_UP += .venv-npu
+SET_UP += .venv-npu/.installed
 
 .venv-npu: .venv-npu/.installed $(EXTENSION)
 
