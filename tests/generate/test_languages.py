@@ -164,6 +164,12 @@ def holding_itself():
         ({"json_schema": [1]}, "must be a JSON object"),
         ({"json_schema": {"const": float("nan")}}, "not JSON compliant"),
         ({"regex": "(?=a)"}, "regex cannot be used.*Lookahead"),
+        ({"regex": r"a\hb"}, r"\\h is not supported"),
+        ({"regex": r"[\p{L}]"}, r"\\p is not supported"),
+        ({"regex": r"a\012"}, r"\\0 is not supported"),
+        ({"regex": r"a\Zb"}, r"\\Z is not supported"),
+        ({"regex": "[[:alpha:]]"}, ":alpha:. is not supported"),
+        ({"json_schema": {"$ref": "#/x", "x": {"$schema": 4, "type": "integer"}}}, "4 is not of type 'string'"),
         ({"regex": "a" * (2**20 + 1)}, "longer than 1,048,576 bytes"),
         ({"regex": re.compile("a")}, "regex must be a string"),
         ({"ebnf": 'start ::= "a"'}, "EBNF grammar cannot be used.*root"),
@@ -182,3 +188,32 @@ def test_a_broken_or_hostile_grammar_is_refused(tiny, grammar, message):
 @pytest.mark.parametrize("schema", [nested(64), {"type": "array", "items": {"$ref": "#"}}], ids=["deep", "recursive"])
 def test_a_schema_within_the_limits_works(schema):
     assert generate(*says("?[]"), ["?"], json_schema=schema)[0].text == "[]"
+
+
+@pytest.mark.parametrize(("regex", "text"), [(r"\Aab\Z", "ab"), (r"\\Ab\\Z", r"\Ab\Z"), (r"^\x41\.\t$", "A.\t")])
+def test_a_regex_means_what_it_does_in_python(regex, text):
+    assert re.fullmatch(regex, text) and generate(*says(), ["?"], regex=regex)[0].text == text
+
+
+def test_a_stop_id_spells_no_part_of_a_grammar():
+    model, tokenizer = says("?12.5", ".7")
+    (ours,) = generate(model, tokenizer, ["?"], regex=r"\d+\.\d", stop_ids=tokenizer.encode("5"))
+    assert (ours.text, ours.finish_reason) == ("12.7", "stop")
+
+
+@pytest.mark.parametrize(("text", "step"), [("19.99", 0.01), ("0.07", 0.01), ("1e999", 0.5), ("3.0", 3)])
+def test_numbers_are_validated_as_decimals(text, step):
+    JsonSchema({"type": "number", "multipleOf": step}, BYTES, len(BYTES), [256]).check(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0.075", "0.075 is not a multiple of 0.01"),
+        ("1e9999", "4,000 digits"),
+        ("1e" + "9" * 30, "cannot be validated"),
+    ],
+)
+def test_a_number_that_does_not_fit_is_named(text, message):
+    with pytest.raises(ValueError, match=message):
+        JsonSchema({"type": "number", "multipleOf": 0.01}, BYTES, len(BYTES), [256]).check(text)

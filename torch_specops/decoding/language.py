@@ -26,6 +26,10 @@ _CHARACTER = (
     r'([^\x00-\x1f"\\]|\\(["\\/bfnrt]|'
     rf"u([0-9a-cA-CeEfF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{_HEX}\\u[dD][c-fC-F]){_HEX}{_HEX}))"
 )
+# xgrammar would take an anchor or an unknown part for plain letters. The last branch steps over other escapes.
+_REGEX_PART = re.compile(
+    r"(?P<anchor>\A\\A|\\[Zz]\Z)|(?P<unknown>\\[0-9A-CE-RTVX-Zg-mo-qyz]|\[:\^?[a-z]+:\]|\[\^\])|\\.", re.DOTALL
+)
 
 
 class Language:
@@ -63,9 +67,11 @@ class JsonSchema(Language):
 def new_compiler(token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]) -> Any:
     import xgrammar
 
-    if not stop_ids:
+    if not (stops := set(stop_ids)):
         raise ValueError("a schema or other grammar needs a stop id to end its output with")
     vocab = [*token_bytes[:vocab_size], *[b""] * (vocab_size - len(token_bytes))]
+    # A stop id ends the output and is left out of its text, so it can spell no part of the grammar.
+    vocab = [b"" if token in stops else piece for token, piece in enumerate(vocab)]
     info = xgrammar.TokenizerInfo(vocab, vocab_size=vocab_size, stop_token_ids=list(stop_ids))
     # A state's mask is made when an output first reaches it, so a large grammar costs only what is used of it.
     return xgrammar.GrammarCompiler(info, max_threads=torch.get_num_threads(), enable_dynamic_compilation=True)
@@ -80,6 +86,8 @@ def source_text(kind: str, source: Any) -> str:
         # xgrammar would end a literal there.
         if kind != "json_schema" and any("\0" in part for part in (source if kind == "choice" else [source])):
             raise ValueError("it holds a null character")
+        if kind == "regex":
+            text = _REGEX_PART.sub(_as_xgrammar_reads_it, text)
         if kind == "choice":
             if len(source) > MAX_VALUES:
                 raise ValueError(f"it has more than {MAX_VALUES:,} values")
@@ -87,6 +95,12 @@ def source_text(kind: str, source: Any) -> str:
         if len(text.encode()) > MAX_SOURCE_BYTES:
             raise ValueError(f"it is longer than {MAX_SOURCE_BYTES:,} bytes")
     return str(text)
+
+
+def _as_xgrammar_reads_it(part: re.Match[str]) -> str:
+    if part["unknown"]:
+        raise ValueError(f"{part[0]} is not supported")
+    return "" if part["anchor"] else part[0]
 
 
 @contextlib.contextmanager
