@@ -165,6 +165,22 @@ def test_a_long_prompt_beside_short_ones_needs_no_square_of_memory(tiny, kind, o
     assert sizes[1] < 3.5 * sizes[0]
 
 
+def test_a_window_scores_long_prompts_in_pieces(tiny, monkeypatch):
+    monkeypatch.setattr(cached_model, "_PIECE", 50)
+    model, sizes = tiny_model("mistral", sliding_window=3), []
+    for length in (200, 600):
+        with LargestTensor() as largest:
+            prompts = prompts_of([length, 130, 1])
+            ours = generate(model, tiny[1], prompts, max_tokens=3, prompt_logprobs=True, drafts=RandomTrees())
+        sizes.append(largest.size)
+    assert sizes[1] < 3.5 * sizes[0]
+    for one in ours:
+        expected = model_logprobs(model, one.prompt_token_ids)[
+            range(len(one.prompt_token_ids) - 1), one.prompt_token_ids[1:]
+        ]
+        assert [entry.logprob for entry in one.prompt_logprobs[1:]] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
 def test_very_short_prompts_are_not_padded_to_a_very_long_one():
     architecture = Architecture(tiny_model(max_position_embeddings=9000))
     assert architecture.batches([1, 8000, 1, 4000, 1500], [9] * 5) == [[0, 2, 4], [1, 3]]

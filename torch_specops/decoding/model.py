@@ -55,19 +55,13 @@ class CachedModel:
 
         Drafts are numbered on from pass to pass until `keep`, and `parents` covers them all. None is for chains.
         """
-        rotary, nothing = self.architecture.rotary, [()] * len(tokens)
-        drafts = drafts or nothing
+        rotary, drafts = self.architecture.rotary, drafts or [()] * len(tokens)
         if rotary.refills and 0 < self._longest() <= rotary.switch < self._longest() + max(map(len, tokens)):
             seen = (ids[nodes == 0].tolist() for ids, nodes in zip(self._ids, self._nodes, strict=True))
             tokens = [[*old, *new] for old, new in zip(seen, tokens, strict=True)]
             self._clear(len(tokens))
-        while self.architecture.window and _PIECE < max(map(len, tokens)) <= rotary.switch:
-            unread = [len(own) + len(more) - count for own, more, count in zip(tokens, drafts, num_rows, strict=True)]
-            if max(unread) < _PIECE:
-                break
-            pieces = [own[: min(count, _PIECE)] for own, count in zip(tokens, unread, strict=True)]
-            self._feed(pieces, [0] * len(tokens), nothing, None)
-            tokens = [own[len(piece) :] for own, piece in zip(tokens, pieces, strict=True)]
+        if self.architecture.window and _PIECE < max(map(len, tokens)) <= rotary.switch:
+            return self._feed_in_pieces(tokens, num_rows, drafts, parents)
         return self._feed(tokens, num_rows, drafts, parents)
 
     def keep(self, paths: Lists) -> None:
@@ -89,6 +83,22 @@ class CachedModel:
 
     def _longest(self) -> int:
         return int((self._nodes == 0).sum(1).max())
+
+    def _feed_in_pieces(self, tokens: Lists, num_rows: Sequence[int], drafts: Lists, parents: Lists | None) -> Tensor:
+        logits = torch.empty(sum(num_rows), self.architecture.vocab_size, dtype=torch.float32, device=self._device)
+        # The places of the rows that each request is still owed.
+        places = torch.arange(len(logits), device=self._device).split(list(num_rows))
+        while max(map(len, tokens)) > _PIECE:
+            pieces = [own[:-1][:_PIECE] for own in tokens]
+            tokens = [own[len(piece) :] for own, piece in zip(tokens, pieces, strict=True)]
+            counts = [
+                max(len(owed) - len(own) - len(more), 0) for owed, own, more in zip(places, tokens, drafts, strict=True)
+            ]
+            now = [owed[:count] for owed, count in zip(places, counts, strict=True)]
+            logits[torch.cat(now)] = self._feed(pieces, counts, [()] * len(tokens), None)
+            places = tuple(owed[count:] for owed, count in zip(places, counts, strict=True))
+        logits[torch.cat(places)] = self._feed(tokens, list(map(len, places)), drafts, parents)
+        return logits
 
     def _feed(self, tokens: Lists, num_rows: Sequence[int], drafts: Lists, parents: Lists | None) -> Tensor:
         inputs, labels = [], []
