@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from tests.generate.models import EAGER, EOS, PLAIN, PROMPTS, accepted, differs_before_5_27, padded, tiny_model
-from torch_specops import GenerationError
+from torch_specops import DraftModel, GenerationError
 from torch_specops.decoding.architecture import Architecture
 from torch_specops.integrations.transformers import custom_generate
 
@@ -121,3 +121,18 @@ def test_stop_may_be_an_iterator_and_a_failure_names_its_prompt(tiny):
     with pytest.raises(GenerationError, match="prompt 2 cannot go on") as raised:
         tiny[0].generate(**options, bad_words_ids=words, do_sample=True, num_return_sequences=2)
     assert [one.finish_reason for one in raised.value.completions] == ["length", "length", "error", "error"]
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_an_output_that_the_context_cuts_is_an_error(tiny, beams):
+    model, inputs = tiny_model(max_position_embeddings=24), padded(tiny[1], ["a" * 13])
+    options = {"custom_generate": custom_generate, "num_beams": beams, "min_new_tokens": 11}
+    assert model.generate(**inputs, max_new_tokens=11, **options).shape == (1, 24)
+    with pytest.raises(GenerationError, match="prompt 1 filled the model's context of 24 after 11 new tokens"):
+        model.generate(**inputs, max_new_tokens=24, **options | {"min_new_tokens": 24})
+
+
+def test_a_draft_models_tokenizer_is_never_ignored(tiny):
+    options = {"custom_generate": custom_generate, "drafts": DraftModel(tiny[0], tokenizer=tiny[1])}
+    with pytest.raises(ValueError, match="DraftModel's tokenizer needs stop_tokenizer"):
+        tiny[0].generate(**padded(tiny[1], ["a"]), max_new_tokens=2, **options)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.generate.models import EAGER, PLAIN, PROMPTS, RandomTrees, accepted, padded, tokens_of
 from tests.generate.scripted import says
+from tests.generate.test_draft_model import Free
 from tests.generate.test_drafter import Once
 from torch_specops import GenerationError, Settings, generate
 from torch_specops.integrations.transformers import custom_generate
@@ -38,6 +39,8 @@ def test_custom_generate_takes_a_budget_and_a_grammar():
     assert tokenizer.decode(output[0]) == "?<think>ab</think>no<|endoftext|>"
     with pytest.raises(ValueError, match="needs stop_tokenizer"):
         model.generate(**padded(tokenizer, ["?"]), **options)
+    with pytest.raises(ValueError, match="thinking needs stop_tokenizer"):
+        model.generate(**padded(tokenizer, ["?"]), **options | {"choice": None, "thinking_markers": ([1], [2])})
 
 
 def test_an_end_marker_of_several_tokens_is_forced_whole():
@@ -89,10 +92,14 @@ def test_an_output_that_never_reaches_its_grammar_is_an_error():
         generate(*says("?<think>a"), ["?"], thinking_budget=9, choice=["no"])
 
 
-def test_an_ending_that_is_forced_into_an_answer_fails_only_its_prompt():
-    each = [Settings(regex="<think>x+", thinking_budget=1), Settings(choice=["abcdef"])]
+@pytest.mark.parametrize("prompt", ["?", "</think>"])
+@pytest.mark.parametrize("block", [False, True])
+def test_an_ending_that_is_forced_into_an_answer_fails_only_its_prompt(prompt, block):
+    model, tokenizer = says("?</think><think>x")
+    each = [Settings(regex="<think>x+", thinking_budget=1, max_tokens=4 + (prompt == "?")), Settings(choice=["abcdef"])]
+    drafts = Free(model, block=True) if block else None
     with pytest.raises(GenerationError, match="prompt 1 cannot go on") as raised:
-        generate(*says("?</think><think>"), ["?", "?"], settings=each)
+        generate(model, tokenizer, [prompt, "?"], settings=each, drafts=drafts)
     assert raised.value.completions[1].text == "abcdef"
 
 
@@ -103,6 +110,8 @@ def test_an_ending_that_is_forced_into_an_answer_fails_only_its_prompt():
         ({"thinking_budget": 1}, "cannot spell the thinking marker '<think>'"),
         ({"thinking_markers": "ab"}, "must be a list"),
         ({"thinking_markers": ("a", "")}, "a start and an end"),
+        ({"thinking_markers": ("a", "a")}, "must not be or hold its end marker"),
+        ({"thinking_markers": ("ab", "a")}, "must not be or hold its end marker"),
         ({"thinking_markers": ("a", [99])}, "token id in thinking_markers"),
         ({"thinking_markers": ("a", "b" * 257)}, "may have 256 tokens"),
     ],

@@ -47,6 +47,9 @@ class Cursor:
         else:
             raise RuntimeError(f"the grammar refused token {token}, which its own mask allowed")
 
+    def may_be_forced(self, token: int) -> bool:
+        return token in self._marker
+
     def rollback(self, count: int) -> None:
         matched = min(count, self._num_matched)
         self._matcher.rollback(matched)
@@ -139,7 +142,8 @@ def _fill_tree(
         if goes_on or sampled:
             kept.append(drafts[node])
             kept_parents.append(row - 1)
-            bitmask[len(kept)] = -1
+            # A thinking budget can force a banned draft, and then nothing may follow it.
+            bitmask[len(kept)] = 0 if cursor.may_be_forced(drafts[node]) else -1
         if goes_on:
             cursor.rollback(num_fed - depth)
             cursor.accept(drafts[node])

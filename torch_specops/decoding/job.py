@@ -113,6 +113,6 @@ def _cursor(request: Request) -> Cursor | None:
     language, thinking, prompt = request.rules.language, request.thinking, request.completion.prompt_token_ids
     if language is None:
         return None
-    if thinking is None or thinking.answer_start(prompt) is not None:
+    if thinking is None:
         return Cursor(language.grammar)
-    return Cursor(language.grammar, after=thinking.end, seen=prompt[thinking.turn_start :])
+    return Cursor(language.grammar, thinking.end, seen=prompt[thinking.turn_start : thinking.answer_start(prompt)])

@@ -17,6 +17,7 @@ from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.thinking import Thinking
 from torch_specops.decoding.vocab import Vocab
 from torch_specops.limits import MAX_MARKER
+from torch_specops.reference.apply_thinking_budget import end_of_first
 
 # Beam scores are fp32, and are divided by a power of the length. This leaves room for the sum of the logprobs.
 _MAX_LENGTH_POWER = 1e32
@@ -74,6 +75,8 @@ class Resolver:
         )
         bad_words = [self._known("bad_words", form) for word in settings.bad_words for form in self._forms(word)]
         markers = list(map(self._marker, settings.markers))
+        if markers and end_of_first(markers[0], markers[1], 0) is not None:
+            raise ValueError("the start marker of thinking must not be or hold its end marker")
         return Rules(settings, stop_ids, bad_words, markers, self._language(settings, tuple(stop_ids)))
 
     def _forms(self, word: str | Sequence[int]) -> Sequence[Sequence[int]]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_specops.decoding.api import run
 from torch_specops.decoding.architecture import CACHE_KEYWORDS
-from torch_specops.decoding.completion import Completion, OnStep
+from torch_specops.decoding.completion import Completion, GenerationError, OnStep
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.generation_config import end_ids, keywords_of, not_implemented
 from torch_specops.decoding.job import Job
@@ -97,13 +97,13 @@ def custom_generate(
         seed: one for all prompts, for each prompt, or for each sample. A prompt's samples differ. By default
             `torch.manual_seed` decides them.
         stop: stop strings. transformers' own `stop_strings` cannot be used: it drops `tokenizer` for a custom loop.
-        stop_tokenizer: the tokenizer. Stop strings, grammars, markers as strings and the text in `on_step` need it.
+        stop_tokenizer: the tokenizer. Stop strings, grammars, thinking and the text in `on_step` need it.
         on_step: as in `torch_specops.generate`.
         json_schema, regex, choice, ebnf, thinking_budget, thinking_markers: as in `Settings`.
 
     Raises:
         NotImplementedError: for an option that this loop would otherwise have to ignore.
-        GenerationError: as in `torch_specops.generate`.
+        GenerationError: as in `torch_specops.generate`, and if the model's context cuts an output short.
     """
     config = generation_config
     if unsupported := _unsupported(config, [*logits_processor, *stopping_criteria], model_kwargs):
@@ -121,8 +121,9 @@ def custom_generate(
         thinking_budget=thinking_budget,
         thinking_markers=thinking_markers,
     )
-    spelled = {"stop": settings.stop, "a grammar": settings.grammar}
-    spelled["a thinking marker as a string"] = [marker for marker in settings.markers if isinstance(marker, str)]
+    # Even markers that are given as ids need it, to find the prompt's last turn.
+    spelled: dict[str, Any] = {"stop": settings.stop, "a grammar": settings.grammar, "thinking": settings.markers}
+    spelled["DraftModel's tokenizer"] = getattr(drafts, "tokenizer", None) is not None
     if stop_tokenizer is None and (names := [name for name, given in spelled.items() if given]):
         raise ValueError(f"{names[0]} needs stop_tokenizer, the model's tokenizer")
 
@@ -134,8 +135,26 @@ def custom_generate(
     samples = 1 if config.num_beams > 1 else config.num_return_sequences
     settings = dataclasses.replace(settings, seed=_seeds(settings.seed, len(prompts) // samples, samples))
     names = [name for name in numbered(len(prompts) // samples) for _ in range(samples)]
-    completions = run(Job(model, stop_tokenizer, prompts, [settings] * len(prompts), names), on_step)
+    job = Job(model, stop_tokenizer, prompts, [settings] * len(prompts), names)
+    completions = run(job, on_step)
+    _refuse_cut_outputs(job)
     return _output(config, input_ids, completions)
+
+
+def _refuse_cut_outputs(job: Job) -> None:
+    """transformers would go on past the context, and padded sequences cannot say that we did not."""
+    for request in job.requests:
+        own = request.completion
+        if request.max_tokens < request.settings.max_tokens and any(
+            hypothesis.finish_reason == "length" for hypothesis in own.beams or [own]
+        ):
+            own.finish_reason = "error"
+            own.error = (
+                f"{request.name} filled the model's context of {job.context} after {request.max_tokens} new tokens, "
+                f"of the {request.settings.max_tokens} that were asked for"
+            )
+    if any(completion.error for completion in job.completions):
+        raise GenerationError(job.completions)
 
 
 def _unsupported(config: Any, stages: list[Any], model_kwargs: dict[str, Any]) -> list[str]:
