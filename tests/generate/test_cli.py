@@ -182,6 +182,7 @@ def test_a_bad_schema_gets_one_line(cli, tmp_path, content, message):
         (["--model=."], "has no config.json"),
         (["--draft-model=./missing"], "'./missing': there is no such folder"),
         (["--draft-verify=block"], "--draft-verify is only for --draft-model"),
+        (["--draft-model=x", "--draft-verify=block", "--draft-children=8"], "--draft-verify takes chains"),
         (["--drafter=tree", "--min-match=2"], "--min-match is only for --drafter ngram"),
         (["--batch-size=0"], "--batch-size must be at least 1"),
         (["--chat-template-kwargs={a}"], "not valid JSON"),

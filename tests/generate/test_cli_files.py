@@ -102,6 +102,9 @@ def test_stdin_as_text_with_flags_as_the_lines_defaults(cli, monkeypatch):
         (b'{"prompt": "\\ud800"}', "not valid UTF-8"),
         (b'{"prompt": ""}', "is empty"),
         (b'{"prompt": "a", "prompt": "b"}', "there twice"),
+        (b'{"prompt": "a", "id": NaN}', "not JSON"),
+        (b'{"prompt": "a", "max_tokens": 1.5}', "must be an integer"),
+        (b'{"prompt": "a", "seed": 1e18}', "must be an integer"),
         (b'{"top_k": 1}', 'either "prompt" or "messages"'),
         (b'{"messages": "a"}', '"messages" must be a list'),
         (b'{"messages": [{"role": "robot", "content": "a"}]}', "no robots"),
@@ -219,3 +222,13 @@ def test_only_a_typed_flag_overrides_the_generation_config(cli, model, monkeypat
 def test_a_cut_without_a_temperature_gets_one_warning(cli):
     code, _, err = cli("--json", "--top-p=0.9", file=CLEAN)
     assert (code, err) == (0, "warning: top_p has no effect without a temperature: the default of 0 is greedy\n")
+
+
+def test_a_tables_whole_floats_are_integers_and_a_line_can_leave_the_chat(cli):
+    _, out, _ = cli("--json", "--system=S", file='{"prompt": "A", "max_tokens": 2.0, "chat": false}\n{"prompt": "A"}')
+    assert column(out, "text") == ["BC", "FGH"]
+
+
+def test_a_comparison_of_no_tokens_reports_only_the_failure(cli):
+    code, _, err = cli("--prompt=A", "--choice=a", "--bad-word=a", "--compare")
+    assert code == 1 and "cannot go on" in err and "as fast" not in err

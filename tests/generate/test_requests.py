@@ -173,3 +173,30 @@ def test_a_cut_without_a_temperature_says_that_it_has_no_effect(tiny, cut, recwa
     (warning,) = recwarn
     assert str(warning.message).startswith(f"{next(iter(cut))} has no effect without a temperature")
     assert warning.filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("config", "message", "way_out"),
+    [
+        ({"do_sample": True, "top_p": 0.9, "min_p": 0.1}, "min_p with top_p", {"temperature": 0}),
+        ({"do_sample": True, "top_p": 0.9, "min_p": 0.1}, "min_p with top_p", {"min_p": 0}),
+        ({"do_sample": True, "typical_p": 0.9}, "typical_p", {"temperature": 0}),
+        ({"do_sample": True, "num_beams": 2}, "do_sample with num_beams", {"num_beams": 1}),
+        ({"num_beams": 2, "renormalize_logits": True}, "renormalize_logits", {"num_beams": 1}),
+    ],
+)
+def test_a_generation_config_is_refused_only_for_what_stays_in_force(config, message, way_out):
+    model = tiny_model()
+    model.generation_config.update(**config)
+    with pytest.raises(ValueError, match=message):
+        Settings.from_model(model)
+    assert vars(Settings.from_model(model, **way_out)).items() >= way_out.items()
+
+
+def test_parts_never_reach_the_model_as_a_python_list():
+    with pytest.raises(ValueError, match="cannot take a list of parts"):
+        generate(*says(), [[{"role": "user", "content": [{"type": "text", "text": "hi"}]}]])
+
+
+def test_empty_template_keywords_imply_chat():
+    assert generate(*says(), ["hi"], chat_template_kwargs={}) == generate(*says(), [HI])

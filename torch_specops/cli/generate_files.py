@@ -90,14 +90,24 @@ def _entry(number: int, line: str, chat: Chat) -> Entry:
         raise ValueError('it must have either "prompt" or "messages"')
     if "messages" in given and not (isinstance(messages := given["messages"], list) and _all_objects(messages)):
         raise ValueError('"messages" must be a list of objects with "role" and "content"')
-    keywords = {key: value for key, value in given.items() if key in FIELDS}
+    keywords = {key: _whole(value) for key, value in given.items() if key in FIELDS}
     if isinstance(keywords.get("seed"), list):
         raise ValueError("seed must be one integer")
     if isinstance(biases := keywords.get("logit_bias"), dict):
         keywords["logit_bias"] = {int(key) if key.isdecimal() else key: bias for key, bias in biases.items()}
+    chat = Chat() if given.get("chat") is False else chat
     chat = dataclasses.replace(chat, **{field: given[key] for key, field in _CHAT_KEYS.items() if key in given})
     labels = {"line": number} | ({"id": given["id"]} if "id" in given else {})
+    try:
+        json.dumps(labels, allow_nan=False)
+    except ValueError:
+        raise ValueError('"id" holds NaN or infinity, which is not JSON') from None
     return Entry(f"line {number}", given.get("prompt", given.get("messages")), chat, keywords, labels)
+
+
+def _whole(value: Any) -> Any:
+    """A table's column of integers is saved as floats if it has an empty cell. Large ones have then lost digits."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _all_objects(values: list[Any]) -> bool:

@@ -178,6 +178,8 @@ def draft_options(args: argparse.Namespace) -> dict[str, Any]:
     for flag, (field, _) in typed.items():
         if not hasattr(kind, field):
             raise ValueError(f"{flag} is only for {'--drafter ngram' if field == 'min_n' else '--draft-model'}")
+    if args.draft_verify and (args.draft_children or 1) > 1:
+        raise ValueError("--draft-verify takes chains, so --draft-children cannot be above 1")
     return dict(typed.values())
 
 

@@ -82,8 +82,10 @@ def print_speed(run: Run) -> None:
 
 def print_comparison(drafted: Run, plain: Run) -> None:
     same = [one.token_ids for one in drafted.completions] == [one.token_ids for one in plain.completions]
-    ratio = (drafted.tokens / drafted.seconds) / (plain.tokens / plain.seconds)
     _report(Text(f"Without drafts: {_speed(plain)}"))
+    if not plain.tokens:
+        return
+    ratio = (drafted.tokens / drafted.seconds) / (plain.tokens / plain.seconds)
     _report(Text(f"With drafts it ran {ratio:.2f}x as fast and gave {'the same' if same else 'different'} tokens."))
 
 

@@ -1,5 +1,6 @@
 """A transformers `GenerationConfig` as keywords of `Settings`."""
 
+import copy
 from typing import Any
 
 import torch
@@ -10,8 +11,6 @@ _NOT_IMPLEMENTED = {
     "begin_suppress_tokens": [],
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1,
-    "epsilon_cutoff": 0,
-    "eta_cutoff": 0,
     "exponential_decay_length_penalty": None,
     "forced_bos_token_id": None,
     "forced_eos_token_id": None,
@@ -19,19 +18,26 @@ _NOT_IMPLEMENTED = {
     "no_repeat_ngram_size": 0,
     "num_beam_groups": 1,
     "penalty_alpha": 0,
-    "top_h": None,
-    "typical_p": 1,
     "watermarking_config": None,
 }
+_NOT_WITH_SAMPLING = {"epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None, "typical_p": 1}
+_NOT_WITH_BEAMS = {"renormalize_logits": False}
 
 
 def recommended(config: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The `given` keywords, and the config's values for the others. `given` may switch sampling or beams on and off."""
-    names = [name for name, off in _NOT_IMPLEMENTED.items() if getattr(config, name, None) not in (None, off)]
-    if names := names + not_implemented(config):
-        raise ValueError(f"the model's generation config sets {', '.join(names)}, which generate does not implement")
     beams = given.get("num_beams", 1 if given.get("temperature") else config.num_beams or 1) != 1
     sampled = bool(given.get("temperature", config.do_sample)) and not beams
+    # Only what the given keywords leave in force is refused.
+    left = copy.copy(config)
+    if given.keys() & {"temperature", "num_beams"}:
+        left.do_sample, left.num_beams = sampled, 1
+    for name in given.keys() & CUTS:
+        setattr(left, name, None)
+    refused = _NOT_IMPLEMENTED | (_NOT_WITH_SAMPLING if sampled else {}) | (_NOT_WITH_BEAMS if beams else {})
+    names = [name for name, off in refused.items() if getattr(config, name, None) not in (None, off)]
+    if names := names + not_implemented(left):
+        raise ValueError(f"the model's generation config sets {', '.join(names)}, which generate does not implement")
     stop = [config.stop_strings] if isinstance(config.stop_strings, str) else config.stop_strings
     keywords = {"max_tokens": config.max_new_tokens, "min_tokens": config.min_new_tokens, "stop": stop}
     if sampled and config.do_sample:

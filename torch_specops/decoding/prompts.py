@@ -34,7 +34,7 @@ def numbered(count: int) -> list[str]:
 
 def checked(prompt: Any, name: str, chat: Chat) -> str | list[Any]:
     """A text to continue, token ids, or a whole conversation. No tokenizer is needed to say so."""
-    as_turn = chat.enabled or chat.system is not None or bool(chat.template_kwargs)
+    as_turn = chat.enabled or chat.system is not None or chat.template_kwargs is not None
     if isinstance(prompt, str):
         require_text(name, prompt)
     elif isinstance(prompt, int | Mapping):
@@ -79,11 +79,13 @@ def _check_message(message: Any, name: str) -> None:
 
 def _render(tokenizer: Any, messages: list[Message], name: str, keywords: Mapping[str, Any]) -> str:
     if not (tokenizer.chat_template or "chat_template" in keywords):
-        raise ValueError("chat needs a chat template, and this model's tokenizer has none")
+        raise ValueError(f"chat needs a chat template for {name}, and this model's tokenizer has none")
     options = {"add_generation_prompt": not keywords.get("continue_final_message"), **keywords, "tokenize": False}
     try:
         text = tokenizer.apply_chat_template(messages, **options)
     except Exception as error:  # A template is a program, and raises what it likes.
         raise ValueError(f"the chat template refuses {name}: {error}") from None
     require_text(name, text)
+    if any(isinstance(parts := message.get("content"), list) and parts and str(parts) in text for message in messages):
+        raise ValueError(f'this chat template cannot take a list of parts: give {name} a text as each "content"')
     return str(text)
