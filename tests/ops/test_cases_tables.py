@@ -143,3 +143,8 @@ def test_a_tree_that_passes_over_a_likelier_node_is_not_rounding():
     }
     with pytest.raises(AssertionError, match="beyond rounding"):
         require_right("tree_propose", args | {"k": 1}, second_only)
+
+
+def test_a_size_that_is_no_integer_is_named():
+    with pytest.raises(TypeError, match="entries must be an integer"):
+        new_draft_table(1e5)

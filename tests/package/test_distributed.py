@@ -81,6 +81,7 @@ def scenarios(backend):
             lambda logits, args: decode_step_(distribute_tensor(logits, grid, [Shard(0), Shard(1)]), **args)
         ),
         "replicated": outcome(as_dtensor(Replicate())),
+        "not flattened": outcome(lambda logits, args: as_dtensor(Shard(2))(logits[None], args)),
         "traced dtensor": outcome(as_dtensor(Shard(1), traced)),
         "compiled": outcome(with_borders(BORDERS, compiled)),
         "compiled, another batch": torch.compiler.set_stance("fail_on_recompile")(outcome)(
@@ -123,6 +124,7 @@ def test_every_rank_gets_the_unsharded_results(scenario, ranks):
     [
         ("gap", "rank 0 has 0 to 300 of 1000, rank 1 has 301 to 310 of 1000"),
         ("wrong value", "bias_ids[0] lists token 5 twice"),
+        ("not flattened", "must have shape [R, columns]"),
         ("replicated", "sharded on their last dimension alone"),
     ],
 )

@@ -86,7 +86,7 @@ def _local_part(logits: DTensor) -> tuple[Tensor, int, Any]:
     mesh, placements = logits.device_mesh, logits.placements
     split = [dim for dim, placement in enumerate(placements) if not placement.is_replicate()]
     split = [dim for dim in split if mesh.size(dim) > 1] or split[-1:]
-    if len(split) != 1 or not (placements[split[0]].is_shard(1) or placements[split[0]].is_shard(-1)):
+    if len(split) != 1 or not (placements[split[0]].is_shard(logits.ndim - 1) or placements[split[0]].is_shard(-1)):
         raise ValueError(f"the logits must be sharded on their last dimension alone, but have {placements}")
     columns = -(-logits.shape[-1] // mesh.size(split[0]))
     return logits.to_local(), columns * mesh.get_local_rank(split[0]), (mesh, split[0])

@@ -25,6 +25,8 @@ def new_draft_table(entries: int = 2**17, *, device: torch.device | str | None =
         >>> new_draft_table(1024).nbytes
         262144
     """
+    if isinstance(entries, float):
+        raise TypeError(f"entries must be an integer, got {entries}")
     require_range("entries", entries, 1, MAX_TABLE_ENTRIES)
     return torch.zeros(TABLE_CONTEXTS, entries, TABLE_WORDS, dtype=torch.int32, device=device)
 
