@@ -27,7 +27,7 @@ def random_borders(ranks):
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 8])
 def test_every_rank_gets_the_references_results(ranks, profile):
-    options = profile | {"seed": profile["seed"] + ranks, "examples": max(profile["examples"] // max(ranks, 2), 1)}
+    options = profile | {"seed": profile["seed"] + ranks, "examples": max(profile["examples"] // ranks, 1)}
     function = as_the_op(random_borders(ranks))
     testing.check("decode_step_", function, properties=["equals_reference"], without=DISTRIBUTIONS, **options)
 
