@@ -18,12 +18,14 @@ class DraftTable {
 
   // `back(i)` is the token i places before the text's last one, or -1.
   template <class Back>
-  void find(Back back, Place (&places)[kContexts]) const {
+  void find(Back back, int64_t salt, Place (&places)[kContexts]) const {
     constexpr uint32_t kSeed = 0x7F4A7C15;
     const uint32_t one = mix(kSeed, back(0)), two = mix(one, back(1));
-    const uint32_t keys[kContexts] = {mix(two, back(2)), two, one, mix(kSeed, back(1))};
+    const U32 hashes = {mix(two, back(2)), two, one, mix(kSeed, back(1))};
+    const U32 keys = salt ? Noise(salt, 0).bits(0, hashes) : hashes;
+    const U32 spots = salt ? Noise(salt, 1).bits(0, hashes) : hashes;
     for (int kind = 0; kind < kContexts; ++kind) {
-      places[kind] = {table_.address(kind, keys[kind] * table_.shape[1] >> 32), static_cast<int32_t>(keys[kind])};
+      places[kind] = {table_.address(kind, spots[kind] * table_.shape[1] >> 32), static_cast<int32_t>(keys[kind])};
     }
   }
 

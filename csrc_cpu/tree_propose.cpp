@@ -23,8 +23,10 @@ struct Branch {
 template <class Token>
 class TreeGrower {
  public:
-  TreeGrower(const DraftTable& table, const Ints& tokens, int64_t slot, int64_t length, float temperature, int64_t seed)
-      : table_(table), tokens_(tokens), slot_(slot), length_(length), temperature_(temperature), seed_(seed) {}
+  TreeGrower(const DraftTable& table, const Ints& tokens, int64_t slot, int64_t length, float temperature, int64_t seed,
+             int64_t salt)
+      : table_(table), tokens_(tokens), slot_(slot), length_(length), temperature_(temperature), seed_(seed),
+        salt_(salt) {}
 
   // Returns the number of nodes.
   int32_t grow(int k, int64_t max_depth, bool chain, int32_t* drafts, int32_t* parents, float* chances) const {
@@ -104,7 +106,7 @@ class TreeGrower {
     for (int64_t i = length_ - 1; back < wanted; --i) tail[-back++] = i >= 0 ? at(i) : -1;
 
     DraftTable::Place places[kContexts];
-    table_.find([&](int i) { return tail[-i]; }, places);
+    table_.find([&](int i) { return tail[-i]; }, salt_, places);
     // The search hides the wait for the entries.
     for (const DraftTable::Place place : places) __builtin_prefetch(place.address);
     if (!node.match.n) node.match = search(tail, most);
@@ -159,15 +161,15 @@ class TreeGrower {
   const Ints& tokens_;
   int64_t slot_, length_;
   float temperature_;
-  int64_t seed_;
+  int64_t seed_, salt_;
 };
 
 void tree_propose(const Args& args) {
   const DraftTable table(args);
   const History history(args);
   const Floats temperature = args.floats("temperature");
-  const Ints seeds = args.ints("seeds"), max_depth = args.ints("max_depth");
-  const Slots param_slot(args.ints("param_slots"), temperature);
+  const Ints seeds = args.ints("seeds"), salts = args.ints("salts"), max_depth = args.ints("max_depth");
+  const Slots param_slot(args.ints("param_slots"), salts ? static_cast<const View&>(salts) : temperature);
   const int k = static_cast<int>(args.integer("k"));
   const bool chain = args.flag("chain");
   const int64_t batch = args.get<Tensor>("num_drafts").shape[0];
@@ -189,7 +191,7 @@ void tree_propose(const Args& args) {
     const int64_t slot = history.slot(b), p = param_slot(b), at = b * k;
     const auto grow = [&](auto width) {
       const TreeGrower<decltype(width)> grower(table, history.tokens, slot, history.lengths(slot),
-                                               temperature.value_or(p, 0), seeds.value_or(p, 0));
+                                               temperature.value_or(p, 0), seeds.value_or(p, 0), salts.value_or(p, 0));
       return grower.grow(k, max_depth.value_or(b, k), chain, drafts + at, parents + at, chances + at);
     };
     num_drafts[b] = history.tokens.dtype == DType::i32 ? grow(int32_t{}) : grow(int64_t{});

@@ -64,13 +64,14 @@ void update_draft_table_(const Args& args) {
   const DraftTable table(args);
   const History history(args);
   const Drafts drafts(args);
-  const Ints top_ids = args.ints("top_ids");
+  const Ints top_ids = args.ints("top_ids"), salts = args.ints("salts");
+  const Slots param_slot(args.ints("param_slots"), salts);
   const Floats top_logprobs = args.floats("top_logprobs");
   const int64_t batch = top_ids.shape[0], rows = top_ids.shape[1];
 
   std::vector<Tree> trees(batch);
   for (int64_t b = 0; b < batch; ++b) {
-    if (history.slot(b) < 0) continue;
+    if (history.slot(b) < 0 || param_slot(b) < 0) continue;
     history.length(history.slot(b));
     trees[b] = drafts.tree(b, {0, rows});
   }
@@ -97,7 +98,7 @@ void update_draft_table_(const Args& args) {
         while (i-- > 0) node = tree[node].parent;
         return std::clamp<int64_t>(tree[node].token, -INT32_MAX, INT32_MAX);
       };
-      table.find(back, row.places);
+      table.find(back, salts.value_or(param_slot(b), 0), row.places);
       for (const DraftTable::Place place : row.places) __builtin_prefetch(place.address, 1);
       for (int64_t i = 0; i < top_ids.shape[2]; ++i) {
         const char* id = top_ids.address(b, j, i);

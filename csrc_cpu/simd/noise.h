@@ -11,7 +11,7 @@ class Noise {
     keys_[2] = keys_[0] ^ keys_[1] ^ 0x1BD11BDA;
   }
 
-  F32 uniform(uint32_t stream, U32 indices) const {
+  U32 bits(uint32_t stream, U32 indices) const {
     constexpr int kRotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
     U32 a = splat(position_ + keys_[0]);
     U32 b = indices + ((stream << 24) + keys_[1]);
@@ -25,7 +25,11 @@ class Noise {
         b += keys_[(injection + 1) % 3] + injection;
       }
     }
-    return (__builtin_convertvector((I32)(a >> 9), F32) + 0.5f) * 0x1p-23f;
+    return a;
+  }
+
+  F32 uniform(uint32_t stream, U32 indices) const {
+    return (__builtin_convertvector((I32)(bits(stream, indices) >> 9), F32) + 0.5f) * 0x1p-23f;
   }
 
   // For the indices from `first` on.

@@ -29,3 +29,15 @@ def match_from_a_step_ago(call):
 def noise_of_other_seeds(call):
     """The drafts are chosen under noise that the step will not draw."""
     return call.run(seeds=None if call.seeds is None else call.seeds ^ 1)
+
+
+@fault("update_draft_table_")
+def salt_cut_to_32_bits(call):
+    """Tenants whose salts differ only in the upper half write the same entries."""
+    call.run(salts=None if call.salts is None else call.salts.int())
+
+
+@fault("tree_propose")
+def salt_of_the_first_row(call):
+    """Every request reads the entries of one tenant."""
+    return call.run(salts=None if call.salts is None else call.salts[:1].expand_as(call.salts))

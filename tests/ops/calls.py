@@ -129,6 +129,8 @@ VALID = {
         "parents": [[-1], [-1]],
         "top_ids": [[[1, 2], [3, 0]]] * 2,
         "top_logprobs": [[[-0.5, -1.0]] * 2] * 2,
+        "param_slots": [1, 0],
+        "salts": [0, 5],
     },
     "tree_propose": {
         **_HISTORY,
@@ -138,6 +140,7 @@ VALID = {
         "seeds": [1, 2],
         "param_slots": [1, 0],
         "max_depth": [2, 2],
+        "salts": [0, 5],
     },
     "check_stop": {**_NEW, **_STOP_RULES, **_HISTORY, "num_stop_ids": [1, 2], "param_slots": [1, 0]},
     "spec_info_filter": {"fields": [[10, 20], [[0.5], [1.5]]], "have_ids": [7, 8], "keep_ids": [8, 9, 7]},

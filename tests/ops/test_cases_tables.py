@@ -7,10 +7,11 @@ import torch
 
 from tests.ops.calls import as_tensors, call
 from torch_specops import new_draft_table, reference
+from torch_specops.reference.draft_table import entry_of
 from torch_specops.testing.rounding import require_right
 
 
-def taught(device, *lessons, entries=97, table=None):
+def taught(device, *lessons, entries=97, table=None, **keywords):
     """A table after one call in which each (text, {token: probability}) is a request."""
     texts, predictions = zip(*lessons, strict=True)
     rows = [[*own.items(), *[(-1, 1.0)] * 16][:16] for own in predictions]
@@ -22,7 +23,7 @@ def taught(device, *lessons, entries=97, table=None):
         "top_ids": [[[token for token, _ in row]] for row in rows],
         "top_logprobs": [[[math.log(probability) for _, probability in row]] for row in rows],
     }
-    return torch.tensor(call("update_draft_table_", device, **args), dtype=torch.int32)
+    return torch.tensor(call("update_draft_table_", device, **args, **keywords), dtype=torch.int32)
 
 
 def held(table, kind):
@@ -45,6 +46,59 @@ def test_a_full_table_keeps_the_newest_context(device):
     table = taught(device, ([7], {1: 1.0}), ([8], {2: 1.0}), entries=1)
     assert held(table, 2) == [{2: 2047}]
     assert propose(device, table, [8], 1)[0] == [2]
+
+
+def first_drafts(device, table, text, salts, **keywords):
+    """What a request with this text drafts first under each salt."""
+    args = {"tokens": [[*text, 0]] * len(salts), "lengths": [len(text)] * len(salts), "salts": torch.tensor(salts)}
+    return [own[0] for own in call("tree_propose", device, table=table, k=1, **args, **keywords)[0]]
+
+
+@pytest.mark.parametrize("text", [[], [7], [6, 7], [5, 6, 7]])
+def test_an_entry_is_found_only_under_the_salt_that_wrote_it(text, device):
+    # With one entry, only its key keeps the salts apart.
+    table = taught(device, (text, {9: 1.0}), entries=1, salts=torch.tensor([2**40]))
+    assert first_drafts(device, table, text, [2**40, 0, 2**8, -(2**40)]) == [9, -1, -1, -1]
+    assert propose(device, table, [*text, 0], 1, lengths=[len(text)])[0] == []
+
+
+def test_every_bit_of_a_salt_counts(device):
+    table = taught(device, ([7], {9: 1.0}), entries=1, salts=torch.tensor([-1]))
+    others = [~(1 << bit) for bit in range(63)] + [2**63 - 1]
+    assert first_drafts(device, table, [7], [-1, *others]) == [9] + [-1] * 64
+
+
+def test_rows_of_one_context_are_averaged_only_within_a_salt(device):
+    table = taught(device, *(([7], {token: 1.0}) for token in (1, 2, 3)), salts=torch.tensor([4, 2**32 + 4, 4]))
+    assert sorted(held(table, 2), key=len) == [{2: 2047}, {3: 1023, 1: 1023}]
+
+
+def test_no_salts_are_salts_of_0_and_move_no_entry(device):
+    table = taught(device, ([5, 6, 7], {9: 1.0}))
+    assert torch.equal(table, taught(device, ([5, 6, 7], {9: 1.0}), salts=[0]))
+    used = [(place, table[kind, place, 0].item()) for kind, place in table[..., 0].nonzero().tolist()]
+    assert used == [(27, 1197517449), (90, -306716132), (95, -83641226), (58, -1724320176)]
+
+
+def test_salts_are_reached_through_param_slots(device):
+    lessons = [([7], {token: 1.0}) for token in (1, 2, 3)]
+    table = taught(device, *lessons, salts=[10, 20, 30, 40], param_slots=[3, -1, 0])
+    assert first_drafts(device, table, [7], [10, 20, 30, 40], param_slots=[3, 1, 0, -1]) == [1, -1, 3, -1]
+
+
+def test_no_choice_of_tokens_cancels_a_salt():
+    """Were a salt added or xored to the hash or to a token, some of these would share a key."""
+    table = new_draft_table(1)
+    salts = [low + (high << 32) for low in range(8) for high in range(4)]
+    texts = [[first, second] for first in range(8) for second in range(8)]
+    assert len({entry_of(table, 1, text, salt)[1] for text in texts for salt in salts}) == len(texts) * len(salts)
+
+
+def test_a_salted_key_says_nothing_of_its_place(device):
+    """Or the entries that share a place would share the key's upper bits, and be mistaken far more often."""
+    table = taught(device, *(([token], {9: 1.0}) for token in range(16)), entries=256, salts=[3] * 16)
+    keys = {place: key % 2**32 for place, key in enumerate(table[2, :, 0].tolist()) if key}
+    assert len(keys) > 12 and sum(key >> 24 == place for place, key in keys.items()) < 2
 
 
 def test_an_entry_keeps_its_fifteen_likeliest_tokens(device):

@@ -63,6 +63,8 @@ def test_wrong_dtype_rank_device_or_none(op, name):
         ("verify_tree", {"parents": torch.zeros(2, 2).int()}, "parents"),
         ("tree_propose", {"k": 257}, "k must be between 0 and 256"),
         ("tree_propose", {"seeds": None}, "missing: seeds"),
+        ("tree_propose", dict.fromkeys(("temperature", "seeds", "salts")), "without temperature or salts"),
+        ("update_draft_table_", {"salts": None}, "param_slots means nothing without salts"),
         ("tree_propose", {"table": torch.zeros(4, 0, 16).int()}, "entries must be between 1"),
         ("tree_propose", {"table": torch.zeros(4, 2, 15).int()}, "table .*new_draft_table"),
         ("update_draft_table_", {"table": torch.zeros(3, 2, 16).int()}, "table .*new_draft_table"),

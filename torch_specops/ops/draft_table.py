@@ -5,16 +5,18 @@ from torch import Tensor
 
 from torch_specops.limits import MAX_TABLE_ENTRIES, TABLE_CONTEXTS, TABLE_WORDS
 from torch_specops.ops._checks import Args, Sizes, require_range, require_size
-from torch_specops.ops._specs import Spec
+from torch_specops.ops._specs import Spec, ints
 
 TABLE = Spec((torch.int32,), (("contexts", 0), ("entries", 0), ("entry", 0)))
+SALTS = ints("P")
 
 
 def new_draft_table(entries: int = 2**17, *, device: torch.device | str | None = None) -> Tensor:
     """An empty table of a model's past predictions, for `update_draft_table_` and `tree_propose`.
 
     It never grows or fails: a new context replaces the one in its place. It serves one vocabulary, and `zero_()`
-    empties it. Requests that share a table can learn from their speed what the others wrote, so give each tenant one.
+    empties it. Requests that share a table can learn from their speed what the others wrote, so give each tenant
+    its own `salts` in both ops.
 
     Args:
         entries: how many contexts of each of the four kinds it has room for, at most 2**24. Each costs 256 bytes, and

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from torch_specops.limits import MAX_NODES
 from torch_specops.ops._call import Output
-from torch_specops.ops._checks import Args, Sizes, require_beside, require_range, require_together
+from torch_specops.ops._checks import Args, Sizes, require_range, require_together
 from torch_specops.ops._declare import op
 from torch_specops.ops._specs import ints
-from torch_specops.ops.draft_table import TABLE, check_table
+from torch_specops.ops.draft_table import SALTS, TABLE, check_table
 
 
 class ProposedTree(NamedTuple):
@@ -22,7 +22,8 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     check_table(args, size)
     require_range("k", args["k"], 0, MAX_NODES)
     require_together(args, "temperature", "seeds")
-    require_beside(args, "temperature", "param_slots")
+    if args["param_slots"] is not None and args["temperature"] is None and args["salts"] is None:
+        raise ValueError("param_slots means nothing without temperature or salts")
     nodes = (size["B"], args["k"])
     return {
         "drafts": Output(nodes),
@@ -32,7 +33,7 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     }
 
 
-@op(_outputs, table=TABLE, max_depth=ints("B"))
+@op(_outputs, table=TABLE, max_depth=ints("B"), salts=SALTS)
 def tree_propose(
     table: Tensor,
     tokens: Tensor,
@@ -45,6 +46,7 @@ def tree_propose(
     param_slots: Tensor | None = None,
     max_depth: Tensor | None = None,
     chain: bool = False,
+    salts: Tensor | None = None,
 ) -> ProposedTree:
     """Draft the k likeliest continuations of each history as a tree, with no draft model.
 
@@ -62,6 +64,7 @@ def tree_propose(
         param_slots: [B] each request's row in the [P] tensors; negative gives no drafts. Default: row b.
         max_depth: [B] the most drafts on a path; 0 or less gives none.
         chain: follow only each node's best child, for an engine that takes no trees.
+        salts: [P] int64. A request finds only the entries that were written under its salt. Default: 0.
 
     Returns:
         drafts: [B, k] int32, padded with -1.

@@ -3,21 +3,23 @@ from torch import Tensor
 
 from torch_specops.limits import TABLE_WORDS
 from torch_specops.ops._call import Output
-from torch_specops.ops._checks import Args, Sizes, require_range
+from torch_specops.ops._checks import Args, Sizes, require_beside, require_range
 from torch_specops.ops._declare import op
 from torch_specops.ops._specs import ints
-from torch_specops.ops.draft_table import TABLE, check_table
+from torch_specops.ops.draft_table import SALTS, TABLE, check_table
 
 _TOP_IDS = ints("B K+1 n")
+_TOP_LOGPROBS = _TOP_IDS._replace(dtypes=(torch.float32,))
 
 
 def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     check_table(args, size)
     require_range("the width of top_ids", size["n"], 0, TABLE_WORDS)
+    require_beside(args, "salts", "param_slots")
     return {}
 
 
-@op(_outputs, writes=["table"], table=TABLE, top_ids=_TOP_IDS, top_logprobs=_TOP_IDS._replace(dtypes=(torch.float32,)))
+@op(_outputs, writes=["table"], table=TABLE, top_ids=_TOP_IDS, top_logprobs=_TOP_LOGPROBS, salts=SALTS)
 def update_draft_table_(
     table: Tensor,
     tokens: Tensor,
@@ -28,6 +30,8 @@ def update_draft_table_(
     *,
     parents: Tensor | None = None,
     slots: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    salts: Tensor | None = None,
 ) -> None:
     """Remember what the model predicted on each sampling row, rejected ones too, under the row's last tokens.
 
@@ -44,6 +48,8 @@ def update_draft_table_(
         top_logprobs: [B, K+1, n] fp32, of the raw logits.
         parents: [B, K] if the drafts are a tree.
         slots: [B] each request's history slot; negative skips the request. Default: slot b.
+        param_slots: [B] each request's row in `salts`; negative skips the request. Default: row b.
+        salts: [P] int64. Only a request with the same salt finds what this one wrote. Default: 0.
 
     Example:
         >>> table, history = new_draft_table(64), (torch.tensor([[4, 5]]), torch.tensor([2]))
@@ -51,4 +57,6 @@ def update_draft_table_(
         >>> update_draft_table_(table, *history, torch.tensor([[7]]), top_ids, top_logprobs)
         >>> tree_propose(table, torch.tensor([[9, 7]]), torch.tensor([2]), 1).drafts.tolist()
         [[8]]
+        >>> tree_propose(table, torch.tensor([[9, 7]]), torch.tensor([2]), 1, salts=torch.tensor([3])).drafts.tolist()
+        [[-1]]
     """

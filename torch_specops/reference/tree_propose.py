@@ -33,6 +33,7 @@ class Guesser:
     max_depth: int
     temperature: float
     noise: Noise
+    salt: int
 
     def children(self, node: Node, index: int) -> Iterator[Node]:
         if len(node.path) >= self.max_depth:
@@ -42,7 +43,7 @@ class Guesser:
         copied = self.history[end] if length else -1
         votes, total = ({copied: float(length**2)}, _UNKNOWN_SAY + length**2) if copied >= 0 else ({}, _UNKNOWN_SAY)
         for kind, say in enumerate(_SAY):
-            if (weights := weights_in(*entry_of(self.table, kind, text))) is not None:
+            if (weights := weights_in(*entry_of(self.table, kind, text, self.salt))) is not None:
                 total += say
                 for token, weight in weights.items():
                     votes[token] = votes.get(token, 0) + say * weight / CERTAIN
@@ -83,12 +84,14 @@ def guesser_of(
     slots: Tensor | None = None,
     param_slots: Tensor | None = None,
     max_depth: Tensor | None = None,
+    salts: Tensor | None = None,
 ) -> Guesser:
     slot, p = slot_of(slots, request), slot_of(param_slots, request)
     if slot < 0 or p < 0:
-        return Guesser(table, [], 0, 0.0, Noise(0, 0))
+        return Guesser(table, [], 0, 0.0, Noise(0, 0), 0)
     depth, seed = k if max_depth is None else int(max_depth[request]), 0 if seeds is None else int(seeds[p])
-    return Guesser(table, tokens[slot, : int(lengths[slot])].tolist(), depth, parameter(temperature, p), Noise(seed, 0))
+    history, salt = tokens[slot, : int(lengths[slot])].tolist(), 0 if salts is None else int(salts[p])
+    return Guesser(table, history, depth, parameter(temperature, p), Noise(seed, 0), salt)
 
 
 def grow(guesser: Guesser, k: int, chain: bool, choose: Callable[[list[Node]], Node | None]) -> list[Node]:
@@ -118,12 +121,15 @@ def tree_propose(
     param_slots: Tensor | None = None,
     max_depth: Tensor | None = None,
     chain: bool = False,
+    salts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     batch = len(lengths if slots is None else slots)
     drafts, parents, chances = (filled(tokens, (batch, k), padding) for padding in (-1, -1, 0.0))
     num_drafts = filled(tokens, (batch,), 0)
     for request in range(batch):
-        guesser = guesser_of(request, table, tokens, lengths, k, temperature, seeds, slots, param_slots, max_depth)
+        guesser = guesser_of(
+            request, table, tokens, lengths, k, temperature, seeds, slots, param_slots, max_depth, salts
+        )
         for index, node in enumerate(grow(guesser, k, chain, _likeliest)):
             drafts[request, index], parents[request, index] = node.path[-1], node.parent
             chances[request, index], num_drafts[request] = node.chance, index + 1

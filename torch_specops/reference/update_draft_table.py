@@ -17,16 +17,19 @@ def update_draft_table_(
     *,
     parents: Tensor | None = None,
     slots: Tensor | None = None,
+    param_slots: Tensor | None = None,
+    salts: Tensor | None = None,
 ) -> None:
     for request in range(len(drafts)):
-        if (slot := slot_of(slots, request)) < 0:
+        slot, p = slot_of(slots, request), slot_of(param_slots, request)
+        if slot < 0 or p < 0:
             continue
-        history = tokens[slot, : int(lengths[slot])].tolist()
+        history, salt = tokens[slot, : int(lengths[slot])].tolist(), 0 if salts is None else int(salts[p])
         for row, path in drafts_seen(drafts, parents, False, request, range(top_ids.shape[1])).items():
             text = history + [max(min(draft, MAX_INT32), -MAX_INT32) for draft in path]
             if predicted := _weights(top_ids[request, row].tolist(), top_logprobs[request, row].tolist()):
                 for kind in range(len(CONTEXTS)):
-                    _average_into(*entry_of(table, kind, text), predicted)
+                    _average_into(*entry_of(table, kind, text, salt), predicted)
 
 
 def _weights(ids: list[int], logprobs: list[float]) -> dict[int, int]:

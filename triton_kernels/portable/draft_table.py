@@ -5,6 +5,7 @@ import triton.language as tl
 
 from torch_specops.limits import TABLE_CONTEXTS, TABLE_WORDS
 from torch_specops.triton_kernels.portable.lanes import ASCEND
+from torch_specops.triton_kernels.portable.noise import threefry
 from torch_specops.triton_kernels.portable.values import row_of
 
 CONTEXTS, ENTRY_WORDS = tl.constexpr(TABLE_CONTEXTS), tl.constexpr(TABLE_WORDS)
@@ -18,17 +19,16 @@ def _mix(key, token):
 
 
 @triton.jit
-def context_key(kind, last, second, third):
-    """For a text that ends in `third, second, last`."""
+def key_and_place(kind, last, second, third, salt, entries):
+    """For a text that ends in `third, second, last`, and an int64 salt."""
     key = _mix(tl.cast(0x7F4A7C15, tl.int32), tl.where(kind == 3, second, last))
     key = tl.where(kind < 2, _mix(key, second), key)
-    return tl.where(kind == 0, _mix(key, third), key)
-
-
-@triton.jit
-def place_of(key, entries):
-    unsigned = key.to(tl.int64) + tl.where(key < 0, 2**32, 0)
-    return ((unsigned * entries) >> 32).to(tl.int32)
+    key = tl.where(kind == 0, _mix(key, third), key)
+    spot = key
+    if salt != 0:
+        key, spot = threefry(salt, 0, key), threefry(salt, 1, key)
+    unsigned = spot.to(tl.int64) + tl.where(spot < 0, 2**32, 0)
+    return key, ((unsigned * entries) >> 32).to(tl.int32)
 
 
 @triton.jit

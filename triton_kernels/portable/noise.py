@@ -31,9 +31,10 @@ def _four_rounds(first, second, first_key, second_key, injection):
 
 
 @triton.jit
-def threefry(key_low, key_high, first, second):
-    """The first output word of Threefry-2x32 with 20 rounds, for the counter (first, second)."""
-    key0, key1, key2 = key_low, key_high, key_low ^ key_high ^ 0x1BD11BDA
+def threefry(key, first, second):
+    """The first output word of Threefry-2x32 with 20 rounds, for an int64 key and the counter (first, second)."""
+    key0, key1 = key.to(tl.int32), (key >> 32).to(tl.int32)
+    key2 = key0 ^ key1 ^ 0x1BD11BDA
     first, second = tl.broadcast(first + key0, second + key1)
     # Unrolled, this takes Ascend's compiler many times as long.
     for injection in tl.range(1, 6, loop_unroll_factor=_UNROLL):
@@ -45,7 +46,7 @@ def threefry(key_low, key_high, first, second):
 @triton.jit
 def uniform(seed, position, stream, index):
     """In (0, 1). `seed` is an int64 scalar, `position` any integer scalar, `index` an int32 scalar or vector."""
-    word = threefry(seed.to(tl.int32), (seed >> 32).to(tl.int32), position.to(tl.int32), index + stream * 2**24)
+    word = threefry(seed, position.to(tl.int32), index + stream * 2**24)
     return (((word >> 9) & 0x7FFFFF).to(tl.float32) + 0.5) * 2.0**-23
 
 

@@ -16,8 +16,7 @@ from torch_specops.triton_kernels.portable.draft_table import (
     ENTRY_WORDS,
     TOKEN_BITS,
     TOKEN_MASK,
-    context_key,
-    place_of,
+    key_and_place,
     words_of,
 )
 from torch_specops.triton_kernels.portable.lanes import ASCEND
@@ -25,7 +24,6 @@ from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, slot_of
 from torch_specops.triton_kernels.portable.values import (
-    INT_MAX,
     entry_of,
     load_count,
     load_float,
@@ -42,7 +40,7 @@ _LONGEST_SEARCH, _UNKNOWN_SAY, _LEAST_CHANCE = tl.constexpr(32), tl.constexpr(8.
 
 def tree_propose(call: Call) -> None:
     batch, k = call["drafts"].shape
-    num_params = INT_MAX.value if call["temperature"] is None else len(call["temperature"])
+    num_params = min((len(call[name]) for name in ("temperature", "salts") if call[name] is not None), default=batch)
     call.set(batch=batch, num_params=num_params, entries=call["table"].shape[1])
     call.scratch("child_tokens", batch, k, _CHILDREN.value)
     call.scratch("child_chances", batch, k, _CHILDREN.value, dtype=torch.float32)
@@ -106,7 +104,9 @@ def _longest_match(row, length, history, format, row_tokens, row_parents):
 
 
 @triton.jit
-def _children(table, stride, stride1, stride2, entries, last, second, third, copied, matched, rate, seed, position):
+def _children(
+    table, stride, stride1, stride2, entries, salt, last, second, third, copied, matched, rate, seed, position
+):
     """Their tokens, and their shares of the row's chance. A token that comes twice has all of its share each time."""
     lanes = tl.arange(0, _CHILDREN)
     order = lanes.to(tl.float32)
@@ -114,8 +114,8 @@ def _children(table, stride, stride1, stride2, entries, last, second, third, cop
     tokens, votes = tl.where(lanes == 0, copied, -1), tl.where(lanes == 0, copy_say * CERTAIN, 0.0)
     total = _UNKNOWN_SAY + copy_say
     for kind in range(CONTEXTS):
-        key, first = context_key(kind, last, second, third), kind * ENTRY_WORDS
-        entry = entry_of(table, stride, stride1, kind, place_of(key, entries))
+        key, place = key_and_place(kind, last, second, third, salt, entries)
+        entry, first = entry_of(table, stride, stride1, kind, place), kind * ENTRY_WORDS
         say = tl.where(kind == 0, 22.0, tl.where(kind == 1, 6.0, tl.where(kind == 2, 4.0, 1.0)))
         say = tl.where(tl.load(entry) == key, say, 0.0)
         inside = (lanes >= first) & (lanes < first + ENTRY_WORDS)
@@ -139,18 +139,19 @@ def grow_trees_kernel(
     table, table_stride, table_stride1, table_stride2, entries,
     tokens, tokens_format, tokens_stride, tokens_width, tokens_len,
     lengths, lengths_format, slots, slots_format, param_slots, param_slots_format, num_params,
-    temperature, temperature_format, seeds, seeds_format, max_depth, max_depth_format,
+    temperature, temperature_format, seeds, seeds_format, salts, salts_format, max_depth, max_depth_format,
 ):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         slot = slot_of(slots, slots_format, request, tokens_len)
         p = slot_of(param_slots, param_slots_format, request, num_params)
         history, base = row_of(tokens, tokens_stride, slot), tl.cast(request, tl.int64) * k
-        length, deepest, rate, seed = 0, 0, 0.0, tl.cast(0, tl.int64)
+        length, deepest, rate, seed, salt = 0, 0, 0.0, tl.cast(0, tl.int64), tl.cast(0, tl.int64)
         if (slot >= 0) & (p >= 0):
             length = load_count(lengths, lengths_format, slot, tokens_width)
             deepest = load_count(max_depth, max_depth_format, request, k)
             rate, seed = load_float(temperature, temperature_format, p, 0.0), load_long(seeds, seeds_format, p)
             rate = tl.where(rate >= GREEDY_BELOW, tl.minimum(rate, 1.0), 0.0)
+            salt = load_long(salts, salts_format, p)
 
         lanes, none = tl.arange(0, _CHILDREN), tl.zeros((_ROWS,), tl.int32)
         row_tokens, row_parents, depths, matches, ends = none, none, none, none, none
@@ -166,8 +167,8 @@ def grow_trees_kernel(
                 third, above, left = _step_back(above, left, history, tokens_format, row_tokens, row_parents)
                 copied = load_int(history, tokens_format, end, matched > 0, -1)
                 children, shares = _children(
-                    table, table_stride, table_stride1, table_stride2, entries, last, second, third, copied, matched,
-                    rate, seed, length + depth,
+                    table, table_stride, table_stride1, table_stride2, entries, salt, last, second, third, copied,
+                    matched, rate, seed, length + depth,
                 )  # fmt: skip
                 tl.store(row_of(child_tokens, _CHILDREN, base + row) + lanes, children)
                 tl.store(row_of(child_chances, _CHILDREN, base + row) + lanes, chance * shares)

@@ -11,14 +11,13 @@ from torch_specops.triton_kernels.portable.draft_table import (
     ENTRY_WORDS,
     TOKEN_BITS,
     TOKEN_MASK,
-    context_key,
-    place_of,
+    key_and_place,
     words_of,
 )
 from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, load_if, store_if
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, LENGTH, PARENT, SLOT, TOKEN, plan_rows, planned
-from torch_specops.triton_kernels.portable.values import entry_of, load_int, row_of
+from torch_specops.triton_kernels.portable.plan import DEPTH, LENGTH, PARAM_ROW, PARENT, SLOT, TOKEN, plan_rows, planned
+from torch_specops.triton_kernels.portable.values import entry_of, load_int, load_long, row_of
 
 _ITEMS = tl.constexpr(1024)
 # Each share scans all the places, so their number is fixed for the time to stay linear.
@@ -31,7 +30,7 @@ def update_draft_table_(call: Call) -> None:
     shares = min(1 << (items // 16).bit_length(), _MAX_SHARES)
     call.set(batch=batch, num_rows=batch * rows_each, rows_each=rows_each, items=items)
     call.set(shares=shares, entries=call["table"].shape[1])
-    plan_rows(call)
+    plan_rows(call, None if call["salts"] is None else "salts")
     call.scratch("words", call["num_rows"], ENTRY_WORDS.value)
     call.scratch("places", items)
     call.scratch("keys", items)
@@ -51,7 +50,7 @@ def _token_before(back, row, history, history_format, length, plan):
 
 @unspecialized
 def weigh_rows_kernel(
-    words, places, keys, plan, num_rows, rows_each, entries, tokens, tokens_format, tokens_stride,
+    words, places, keys, plan, num_rows, rows_each, entries, tokens, tokens_format, tokens_stride, salts, salts_format,
     top_ids, top_ids_format, top_ids_stride, top_ids_stride1, top_ids_width,
     top_logprobs, top_logprobs_stride, top_logprobs_stride1, top_logprobs_stride2,
 ):  # fmt: skip
@@ -75,10 +74,11 @@ def weigh_rows_kernel(
         last = _token_before(0, row, history, tokens_format, length, plan)
         second = _token_before(1, row, history, tokens_format, length, plan)
         third = _token_before(2, row, history, tokens_format, length, plan)
+        salt = load_long(salts, salts_format, planned(plan, row, PARAM_ROW), live)
         for kind in range(CONTEXTS):
-            key = context_key(kind, last, second, third)
+            key, place = key_and_place(kind, last, second, third, salt, entries)
             tl.store(keys + row * CONTEXTS + kind, key)
-            tl.store(places + row * CONTEXTS + kind, tl.where(predicts != 0, place_of(key, entries), -1))
+            tl.store(places + row * CONTEXTS + kind, tl.where(predicts != 0, place, -1))
 
 
 @triton.jit

@@ -17,6 +17,12 @@ from torch_specops.testing.strategies.request import Request
 # Few enough that contexts recur. They lie in several blocks of the draw, and up to the last id that a table holds.
 _COMMON = (1, 0, 2, 300, 2**20 - 1)
 _ODD_LOGPROBS = (-8.0, -7.99, -0.0, 0.5, -0.0625, -0.0624)
+# Few enough that requests share them. Some differ only in their upper half, or only in their sign.
+_SALTS = (1, 0, 2**32, 2**32 + 1, -1, 1 - 2**63)
+
+
+def _salt(request: Request, salted: bool) -> int:
+    return request.choice(_SALTS) if salted else 0
 
 
 def _predictions(request: Request, count: int) -> tuple[list[int], list[float]]:
@@ -35,15 +41,16 @@ def _predictions(request: Request, count: int) -> tuple[list[int], list[float]]:
     return [-1] * count if request.chance(0.1) else request.spoiled(ids, 2**20), logprobs
 
 
-def _used_table(batch: Batch, texts: list[list[int]]) -> Tensor:
-    """A table that has seen these texts, and others of the common tokens. In a small one, contexts evict each other."""
+def _used_table(batch: Batch, texts: list[tuple[list[int], int]], salted: bool) -> Tensor:
+    """A table that has seen these (text, salt), and others. In a small one, contexts evict each other."""
     shared, table = batch.shared, new_draft_table(batch.choices.pick((64, 1, 7, 64, 501)))
-    others = [shared.sequence(_COMMON, 8) for _ in range(batch.choices.pick((0, 1, 3)))]
-    for text in (text for text in [*others, *texts[:3]] if text and shared.chance(0.8)):
+    others = [(shared.sequence(_COMMON, 8), _salt(shared, salted)) for _ in range(batch.choices.pick((0, 1, 3)))]
+    for text, salt in ((text, salt) for text, salt in [*others, *texts[:3]] if text and shared.chance(0.8)):
         count, tokens = shared.choice((1, 2, 8, TABLE_WORDS)), torch.tensor([text[-6:]])
         ids, logprobs = zip(*(_predictions(shared, count) for _ in tokens[0]), strict=True)
         predicted = torch.tensor([ids]), torch.tensor([logprobs])
-        reference.update_draft_table_(table, tokens, torch.tensor([1]), tokens[:, 1:], *predicted)
+        salts = torch.tensor([_salt(shared, salted) if salted and shared.chance(0.3) else salt])
+        reference.update_draft_table_(table, tokens, torch.tensor([1]), tokens[:, 1:], *predicted, salts=salts)
     return table
 
 
@@ -53,16 +60,18 @@ def update_draft_table_(batch: Batch) -> Args:
     batch.add_requests(most_rows=nodes + 1, crowd=9 if nodes < 3 else 0)
     for request in batch.requests:
         request.rows = nodes + 1 if "negative_drafts" in choices.lacks else max(request.rows, 1)
-    trees, texts = batch.trees(nodes), []
+    trees, salted, texts = batch.trees(nodes), choices.uses("salts"), []
 
     def values(request: Request) -> Args:
         alphabet = _COMMON[: request.randint(1, len(_COMMON))]
-        texts.append(history := request.sequence(alphabet, request.count(width)))
+        history, salt = request.sequence(alphabet, request.count(width)), _salt(request, salted)
+        texts.append((history, salt))
         ids, logprobs = zip(*(_predictions(request, count) for _ in range(nodes + 1)), strict=True)
         drafts = request.spoiled(request.sequence(alphabet, request.rows - 1), 2**20, "negative_drafts")
-        return {"tokens": history, "lengths": len(history), "drafts": drafts, "top_ids": ids, "top_logprobs": logprobs}
+        own = {"tokens": history, "lengths": len(history), "drafts": drafts, "top_ids": ids, "top_logprobs": logprobs}
+        return own | ({"salts": salt} if salted else {})
 
-    return batch.pack(values, tokens=width, drafts=nodes) | trees | {"table": _used_table(batch, texts)}
+    return batch.pack(values, tokens=width, drafts=nodes) | trees | {"table": _used_table(batch, texts, salted)}
 
 
 def tree_propose(batch: Batch) -> Args:
@@ -71,6 +80,7 @@ def tree_propose(batch: Batch) -> Args:
     k = choices.width(34 if choices.scale is Scale.VECTOR else 9) + choices.pick((0, 2, 3))
     batch.add_requests(crowd=9 if k < 6 and width < 200 else 0)
     optional, sampled, texts = batch.optional("max_depth", probability=0.4), choices.uses("temperature", 0.6), []
+    salted = choices.uses("salts")
 
     def values(request: Request) -> Args:
         length = request.count(width)
@@ -78,10 +88,11 @@ def tree_propose(batch: Batch) -> Args:
             history = request.sequence(_COMMON[: request.randint(1, len(_COMMON))], length)
         else:
             history = recurring(request, length, request.choice((1, 2, 5)), request.choice((6, 32)))
-        texts.append(history)
+        texts.append((history, salt := _salt(request, salted)))
         depth = request.limit(request.choice((-1, 0, 1, 2, 2, 3, k)))
         noise = {"temperature": request.temperature(), "seeds": request.noise_key()[0]} if sampled else {}
-        return {"tokens": history, "lengths": length, **noise, **optional(max_depth=depth)}
+        salts = {"salts": salt} if salted else {}
+        return {"tokens": history, "lengths": length, **noise, **salts, **optional(max_depth=depth)}
 
-    args = batch.pack(values, tokens=width) | {"k": k, "table": _used_table(batch, texts)}
+    args = batch.pack(values, tokens=width) | {"k": k, "table": _used_table(batch, texts, salted)}
     return args | ({"chain": True} if choices.chance(0.25, "chain") else {})
