@@ -1086,6 +1086,28 @@ KEPT['noise_of_other_seeds'] = 'tree_propose', 'equals_reference', dict(
     seeds=torch.tensor([0]),
 )
 
+# Tenants whose salts differ only in the upper half write the same entries.
+# -> table[0, 5, 0] is 1650749793, but the reference gives 0
+KEPT['salt_cut_to_32_bits'] = 'update_draft_table_', 'equals_reference', dict(
+    table=torch.tensor([[[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64, [[0] * 16] * 64], dtype=torch.int32),
+    tokens=torch.tensor([[0]]),
+    lengths=torch.tensor([0]),
+    drafts=torch.tensor([[-1]]),
+    top_ids=torch.tensor([[[4294967596, 0], [-1, 1048577]]]),
+    top_logprobs=torch.tensor([[[-1.3932166, -0.28538525], [-1.2237754, nan]]]),
+    salts=torch.tensor([4294967297]),
+)
+
+# Every request reads the entries of one tenant.
+# -> request 1 gets {'drafts': [0], 'parents': [-1], 'chances': [0.3333333432674408], 'num_drafts': 1}, but the reference gives {'drafts': [0], 'parents': [-1], 'chances': [0.3129062354564667], 'num_drafts': 1}, beyond rounding
+KEPT['salt_of_the_first_row'] = 'tree_propose', 'equals_reference', dict(
+    table=torch.tensor([[[0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [0] * 16, [834819531, 578813951, 543162368, 350224399, 199229452, 145752075, 145752069, 120586242, 73400337, 44040200, 27262992, 3145746, 1048589, 0, 0, 0], [0] * 16, [0] * 16, [0] * 16, [0] * 16, [499697539, 697303040, 397410604, 241172506, 165675048, 165675047, 165675037, 165675013, 145752077, 30408724, 18874371, 11534354, 4194345, 1048586, 0, 0]] + [[0] * 16] * 51, [[0] * 16] * 43 + [[-1083574958, 619708416, 289406975, 198181164, 175112207, 155189253, 120586266, 99614732, 82837544, 82837543, 82837533, 73400333, 72351755, 59768834, 36700177, 22020104]] + [[0] * 16] * 20, [[0] * 16] * 24 + [[-1190576280, 619708416, 289406975, 198181164, 175112207, 155189253, 120586266, 99614732, 82837544, 82837543, 82837533, 73400333, 72351755, 59768834, 36700177, 22020104]] + [[0] * 16] * 39, [[0] * 16] * 24 + [[-1190576280, 619708416, 289406975, 198181164, 175112207, 155189253, 120586266, 99614732, 82837544, 82837543, 82837533, 73400333, 72351755, 59768834, 36700177, 22020104]] + [[0] * 16] * 39], dtype=torch.int32),
+    tokens=torch.tensor([[1, 1, 1], [0, 0, 0]]),
+    lengths=torch.tensor([3, 3]),
+    k=1,
+    salts=torch.tensor([0, 4294967296]),
+)
+
 # A model that repeats the start marker gets a new budget.
 # -> logits[0, 0] is 0.0, but the reference gives -2.0
 KEPT['budget_counted_from_last_start'] = 'apply_thinking_budget_', 'equals_reference', dict(
