@@ -20,6 +20,12 @@ MAX_PROGRAMS = 2**16
 FULL_GRID = 8192
 IS_NVIDIA = torch.version.hip is None
 _SCRATCH_ALIGNMENT = 256
+_OPTIONS = {
+    # A fused multiply-add would skip a rounding that the ops define.
+    "enable_fp_fusion": False,
+    # Hashes, Threefry and lanes that are masked off all wrap around, on which TRITON_DEBUG=1 would assert.
+    "sanitize_overflow": False,
+}
 
 
 class _Launch(NamedTuple):
@@ -44,8 +50,7 @@ class GpuCall(Call):
     def run(self, kernel: Any, programs: int, bound: Args, copied: bool, warps: int, registers: int) -> None:
         # Left to choose the limit, NVIDIA's assembler often spills a few registers to reach a round one.
         limit = {"maxnreg": registers} if IS_NVIDIA else {}
-        # A fused multiply-add would skip a rounding that the ops define.
-        compiled = kernel[(programs,)](**bound, num_warps=warps, enable_fp_fusion=False, **limit)
+        compiled = kernel[(programs,)](**bound, num_warps=warps, **_OPTIONS, **limit)
         self.replayable &= compiled is not None and not copied
         self.launches.append(_Launch(compiled, programs, {name: bound[name] for name in kernel.arg_names}))
 
@@ -66,6 +71,8 @@ class Replay:
         self.computed = list(call.computed.values())
         places = {name: place for place, name in enumerate([*self.names, *scratch, *call.computed])}
         self.constants: list[Any] = []
+        # Triton unloads a kernel that nothing refers to, and its own cache may drop one.
+        self.kernels = [launch.compiled for launch in call.launches]
         self.launches = []
         for compiled, programs, bound in call.launches:
             picked = []

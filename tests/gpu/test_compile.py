@@ -171,6 +171,23 @@ def test_another_dtype_is_seen_to_compile(warm):
 
 
 @triton.jit
+def increment(values):
+    tl.store(values, tl.load(values) + 1)
+
+
+@pytest.mark.parametrize("target", SHORT)
+def test_debug_mode_does_not_assert_on_integers_that_wrap(target, monkeypatch):
+    """What TRITON_DEBUG=1 sets. This op has both the table's hash and Threefry."""
+    monkeypatch.setattr(triton.knobs.runtime, "debug", True)
+    (plain,) = compiled_for(target, increment[(1,)], torch.zeros(1, dtype=torch.int32))
+    assert "overflow detected" in plain.asm["ttir"]
+    args = as_tensors(VALID["update_draft_table_"], "cpu")
+    kernels = compiled_for(target, torch.ops.specops.update_draft_table_, **args)
+    assert kernels and all(kernel.metadata.debug for kernel in kernels)
+    assert [kernel.name for kernel in kernels if "tt.assert" in kernel.asm["ttir"]] == []
+
+
+@triton.jit
 def hold_too_much(values):
     pointers = values + tl.arange(0, 8192)
     loaded = tl.load(pointers)

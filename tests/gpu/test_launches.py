@@ -1,6 +1,8 @@
 """Launch counts, grids and traffic. The plugin itself fails any call whose launcher reads a tensor on the host."""
 
+import gc
 import itertools
+import weakref
 from unittest import mock
 
 import pytest
@@ -79,6 +81,22 @@ def test_a_replay_passes_what_a_fresh_launch_would(op):
             else:
                 assert scratch.setdefault(name, (got, got + value.nbytes))[0] == got, parameter
     assert all(end <= start for (_, end), (start, _) in itertools.pairwise(sorted(scratch.values())))
+
+
+def test_a_replay_keeps_its_kernels_loaded():
+    """Triton unloads a kernel that nothing refers to, as when two threads compile it and its cache keeps the other."""
+
+    class Compiled:
+        run = function = packed_metadata = None
+
+    made, _ = recorded("ngram_propose", as_tensors(VALID["ngram_propose"], "cpu"))
+    made.launches = [launch._replace(compiled=Compiled()) for launch in made.launches]
+    replay, kernels = made.replay(), [weakref.ref(launch.compiled) for launch in made.launches]
+    del made
+    gc.collect()
+    assert [kernel() is not None for kernel in kernels] == [True, True]
+    del replay
+    assert [kernel() for kernel in kernels] == [None, None]
 
 
 @pytest.mark.parametrize("with_probs", [False, True])
