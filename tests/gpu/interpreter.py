@@ -13,6 +13,7 @@ os.environ |= {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1"}
 import contextlib
 import dataclasses
 import random
+import traceback
 from types import SimpleNamespace
 from unittest import mock
 
@@ -38,6 +39,8 @@ _DESCRIBING = {
 _ALLOCATING = {"new_empty", "empty"}
 # Its programs may all write the same -inf; see triton_kernels/apply_min_tokens.py.
 _RACES_HARMLESSLY = ("apply_min_tokens_",)
+# Its lanes may store different values to one address, since any of them serves.
+_ANY_LANE_MAY_WIN = "_copy_pages"
 # (MAX_PROGRAMS, FULL_GRID): tiny ones make small inputs take the loops that large inputs take on a GPU.
 _GRIDS = ((launches.MAX_PROGRAMS, launches.FULL_GRID), (launches.MAX_PROGRAMS, 24), (3, launches.FULL_GRID), (2, 1))
 
@@ -121,7 +124,7 @@ def _run(function, *args, grid, run=interpreter.InterpretedFunction.run, **kwarg
     (programs,) = grid
     call.launches.append((function.fn.__name__, programs))
     call.order = _random.sample(range(programs), programs)
-    call.memory.begin_launch()
+    call.memory.begin_launch(kwargs.get("num_warps", 4))
     try:
         with torch._C.DisableTorchFunction():
             on_roomy_stack(run, function, *args, grid=grid, **kwargs)
@@ -148,10 +151,14 @@ def _load(pointers, mask, *rest, load=_builder.create_masked_load):
 def _store(pointers, value, mask, *rest, store=_builder.create_masked_store):
     def changes():
         before = interpreter._interpreter.load(pointers.data, mask.data, value.data, value.data.dtype)
-        return (before != value.data)[mask.data != 0]
+        bits = f"u{before.itemsize}"
+        return (before.view(bits) != value.data.view(bits))[mask.data != 0]
 
     call.memory.access(STORE, pointers.data, mask.data, _width(pointers), changes)
-    return store(pointers, value, mask, *rest)
+    store(pointers, value, mask, *rest)
+    overwritten = pointers.data.size > 1 and changes().any()
+    if overwritten and all(frame.f_code.co_name != _ANY_LANE_MAY_WIN for frame, _ in traceback.walk_stack(None)):
+        call.memory.races.append("two lanes store different values to one address")
 
 
 def _atomic(operation, pointers, value, mask, order, scope, atomic=_builder.create_atomic_rmw):

@@ -6,6 +6,8 @@ import numpy as np
 
 LOAD, STORE, ATOMIC = "load", "store", "atomic"
 _NOBODY, _SEVERAL = -1, -2
+# AMD's; NVIDIA's warps have half as many.
+_THREADS_IN_A_WARP = 64
 
 
 class MemoryFault(AssertionError):
@@ -33,8 +35,9 @@ class Region:
     def forget_launch(self):
         # For each kind of access: the program that made it, and the stretch between two barriers that it fell in.
         self.programs = {kind: np.full(self.cells, _NOBODY, np.int32) for kind in (LOAD, STORE, ATOMIC)}
-        self.stretches = {kind: np.full(self.cells, _NOBODY, np.int32) for kind in (LOAD, STORE)}
-        self.last_loaded = None
+        self.stretches = {kind: np.full(self.cells, _NOBODY, np.int32) for kind in (LOAD, STORE, ATOMIC)}
+        # The one lane that loaded a cell in its latest stretch.
+        self.loaders = np.full(self.cells, _NOBODY, np.int64)
 
     def cells_at(self, addresses, width):
         """The cells that these accesses cover, or None if any lies outside the tensor."""
@@ -59,8 +62,8 @@ class Memory:
     def scratch_bytes(self):
         return sum(region.tensor.nbytes for region in self.regions if region.name.startswith("scratch"))
 
-    def begin_launch(self):
-        self.released = {}
+    def begin_launch(self, warps):
+        self.released, self.threads = {}, warps * _THREADS_IN_A_WARP
         for region in self.regions:
             if region.writable:
                 region.forget_launch()
@@ -80,7 +83,8 @@ class Memory:
 
     def access(self, kind, pointers, mask, width, changes=None):
         """`changes()` tells which of a store's lanes alter memory."""
-        addresses = pointers[np.broadcast_to(mask != 0, pointers.shape)].view(np.int64)
+        live = np.broadcast_to(mask != 0, pointers.shape)
+        addresses = pointers[live].view(np.int64)
         if addresses.size == 0:
             return
         if (addresses % width).any():
@@ -93,7 +97,8 @@ class Memory:
                     return
                 if (cells := region.cells_at(addresses, width)) is not None:
                     if region.writable:
-                        self._follow(kind, region, cells, pointers, changes)
+                        self._follow_programs(kind, region, cells)
+                        self._follow_threads(kind, region, cells, self._lanes(live, len(cells)), changes)
                     return
         near = min(self.regions, key=lambda region: max(region.start - low, high - region.end))
         raise MemoryFault(
@@ -101,7 +106,14 @@ class Memory:
             f"of {near.name}, which spans {near.end - near.start}"
         )
 
-    def _follow(self, kind, region, cells, pointers, changes):
+    def _lanes(self, live, cells):
+        """Names the lane of each cell. One thread holds a lane only if there are enough lanes to go round."""
+        if live.size < self.threads:
+            return _SEVERAL
+        lanes = np.flatnonzero(live) + (hash(live.shape) % 2**31 << 32)
+        return np.repeat(lanes, cells // len(lanes))
+
+    def _follow_programs(self, kind, region, cells):
         if kind != STORE and not region.initialised[cells].all():
             self.unset.append(f"{kind} of {region.name} before anything wrote it")
         for earlier, programs in region.programs.items():
@@ -113,16 +125,22 @@ class Memory:
                 programs[cells] = np.where(foreign, _SEVERAL, self.program)
             if (earlier != kind or kind == STORE) and foreign.any():
                 self.races.append(f"race on {region.name}: one program's {earlier} and another's {kind}")
-        # The threads of one program race too. A lane that stores to the address that it loaded is safe.
-        fresh = region.stretches[STORE][cells] == self.stretch
-        if fresh.any() and (kind != STORE or (fresh.reshape(len(changes()), -1).any(1) & changes()).any()):
-            self.races.append(f"no barrier between a store to {region.name} and a {kind}")
-        own_lanes = pointers.size > 1 and kind == STORE and np.array_equal(pointers, region.last_loaded)
-        if kind != LOAD and not own_lanes and (region.stretches[LOAD][cells] == self.stretch).any():
-            self.races.append(f"no barrier between a load of {region.name} and a {kind}")
-        if kind != ATOMIC:
-            region.stretches[kind][cells] = self.stretch
-        if kind == LOAD:
-            region.last_loaded = pointers
-        else:
+        if kind != LOAD:
             region.initialised[cells] = True
+
+    def _follow_threads(self, kind, region, cells, lanes, changes):
+        """The threads of one program race too, between two barriers."""
+        met = {earlier: stretches[cells] == self.stretch for earlier, stretches in region.stretches.items()}
+        if kind == LOAD:
+            loaders = np.where(met[LOAD] & (region.loaders[cells] != lanes), _SEVERAL, lanes)
+            region.loaders[cells] = loaders
+            region.loaders[cells[region.loaders[cells] != loaders]] = _SEVERAL
+        elif kind == STORE:
+            # A thread may store where it alone has loaded, and any may store again what is there.
+            met[LOAD] &= (region.loaders[cells] != lanes) | (lanes == _SEVERAL)
+            if met[STORE].any():
+                met[STORE] = met[STORE].reshape(len(changes()), -1).any(1) & changes()
+        for earlier, racing in met.items():
+            if (earlier != kind or kind == STORE) and racing.any():
+                self.races.append(f"no barrier between {earlier} and {kind} on {region.name}")
+        region.stretches[kind][cells] = self.stretch

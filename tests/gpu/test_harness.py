@@ -31,6 +31,27 @@ def rotate(values, BARRIER: tl.constexpr):
 
 
 @triton.jit
+def double(values, LANES: tl.constexpr, SPAN: tl.constexpr, PEEK: tl.constexpr):
+    """Each live lane stores where it loaded. With PEEK, another lane has loaded there before."""
+    lanes = tl.arange(0, LANES)
+    if PEEK:
+        tl.load(values + (lanes + 1) % 4, mask=lanes < 4)
+    own = values + lanes % SPAN
+    tl.store(own, 2 * tl.load(own, mask=lanes < 4), mask=lanes < 4)
+
+
+@triton.jit
+def number_one_place(values):
+    tl.store(values + tl.zeros((4,), tl.int32), tl.arange(0, 4))
+
+
+@triton.jit
+def count_and_read(values):
+    tl.atomic_add(values + tl.arange(0, 4), 1.0, sem="relaxed")
+    tl.load(values)
+
+
+@triton.jit
 def read_back(values):
     tl.store(values, 1.0)
     tl.load(values + tl.arange(0, 4))
@@ -62,6 +83,11 @@ def test_a_right_launcher_passes():
     assert output.tolist() == [2, 4, 6, 0]
 
 
+def test_a_thread_may_store_where_it_alone_has_loaded():
+    output = watch(lambda s, w, o: (copy[(4,)](s, o, 2, 1, 4), double[(1,)](o, 128, 4, False, num_warps=2)))
+    assert output.tolist() == [0, 4, 8, 12]
+
+
 FAULTS = [
     ("load outside", lambda s, w, o: copy[(5,)](s, o, 2, 1, 4)),
     ("load outside", lambda s, w, o: copy[(2,)](s, o, 1, 1, 4)),
@@ -71,8 +97,14 @@ FAULTS = [
     ("before anything wrote it", lambda s, w, o: copy[(4,)](s.new_empty(4), o, 1, 1, 4)),
     ("race on written", lambda s, w, o: copy[(4,)](s, w, 2, 0, 4)),
     ("race on written", lambda s, w, o: shift[(2,)](w)),
-    ("no barrier between a load", lambda s, w, o: rotate[(1,)](w, False)),
-    ("no barrier between a store", lambda s, w, o: read_back[(1,)](w)),
+    ("no barrier between load and store", lambda s, w, o: rotate[(1,)](w, False)),
+    # With fewer lanes than threads, each of AMD's waves of 64 has its own copy of them.
+    ("no barrier between load and store", lambda s, w, o: double[(1,)](w, 64, 4, False, num_warps=2)),
+    ("no barrier between load and store", lambda s, w, o: double[(1,)](w, 128, 2, False, num_warps=2)),
+    ("no barrier between load and store", lambda s, w, o: double[(1,)](w, 128, 4, True, num_warps=2)),
+    ("no barrier between store and load", lambda s, w, o: read_back[(1,)](w)),
+    ("no barrier between atomic and load", lambda s, w, o: count_and_read[(1,)](w)),
+    ("two lanes store different values", lambda s, w, o: number_one_place[(1,)](w)),
     ("3 launches", lambda s, w, o: [copy[(4,)](s, o, 2, 1, 4) for _ in range(3)]),
     ("called tolist", lambda s, w, o: s.tolist()),
     ("called __bool__", lambda s, w, o: bool(s)),

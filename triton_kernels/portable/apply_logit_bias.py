@@ -2,7 +2,7 @@
 
 import triton.language as tl  # noqa: F401 (Triton's interpreter looks for it)
 
-from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, store_if
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, store_if, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
 from torch_specops.triton_kernels.portable.pages import place_of
 from torch_specops.triton_kernels.portable.plan import PARAM_SLOT, line_of, plan_rows, planned, rows_of
@@ -36,4 +36,6 @@ def add_biases_kernel(
                 known &= place >= 0
                 for row in range(first + split, end, splits):
                     logit = entry_of(logits, logits_stride, logits_stride1, row, place)
-                    store_if(logit, rounded_for(logits, to_float(load_if(logit, known)) + added), known)
+                    biased = rounded_for(logits, to_float(load_if(logit, known)) + added)
+                    wait_for_loads()
+                    store_if(logit, biased, known)

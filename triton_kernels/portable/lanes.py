@@ -57,3 +57,14 @@ def store_if(pointer, value, live):
     else:
         pointer, live = tl.broadcast(pointer, live)
         tl.store(pointer, value, mask=live != 0)
+
+
+@triton.jit
+def wait_for_loads():
+    """Call between loading values and storing over them.
+
+    With fewer lanes than threads, several warps hold each lane. On AMD all of them store it, so a slow one would load
+    what a quick one has stored, and change it again.
+    """
+    if not ASCEND:
+        tl.debug_barrier()

@@ -19,7 +19,7 @@ from torch_specops.triton_kernels.portable.draft_table import (
     key_and_place,
     words_of,
 )
-from torch_specops.triton_kernels.portable.lanes import ASCEND
+from torch_specops.triton_kernels.portable.lanes import ASCEND, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, slot_of
@@ -183,6 +183,7 @@ def grow_trees_kernel(
                 rest = tl.load(row_of(child_chances, _CHILDREN, base + parent) + lanes)
                 token = _lane(waiting, _largest(rest)[1])
                 rest = tl.where(waiting == token, 0.0, rest)
+                wait_for_loads()
                 tl.store(row_of(child_chances, _CHILDREN, base + parent) + lanes, rest)
                 offers = _with_lane(offers, parent, tl.where(chain != 0, 0.0, tl.max(rest, 0)))
                 row_tokens = _with_lane(row_tokens, row + 1, token)

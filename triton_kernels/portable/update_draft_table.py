@@ -14,7 +14,7 @@ from torch_specops.triton_kernels.portable.draft_table import (
     key_and_place,
     words_of,
 )
-from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, load_if, store_if
+from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, load_if, store_if, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, LENGTH, PARAM_ROW, PARENT, SLOT, TOKEN, plan_rows, planned
 from torch_specops.triton_kernels.portable.values import entry_of, load_int, load_long, row_of
@@ -105,6 +105,7 @@ def _average_into(entry, stride, key, row_words):
     goes_here = order[:, None] == column[None, :]
     token = tl.sum(tl.where(goes_here, token[None, :], 0.0), 1).to(tl.int32)
     weight = tl.sum(tl.where(goes_here, weight[None, :], 0.0), 1).to(tl.int32)
+    wait_for_loads()
     tl.store(entry, tl.where(columns == 0, key, (weight << TOKEN_BITS) | token), mask=columns < ENTRY_WORDS)
 
 
