@@ -67,7 +67,7 @@ class TreeGrower {
 
  private:
   static constexpr int64_t kLongestSearch = 32;
-  static constexpr float kLeastChance = 1e-9f, kUnknownSay = 8, kSay[kContexts] = {22, 6, 4, 1};
+  static constexpr float kLeastChance = 1e-9f, kUnknownWeight = 8, kContextWeights[kContexts] = {22, 6, 4, 1};
 
   Token at(int64_t i) const { return read<Token>(tokens_.address(slot_, i)); }
 
@@ -85,7 +85,7 @@ class TreeGrower {
     return best;
   }
 
-  F32 luck(const Noise& noise, I32 tokens) const {
+  F32 tilt(const Noise& noise, I32 tokens) const {
     const F32 gumbel = 0.75f * noise.gumbel(0, (U32)tokens / kBlock) + 0.25f * noise.gumbel(1, (U32)tokens);
     // No Gumbel is above 17, and `exp2` takes no positive number.
     const float rate = 1.44269504f * std::min(temperature_, 1.f);
@@ -111,30 +111,30 @@ class TreeGrower {
     for (const DraftTable::Place place : places) __builtin_prefetch(place.address);
     if (!node.match.n) node.match = search(tail, most);
     const int32_t copied = node.match.n ? static_cast<int32_t>(at(node.match.last + 1)) : -1;
-    const float copy_say = copied < 0 ? 0.f : node.match.n * node.match.n;
+    const float copy_weight = copied < 0 ? 0.f : node.match.n * node.match.n;
 
     alignas(64) float votes[kContexts * kEntryWords];
-    float total = kUnknownSay + copy_say;
+    float total = kUnknownWeight + copy_weight;
     int lanes = 0;
     for (int kind = 0; kind < kContexts; ++kind) {
       Entry entry;
       const bool found = table_.fetch(places[kind], entry);
       for (int i = 0; i < kEntryWords; i += kLanes) {
         const I32 words = load<I32>(entry.words + i), first = lane_numbers<int32_t>() + (lanes + i) == 0;
-        const F32 own = __builtin_convertvector(words >> kTokenBits, F32) * kSay[kind];
+        const F32 own = __builtin_convertvector(words >> kTokenBits, F32) * kContextWeights[kind];
         store(node.tokens + lanes + i, first ? splat(copied) : words > 0 ? words & kTokenMask : splat(-1));
-        store(votes + lanes + i, first ? splat(copy_say * kCertain) : own);
+        store(votes + lanes + i, first ? splat(copy_weight * kCertain) : own);
       }
       lanes += found * kEntryWords;
-      total += found * kSay[kind];
+      total += found * kContextWeights[kind];
     }
     node.lanes = lanes = std::max(lanes, kEntryWords);
 
     const Noise noise(seed_, length_ + node.depth);
-    F32 known = {}, lucky = {};
+    F32 known = {}, tilted = {};
     for (int i = 0; i < lanes; i += kLanes) {
       const I32 tokens = load<I32>(node.tokens + i);
-      const F32 own = load<F32>(votes + i), factor = temperature_ < kGreedyBelow ? splat(1.f) : luck(noise, tokens);
+      const F32 own = load<F32>(votes + i), factor = temperature_ < kGreedyBelow ? splat(1.f) : tilt(noise, tokens);
       // Within an entry only the match's token can come twice. Four sums, so that no addition waits for the last.
       F32 pooled[4] = {own};
       if (i == 0) pooled[1] = lane_numbers<int32_t>() == 0 ? splat(votes_after_first(node, votes, copied)) : F32{};
@@ -143,9 +143,10 @@ class TreeGrower {
       }
       store(node.chances + i, ((pooled[0] + pooled[1]) + (pooled[2] + pooled[3])) * factor);
       known += own;
-      lucky += own * factor;
+      tilted += own * factor;
     }
-    const float scale = chance / (std::max(total * kCertain - sum(known), kUnknownSay * kCertain) + sum(lucky));
+    const float unknown = std::max(total * kCertain - sum(known), kUnknownWeight * kCertain);
+    const float scale = chance / (unknown + sum(tilted));
     for (int i = 0; i < lanes; i += kLanes) store(node.chances + i, load<F32>(node.chances + i) * scale);
   }
 

@@ -1,4 +1,4 @@
-"""Each core takes requests in turn, and tests their candidates best first until W of them go on."""
+"""One launch, which keeps the best candidate of each group of tokens and reads a group again when that is taken."""
 
 import triton
 import triton.language as tl
@@ -45,6 +45,10 @@ def beam_candidates_kernel(
     vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
     tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
 ):  # fmt: skip
+    """A program takes a request's candidates best first and tests each against the stop rules, until W go on.
+
+    Those fill the first W columns, and the ones that end among the best W fill the others.
+    """
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         generated = load_long(num_generated, num_generated_format, request)
         to_min = tokens_until(min_tokens, min_tokens_format, request, generated)
@@ -52,14 +56,16 @@ def beam_candidates_kernel(
         rows = row_of(logprobs, logprobs_stride, request * width)
         own_scores = row_of(beam_scores, beam_scores_stride, request)
         live_beams = 0
-        for candidate in range(tl.where(to_max > 0, width, 0)):
-            offset = tl.load(own_scores + candidate)
-            live_beams += tl.where((offset > -INF) & (offset < INF), 1, 0)
+        if to_max > 0:
+            for candidate in range(width):
+                offset = tl.load(own_scores + candidate)
+                live_beams += tl.where((offset > -INF) & (offset < INF), 1, 0)
         best, best_tokens = no_leaders()
-        for part in range(tl.where(live_beams > 0, width * row_groups, 0)):
-            best, best_tokens = _refill(
-                best, best_tokens, part, rows, logprobs_stride, own_scores, vocab, group_span, row_groups, INF, -1
-            )
+        if live_beams > 0:
+            for part in range(width * row_groups):
+                best, best_tokens = _refill(
+                    best, best_tokens, part, rows, logprobs_stride, own_scores, vocab, group_span, row_groups, INF, -1
+                )
         score, group, token = leader(best, best_tokens)
         tl.store(status + request, tl.where(live_beams > 0, status_of(score), 0))
 

@@ -1,4 +1,4 @@
-"""Each core takes requests in turn. A tile of candidate positions is matched backwards while any of them survives."""
+"""One launch. A tile of candidate positions is matched backwards while any of them survives."""
 
 import triton
 import triton.language as tl
@@ -43,6 +43,7 @@ def ngram_propose_kernel(
     tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
     slots, slots_format, tokens_len, max_drafts, max_drafts_format,
 ):  # fmt: skip
+    """A program searches a request's history tile by tile, and copies the tokens that followed its best match."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         slot = slot_of(slots, slots_format, request, tokens_len)
         history = row_of(tokens, tokens_stride, slot)

@@ -1,4 +1,4 @@
-"""Three launches: plan; summarise each row's blocks; take each row's children in order, reading one block for each.
+"""Three launches: plan; each row's block statistics; each row's children in order, reading one block for each.
 
 A block's mass is relative to its own largest logit, since a later child's weight may be too small for fp32.
 """
@@ -40,6 +40,7 @@ def _temperature_of(temperature, plan, row):
 def weigh_blocks_kernel(
     maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan, depths, depths_format, temperature
 ):
+    """A program reads a row, and stores each block's largest logit and its mass."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         depth = depth_of(depths, depths_format, plan, row)
         if depth >= 0:
@@ -54,8 +55,8 @@ def weigh_blocks_kernel(
 
 
 @triton.jit
-def _race_blocks(maxima, masses, num_blocks, top, divisor, greedy, seed, position, stream):
-    """Returns the row's total weight. The summary is used up: both of its rows become the blocks' scores."""
+def _score_blocks(maxima, masses, num_blocks, top, divisor, greedy, seed, position, stream):
+    """Returns the row's total weight. Both `maxima` and `masses` become the blocks' Gumbel-max scores."""
     total = 0.0
     for base in range(0, num_blocks, _SCAN):
         scores = load_tile(maxima, base, num_blocks, _SCAN)
@@ -82,17 +83,22 @@ def take_children_kernel(
     children, child_logprobs, num_children, maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan,
     depths, depths_format, temperature, seeds, seeds_format, with_distribution,
 ):  # fmt: skip
-    """A block's *head* is the best score that it has left. Only vectors are loaded from what this launch stores."""
+    """A program takes a row's tokens in the order of their Gumbel-max scores, or of their logits if it is greedy.
+
+    A block's *head* is the best score that it has left. Only vectors are loaded from what this launch stores.
+    """
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         tokens, logprobs = row_of(children, num_children, row), row_of(child_logprobs, num_children, row)
-        heads, raced = row_of(maxima, maxima_width, row), row_of(masses, maxima_width, row)
+        heads, noisy = row_of(maxima, maxima_width, row), row_of(masses, maxima_width, row)
         own, depth, count = row_of(logits, logits_stride, row), depth_of(depths, depths_format, plan, row), 0
-        top, _ = best_after(heads, 0.0, 0, tl.where(depth >= 0, maxima_width, 0), INF, -1)
+        top = -INF
+        if depth >= 0:
+            top, _ = best_after(heads, 0.0, 0, maxima_width, INF, -1)
         status = status_of(top)
         if status == 0:
             greedy, divisor = _temperature_of(temperature, plan, row)
             seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, row, depth)
-            total = _race_blocks(heads, raced, maxima_width, top, divisor, greedy, seed, position, stream)
+            total = _score_blocks(heads, noisy, maxima_width, top, divisor, greedy, seed, position, stream)
             last_score, token = INF, 0
             while (count < num_children) & (last_score > -INF):
                 tl.debug_barrier()
@@ -102,7 +108,7 @@ def take_children_kernel(
                     scores = load_tile(own, base, vocab, DRAW_BLOCK)
                     if greedy == 0:
                         scores = with_noise((scores - top) / divisor, seed, position, stream + 1, base)
-                        block_score = tl.max(load_tile(raced, block, block + 1, TILE_BLOCKS), 0)
+                        block_score = tl.max(load_tile(noisy, block, block + 1, TILE_BLOCKS), 0)
                         scores = block_score + (scores - tl.max(scores, 0))
                     token, left = _take(scores, base, score, last_score, token)
                     # A temperature that is no number leaves no such token.

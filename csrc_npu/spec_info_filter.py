@@ -49,6 +49,7 @@ def _as_bytes(field: Tensor, width: int) -> Tensor:
 def find_entries_kernel(
     sources, ids, ids_format, batch, keep_ids, keep_ids_format, have_ids, have_ids_format, entries,
 ):  # fmt: skip
+    """A program searches `have_ids` for one kept id, and stores the id and its entry, or -1 for both."""
     for position in range(tl.program_id(0), batch, tl.num_programs(0)):
         wanted = load_long(keep_ids, keep_ids_format, position)
         low, high = wanted.to(tl.int32), (wanted >> 32).to(tl.int32)
@@ -73,6 +74,7 @@ def find_entries_kernel(
 
 @unspecialized
 def copy_entries_kernel(kept, kept_width, field, field_stride, filler, sources, batch):
+    """A program copies one kept id's entry of one field as bytes, or writes `filler` if the id is missing."""
     lanes = tl.arange(0, _BYTES)
     for position in range(tl.program_id(0), batch, tl.num_programs(0)):
         source = tl.load(sources + position)

@@ -1,6 +1,4 @@
-"""The first launch finds each tile's best score. In the second, one program for each request takes candidates in
-order, and tests each against the stop rules, until W of them go on.
-"""
+"""Two launches: each tile's best score; each request's candidates in order, reading one tile for each."""
 
 import torch
 import triton
@@ -36,9 +34,9 @@ def beam_candidates(call: Call) -> None:
 
 @triton.jit
 def _beam_score(beam_scores, stride, stride1, request, beam, live=True):
-    """(score, whether the beam is alive)."""
+    """-inf for a beam that is not alive."""
     score = to_float(tl.load(entry_of(beam_scores, stride, stride1, request, beam), mask=live))
-    return score, live & (tl.abs(score) < INF)
+    return tl.where(live & (tl.abs(score) < INF), score, -INF)
 
 
 @unspecialized
@@ -47,6 +45,7 @@ def tile_heads_kernel(
     beam_scores, beam_scores_stride, beam_scores_stride1, batch, width,
     num_generated, num_generated_format, max_tokens, max_tokens_format, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
+    """A program reads every `splits`-th tile of a beam's row, and stores its *head*: its best candidate's score."""
     first_row, row_step, split = own_work(splits)
     num_tiles = count_of(vocab, TILE)
     for row in range(first_row, batch * width, row_step):
@@ -54,12 +53,10 @@ def tile_heads_kernel(
         room = tokens_until(
             max_tokens, max_tokens_format, request, load_long(num_generated, num_generated_format, request)
         )
-        so_far, alive = _beam_score(
-            beam_scores, beam_scores_stride, beam_scores_stride1, request, row % width, room > 0
-        )
+        so_far = _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, row % width, room > 0)
         for tile in range(split, num_tiles, splits):
             head = tl.cast(-INF, tl.float32)
-            if alive:
+            if so_far > -INF:
                 own = logits_row(logprobs, logprobs_stride, logprobs_stride1, vocab, None, row)
                 scores = so_far + load_blocks(own, blocks_of(tile), ALIGNED)
                 # NaN becomes +inf, so the best head alone tells the status.
@@ -79,6 +76,10 @@ def take_candidates_kernel(
     vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
     tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
+    """A program takes a request's candidates best first and tests each against the stop rules, until W go on.
+
+    Those fill the first W columns, and the ones that end among the best W fill the others.
+    """
     num_tiles = count_of(vocab, TILE)
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         generated = load_long(num_generated, num_generated_format, request)
@@ -89,7 +90,7 @@ def take_candidates_kernel(
 
         columns = tl.arange(0, _COLUMNS)
         wanted = columns < tl.where(room > 0, width, 0)
-        alive = _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, columns, wanted)[1]
+        alive = _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, columns, wanted) > -INF
         tl.store(status + request, tl.where(score == INF, 2, tl.where(score == -INF, tl.max(alive.to(tl.int32), 0), 0)))
 
         rank, going, ended = tl.cast(0, tl.int32), tl.cast(0, tl.int32), tl.cast(0, tl.int32)
@@ -101,7 +102,7 @@ def take_candidates_kernel(
             values = load_blocks(
                 logits_row(logprobs, logprobs_stride, logprobs_stride1, vocab, None, row), blocks, ALIGNED
             )
-            values += _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, beam)[0]
+            values += _beam_score(beam_scores, beam_scores_stride, beam_scores_stride1, request, beam)
             last_index = take(
                 own_heads + chunk, values, beam * vocab + tokens_of(blocks), score, last_score, last_index
             )

@@ -65,15 +65,17 @@ def find_matches_kernel(
     matches, batch, tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
     slots, slots_format, tokens_len, max_drafts, max_drafts_format, k, roomy_length, max_n, latest, splits,
 ):  # fmt: skip
+    """A program searches every `splits`-th tile of a history, and stores its best match as `n << 32 | preference`."""
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
         slot = slot_of(slots, slots_format, request, tokens_len)
         length = clamp(load_int(lengths, lengths_format, slot, slot >= 0), 0, tokens_width)
         limit = _draft_limit(slot, length, max_drafts, max_drafts_format, request, k, roomy_length)
         best = tl.cast(0, tl.int64)
-        for tile in range(split, tl.where(limit > 0, count_of(length, _POSITIONS), 0), splits):
-            n, end = _best_in_tile(row_of(tokens, tokens_stride, slot), tokens_format, length, tile, max_n, latest)
-            best = tl.maximum(best, (n.to(tl.int64) << 32) + _preference(end, latest))
+        if limit > 0:
+            for tile in range(split, count_of(length, _POSITIONS), splits):
+                n, end = _best_in_tile(row_of(tokens, tokens_stride, slot), tokens_format, length, tile, max_n, latest)
+                best = tl.maximum(best, (n.to(tl.int64) << 32) + _preference(end, latest))
         tl.store(row_of(matches, splits, request) + split, best)
 
 
@@ -83,6 +85,7 @@ def copy_drafts_kernel(
     tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format, slots, slots_format, tokens_len,
     max_drafts, max_drafts_format, k, roomy_length, min_n, latest, drafts_per_match, periodic,
 ):  # fmt: skip
+    """A program picks the best of a request's matches, and copies the tokens that followed it as the drafts."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         found = tl.arange(0, _MAX_SPLITS)
         best = tl.max(tl.load(row_of(matches, matches_width, request) + found, mask=found < matches_width, other=0), 0)

@@ -1,4 +1,4 @@
-"""Three launches: plan; summarise every row; take each row's children in order, reading one block for each."""
+"""Three launches: plan; each row's block statistics; each row's children in order, reading one block for each."""
 
 import triton
 import triton.language as tl
@@ -41,27 +41,28 @@ def sample_drafts(call: Call) -> None:
 
 
 @triton.jit
-def _take_children(tokens, logprobs, most, race, log_total, summary, row):
-    """Returns how many it took. The summary is used up: its halves become the heads and the blocks' scores."""
-    num_blocks = count_of(row[2], BLOCK)
+def _take_children(tokens, logprobs, most, sampling, log_total, statistics, row, vocab):
+    """Returns how many it took. The block statistics are used up: they become the heads and the blocks' scores."""
+    top, divisor, greedy, _, _, _ = sampling
+    num_blocks = count_of(vocab, BLOCK)
     for base in range(0, num_blocks, SCAN):
-        blocks, maxima, masses = scan_summary(summary, num_blocks, base)
-        raced = block_scores(race, blocks, maxima, masses)
+        blocks, maxima, masses = scan_summary(statistics, num_blocks, base)
+        noisy = block_scores(sampling, blocks, maxima, masses)
         tl.debug_barrier()
-        tl.store(summary + blocks, raced, mask=blocks < num_blocks)
-        tl.store(summary + num_blocks + blocks, raced, mask=blocks < num_blocks)
+        tl.store(statistics + blocks, noisy, mask=blocks < num_blocks)
+        tl.store(statistics + num_blocks + blocks, noisy, mask=blocks < num_blocks)
     tl.debug_barrier()
     count, last_score, token = tl.cast(0, tl.int32), tl.cast(INF, tl.float32), tl.cast(0, tl.int32)
     while (count < most) & (last_score > -INF):
-        score, block = best_head(summary, num_blocks)
+        score, block = best_head(statistics, num_blocks)
         if score > -INF:
             own = tokens_of(only(block))
-            scores = token_scores(race, own, load_blocks(row, only(block), False))
-            if not race[2]:
-                scores = tl.load(summary + num_blocks + block) + (scores - tl.max(scores))
-            token = take(summary + block, scores, own, score, last_score, token)
+            scores = token_scores(sampling, own, load_blocks(row, only(block), False))
+            if not greedy:
+                scores = tl.load(statistics + num_blocks + block) + (scores - tl.max(scores))
+            token = take(statistics + block, scores, own, score, last_score, token)
             tl.store(tokens + count, token)
-            tl.store(logprobs + count, (load_one(row, token) - race[0]) / race[1] - log_total)
+            tl.store(logprobs + count, (load_one(row, token) - top) / divisor - log_total)
             count += 1
         last_score = score
     return count
@@ -72,16 +73,17 @@ def take_children_kernel(
     children, child_logprobs, num_children, summaries, logits, logits_stride, logits_stride1, num_rows, vocab, plan,
     depths, depths_format, temperature, temperature_format, seeds, seeds_format, with_distribution,
 ):  # fmt: skip
+    """A program takes a row's tokens in the order of their Gumbel-max scores, or of their logits if it is greedy."""
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         tokens, logprobs = row_of(children, num_children, index), row_of(child_logprobs, num_children, index)
         depth, count = depth_of(depths, depths_format, plan, index), tl.cast(0, tl.int32)
         if depth >= 0:
             greedy, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
-            summary = summary_of(summaries, vocab, index)
-            top, total, status = row_totals(summary, count_of(vocab, BLOCK), divisor)
+            statistics = summary_of(summaries, vocab, index)
+            top, total, status = row_totals(statistics, count_of(vocab, BLOCK), divisor)
             if status == 0:
                 seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, index, depth)
-                race = top, divisor, greedy, seed, position, stream
+                sampling = top, divisor, greedy, seed, position, stream
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
-                count = _take_children(tokens, logprobs, num_children, race, tl.log(total), summary, row)
+                count = _take_children(tokens, logprobs, num_children, sampling, tl.log(total), statistics, row, vocab)
         pad_children(tokens, logprobs, count, num_children)

@@ -67,12 +67,13 @@ def _describe(place: int, source: Tensor, result: Tensor, flags: int = 0) -> _Fi
             dims[-1] = (inner_size * size, inner_stride)
         elif size > 1:
             dims.append((size, stride * item))
-    run, entry_stride = dims[0][0], source.stride(0) * item
+    (run, _), *outer = dims
+    entry_stride = source.stride(0) * item
     bits = 8 | run | entry_stride | source.data_ptr() | result.data_ptr()
-    for _, stride in dims[1:]:
+    for _, stride in outer:
         bits |= stride
     unit = bits & -bits
-    dims = dims[1:] if run == unit and len(dims) > 1 else [(run // unit, unit), *dims[1:]]
+    dims = outer if run == unit and outer else [(run // unit, unit), *outer]
     if source.dtype in (torch.int8, torch.int16, torch.int32, torch.int64):
         flags |= _SIGNED.value
     count = result.nbytes // result.shape[0] // unit
@@ -110,11 +111,14 @@ def _untagged(word):
 @triton.jit
 def _find(wanted, have_ids, have_ids_format, num_have):
     """The first entry with this id, or INT_MAX."""
-    found = tl.where((have_ids_format == 0) & (wanted < num_have), wanted, INT_MAX).to(tl.int32)
-    for base in range(0, tl.where(have_ids_format != 0, num_have, 0), _STEP):
-        entries = base + tl.arange(0, _STEP)
-        ids = load_long(have_ids, have_ids_format, entries, entries < num_have, -1)
-        found = tl.minimum(found, tl.min(tl.where(ids == wanted, entries, INT_MAX), 0))
+    found = tl.cast(INT_MAX, tl.int32)
+    if have_ids_format != 0:
+        for base in range(0, num_have, _STEP):
+            entries = base + tl.arange(0, _STEP)
+            ids = load_long(have_ids, have_ids_format, entries, entries < num_have, -1)
+            found = tl.minimum(found, tl.min(tl.where(ids == wanted, entries, INT_MAX), 0))
+    elif wanted < num_have:
+        found = wanted.to(tl.int32)
     return tl.where(wanted >= 0, found, INT_MAX)
 
 
@@ -126,6 +130,10 @@ def _move(sources, results, live, present, fill, UNIT: tl.constexpr):
 
 @unspecialized
 def filter_kernel(records, parts, keep_ids, keep_ids_format, batch, have_ids, have_ids_format, num_have, splits):
+    """A program finds the entry of one kept id, and copies every `splits`-th part of the fields from it.
+
+    A part is up to `_STEP` units of one field. If the id is missing, signed integers get -1 and all else 0.
+    """
     first_position, position_step, split = own_work(splits)
     for position in range(first_position, batch, position_step):
         found = _find(load_long(keep_ids, keep_ids_format, position), have_ids, have_ids_format, num_have)

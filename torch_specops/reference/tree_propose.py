@@ -10,8 +10,8 @@ from torch_specops.reference.batch import filled, parameter, slot_of
 from torch_specops.reference.draft_table import CERTAIN, entry_of, weights_in
 from torch_specops.reference.noise import Noise
 
-# The say that each kind of context has, and that of all unknown tokens. A match of length n has n squared.
-_SAY, _UNKNOWN_SAY = (22, 6, 4, 1), 8
+# The weight of each kind of context's votes, and that of all unknown tokens. A match of length n has n squared.
+_CONTEXT_WEIGHTS, _UNKNOWN_WEIGHT = (22, 6, 4, 1), 8
 _LONGEST_SEARCH = 32
 LEAST_CHANCE = 1e-9
 
@@ -41,14 +41,16 @@ class Guesser:
         text = [*self.history, *node.path]
         length, end = node.match or self._longest_match(text)
         copied = self.history[end] if length else -1
-        votes, total = ({copied: float(length**2)}, _UNKNOWN_SAY + length**2) if copied >= 0 else ({}, _UNKNOWN_SAY)
-        for kind, say in enumerate(_SAY):
+        votes, total = (
+            ({copied: float(length**2)}, _UNKNOWN_WEIGHT + length**2) if copied >= 0 else ({}, _UNKNOWN_WEIGHT)
+        )
+        for kind, context_weight in enumerate(_CONTEXT_WEIGHTS):
             if (weights := weights_in(*entry_of(self.table, kind, text, self.salt))) is not None:
-                total += say
+                total += context_weight
                 for token, weight in weights.items():
-                    votes[token] = votes.get(token, 0) + say * weight / CERTAIN
-        unknown = max(total - sum(votes.values()), _UNKNOWN_SAY)
-        votes = {token: vote * self._luck(token, len(text)) for token, vote in votes.items()}
+                    votes[token] = votes.get(token, 0) + context_weight * weight / CERTAIN
+        unknown = max(total - sum(votes.values()), _UNKNOWN_WEIGHT)
+        votes = {token: vote * self._tilt(token, len(text)) for token, vote in votes.items()}
         scale = node.chance / (unknown + sum(votes.values()))
         for token, vote in votes.items():
             match = (length + 1, end + 1) if token == copied and end + 1 < len(self.history) else None
@@ -64,7 +66,7 @@ class Guesser:
         ends = (end for end in range(1, len(self.history)) if text[end - 1] == text[-1])
         return max(((length_at(end), end) for end in ends), default=(0, 0))
 
-    def _luck(self, token: int, position: int) -> float:
+    def _tilt(self, token: int, position: int) -> float:
         """How the coming draw favours a token. The votes are rough, so its noise counts only in part."""
         if self.temperature < GREEDY_BELOW:
             return 1.0

@@ -1,4 +1,4 @@
-"""What `sample_drafts` reads and writes. Each chip holds the races between them with its own `draw.py`."""
+"""What `sample_drafts` reads and writes. Each chip samples the children by Gumbel-max with its own `draw.py`."""
 
 import triton
 import triton.language as tl
@@ -17,7 +17,7 @@ def depth_of(depths, depths_format, plan, row):
 
 @triton.jit
 def noise_of(seeds, seeds_format, with_distribution, plan, row, depth):
-    """(seed, position, stream) of the race between a node's children."""
+    """(seed, position, stream) of the Gumbel noise that orders a node's children."""
     slot = tl.where(with_distribution != 0, depth, 0).to(tl.int64)
     seed = load_long(seeds, seeds_format, planned(plan, row, PARAM_ROW)) ^ (slot << 32)
     position = planned(plan, planned(plan, row, REQUEST), LENGTH) + depth

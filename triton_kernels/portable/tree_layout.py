@@ -1,4 +1,4 @@
-"""The plan has the depths. One program for each row climbs to the root and marks what it passes."""
+"""Two launches: the plan, which has the depths, and the attention mask."""
 
 import triton.language as tl
 
@@ -17,6 +17,7 @@ def tree_layout(call: Call) -> None:
 
 @unspecialized
 def mask_rows_kernel(depths, mask, mask_width, num_rows, plan):
+    """A program copies a row's depth, then climbs to the root and sets the row's mask at each node on the way."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         root, node = row - row % mask_width, row
         tl.store(depths + row, planned(plan, row, DEPTH))

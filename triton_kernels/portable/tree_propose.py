@@ -1,9 +1,4 @@
-"""One program grows each request's tree, a node at a time.
-
-Row 0 is the history and row i+1 is draft i. What a row is stays in one lane of a few vectors, since Ascend cannot read
-back a scalar that it stored. Its children wait in scratch: one lane for each word of its four entries, and the first
-for the token that follows its match.
-"""
+"""One launch of two stages: the first gathers each request's settings, and the second grows its tree."""
 
 import torch
 import triton
@@ -19,6 +14,7 @@ from torch_specops.triton_kernels.portable.draft_table import (
     key_and_place,
     words_of,
 )
+from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.lanes import ASCEND, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import gumbel
@@ -35,16 +31,46 @@ from torch_specops.triton_kernels.portable.values import (
 
 _ROWS, _CHILDREN = tl.constexpr(MAX_NODES), tl.constexpr(CONTEXTS.value * ENTRY_WORDS.value)
 _POSITIONS = tl.constexpr(2048)
-_LONGEST_SEARCH, _UNKNOWN_SAY, _LEAST_CHANCE = tl.constexpr(32), tl.constexpr(8.0), tl.constexpr(1e-9)
+_LONGEST_SEARCH, _UNKNOWN_WEIGHT, _LEAST_CHANCE = tl.constexpr(32), tl.constexpr(8.0), tl.constexpr(1e-9)
+# A request's columns in `settings`.
+_SLOT, _LENGTH, _MAX_DEPTH, _SEED, _SALT, _COLUMNS = map(tl.constexpr, range(6))
 
 
 def tree_propose(call: Call) -> None:
     batch, k = call["drafts"].shape
     num_params = min((len(call[name]) for name in ("temperature", "salts") if call[name] is not None), default=batch)
     call.set(batch=batch, num_params=num_params, entries=call["table"].shape[1])
+    call.scratch("settings", batch, _COLUMNS.value, dtype=torch.int64)
+    call.scratch("noise_scales", batch, dtype=torch.float32)
     call.scratch("child_tokens", batch, k, _CHILDREN.value)
     call.scratch("child_chances", batch, k, _CHILDREN.value, dtype=torch.float32)
-    call.launch(grow_trees_kernel, batch, warps=8)
+    call.launch(tree_propose_kernel, batch, warps=8)
+
+
+@unspecialized
+def gather_settings_kernel(
+    settings, noise_scales, batch, k, slots, slots_format, tokens_len, param_slots, param_slots_format, num_params,
+    lengths, lengths_format, tokens_width, max_depth, max_depth_format,
+    temperature, temperature_format, seeds, seeds_format, salts, salts_format,
+):  # fmt: skip
+    """A program follows a request's slots to its settings. Padding gets depth 0, and a greedy request no noise."""
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        slot = slot_of(slots, slots_format, request, tokens_len)
+        p = slot_of(param_slots, param_slots_format, request, num_params)
+        live = (slot >= 0) & (p >= 0)
+        length, deepest, own_temperature = 0, 0, 0.0
+        if live:
+            length = load_count(lengths, lengths_format, slot, tokens_width)
+            deepest = load_count(max_depth, max_depth_format, request, k)
+            own_temperature = load_float(temperature, temperature_format, p, 0.0)
+        own = row_of(settings, _COLUMNS, request)
+        tl.store(own + _SLOT, slot)
+        tl.store(own + _LENGTH, length)
+        tl.store(own + _MAX_DEPTH, deepest)
+        tl.store(own + _SEED, load_long(seeds, seeds_format, p, live))
+        tl.store(own + _SALT, load_long(salts, salts_format, p, live))
+        scale = tl.where(own_temperature >= GREEDY_BELOW, tl.minimum(own_temperature, 1.0), 0.0)
+        tl.store(noise_scales + request, scale)
 
 
 @triton.jit
@@ -104,59 +130,59 @@ def _longest_match(row, length, history, format, row_tokens, row_parents):
 
 
 @triton.jit
-def _children(
-    table, stride, stride1, stride2, entries, salt, last, second, third, copied, matched, rate, seed, position
-):
-    """Their tokens, and their shares of the row's chance. A token that comes twice has all of its share each time."""
+def _votes(table, stride, stride1, stride2, entries, salt, last, second, third, copied, matched):
+    """(tokens, their votes, the votes for unknown tokens). Lane 0 has the match's token, and each entry 16 lanes."""
     lanes = tl.arange(0, _CHILDREN)
     order = lanes.to(tl.float32)
-    copy_say = tl.where(copied >= 0, matched * matched, 0).to(tl.float32)
-    tokens, votes = tl.where(lanes == 0, copied, -1), tl.where(lanes == 0, copy_say * CERTAIN, 0.0)
-    total = _UNKNOWN_SAY + copy_say
+    copy_weight = tl.where(copied >= 0, matched * matched, 0).to(tl.float32)
+    tokens, votes = tl.where(lanes == 0, copied, -1), tl.where(lanes == 0, copy_weight * CERTAIN, 0.0)
+    total = _UNKNOWN_WEIGHT + copy_weight
     for kind in range(CONTEXTS):
         key, place = key_and_place(kind, last, second, third, salt, entries)
         entry, first = entry_of(table, stride, stride1, kind, place), kind * ENTRY_WORDS
-        say = tl.where(kind == 0, 22.0, tl.where(kind == 1, 6.0, tl.where(kind == 2, 4.0, 1.0)))
-        say = tl.where(tl.load(entry) == key, say, 0.0)
+        weight = tl.where(kind == 0, 22.0, tl.where(kind == 1, 6.0, tl.where(kind == 2, 4.0, 1.0)))
+        weight = tl.where(tl.load(entry) == key, weight, 0.0)
         inside = (lanes >= first) & (lanes < first + ENTRY_WORDS)
         words = tl.load(words_of(entry, stride2, lanes - first), mask=inside, other=0)
-        own = tl.where(order > tl.cast(first, tl.float32), (words >> TOKEN_BITS).to(tl.float32) * say, 0.0)
-        tokens, votes, total = tl.where(own > 0, words & TOKEN_MASK, tokens), votes + own, total + say
+        own = tl.where(order > tl.cast(first, tl.float32), (words >> TOKEN_BITS).to(tl.float32) * weight, 0.0)
+        tokens, votes, total = tl.where(own > 0, words & TOKEN_MASK, tokens), votes + own, total + weight
+    return tokens, votes, tl.maximum(total * CERTAIN - tl.sum(votes, 0), _UNKNOWN_WEIGHT * CERTAIN)
 
+
+@triton.jit
+def _shares(tokens, votes, unknown, noise_scale, seed, position):
+    """Each token's share of the votes, tilted by the coming draw's Gumbel noise. A repeat has all of it each time."""
     exponent = tl.zeros((_CHILDREN,), tl.float32)
-    for stream in range(tl.where(rate > 0, 2, 0)):
-        noise = gumbel(seed, position, stream, tokens >> (8 - 8 * stream))
-        exponent += (noise - 1.0) * tl.where(stream == 0, 0.75 * rate, 0.25 * rate)
-    luck = tl.exp(exponent)
-    unknown = tl.maximum(total * CERTAIN - tl.sum(votes, 0), _UNKNOWN_SAY * CERTAIN)
+    if noise_scale > 0:
+        # The noise of the token's block, and then its own.
+        for stream in range(2):
+            noise = gumbel(seed, position, stream, tokens >> (8 - 8 * stream))
+            exponent += (noise - 1.0) * tl.where(stream == 0, 0.75 * noise_scale, 0.25 * noise_scale)
+    tilt = tl.exp(exponent)
     pooled = tl.sum(tl.where(tokens[:, None] == tokens[None, :], votes[None, :], 0.0), 1)
-    return tokens, pooled * luck / (unknown + tl.sum(votes * luck, 0))
+    return pooled * tilt / (unknown + tl.sum(votes * tilt, 0))
 
 
 @unspecialized
 def grow_trees_kernel(
-    drafts, parents, chances, num_drafts, child_tokens, child_chances, batch, k, chain,
-    table, table_stride, table_stride1, table_stride2, entries,
-    tokens, tokens_format, tokens_stride, tokens_width, tokens_len,
-    lengths, lengths_format, slots, slots_format, param_slots, param_slots_format, num_params,
-    temperature, temperature_format, seeds, seeds_format, salts, salts_format, max_depth, max_depth_format,
+    drafts, parents, chances, num_drafts, child_tokens, child_chances, settings, noise_scales, batch, k, chain,
+    table, table_stride, table_stride1, table_stride2, entries, tokens, tokens_format, tokens_stride,
 ):  # fmt: skip
+    """A program grows a request's tree best first: it lists the newest row's children, then adds the best child left.
+
+    Row 0 is the history and row i+1 is draft i. What a row is stays in one lane of a few vectors, since Ascend cannot
+    read back a scalar that it stored. Its children wait in `child_tokens` and `child_chances`.
+    """
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
-        slot = slot_of(slots, slots_format, request, tokens_len)
-        p = slot_of(param_slots, param_slots_format, request, num_params)
-        history, base = row_of(tokens, tokens_stride, slot), tl.cast(request, tl.int64) * k
-        length, deepest, rate, seed, salt = 0, 0, 0.0, tl.cast(0, tl.int64), tl.cast(0, tl.int64)
-        if (slot >= 0) & (p >= 0):
-            length = load_count(lengths, lengths_format, slot, tokens_width)
-            deepest = load_count(max_depth, max_depth_format, request, k)
-            rate, seed = load_float(temperature, temperature_format, p, 0.0), load_long(seeds, seeds_format, p)
-            rate = tl.where(rate >= GREEDY_BELOW, tl.minimum(rate, 1.0), 0.0)
-            salt = load_long(salts, salts_format, p)
+        own, base = row_of(settings, _COLUMNS, request), tl.cast(request, tl.int64) * k
+        history = row_of(tokens, tokens_stride, tl.load(own + _SLOT))
+        length, deepest = tl.load(own + _LENGTH).to(tl.int32), tl.load(own + _MAX_DEPTH).to(tl.int32)
+        seed, salt, noise_scale = tl.load(own + _SEED), tl.load(own + _SALT), tl.load(noise_scales + request)
 
         lanes, none = tl.arange(0, _CHILDREN), tl.zeros((_ROWS,), tl.int32)
         row_tokens, row_parents, depths, matches, ends = none, none, none, none, none
         # The chance of each row's best child.
-        offers = tl.zeros((_ROWS,), tl.float32)
+        best_chances = tl.zeros((_ROWS,), tl.float32)
         count, chance, depth, matched, end = 0, 1.0, 0, 0, 0
         for row in range(k):
             if (count == row) & (depth < deepest):
@@ -166,26 +192,28 @@ def grow_trees_kernel(
                 second, above, left = _step_back(above, left, history, tokens_format, row_tokens, row_parents)
                 third, above, left = _step_back(above, left, history, tokens_format, row_tokens, row_parents)
                 copied = load_int(history, tokens_format, end, matched > 0, -1)
-                children, shares = _children(
+                children, votes, unknown = _votes(
                     table, table_stride, table_stride1, table_stride2, entries, salt, last, second, third, copied,
-                    matched, rate, seed, length + depth,
+                    matched,
                 )  # fmt: skip
+                shares = _shares(children, votes, unknown, noise_scale, seed, length + depth)
                 tl.store(row_of(child_tokens, _CHILDREN, base + row) + lanes, children)
                 tl.store(row_of(child_chances, _CHILDREN, base + row) + lanes, chance * shares)
-                offers = _with_lane(offers, row, tl.max(chance * shares, 0))
+                best_chances = _with_lane(best_chances, row, tl.max(chance * shares, 0))
                 matches, ends = _with_lane(matches, row, matched), _with_lane(ends, row, end)
                 depths = _with_lane(depths, row, depth)
             tl.debug_barrier()
-            chance, parent = _largest(offers)
+            chance, parent = _largest(best_chances)
             token = -1
             if chance >= _LEAST_CHANCE:
                 waiting = tl.load(row_of(child_tokens, _CHILDREN, base + parent) + lanes)
                 rest = tl.load(row_of(child_chances, _CHILDREN, base + parent) + lanes)
-                token = _lane(waiting, _largest(rest)[1])
+                _, best_lane = _largest(rest)
+                token = _lane(waiting, best_lane)
                 rest = tl.where(waiting == token, 0.0, rest)
                 wait_for_loads()
                 tl.store(row_of(child_chances, _CHILDREN, base + parent) + lanes, rest)
-                offers = _with_lane(offers, parent, tl.where(chain != 0, 0.0, tl.max(rest, 0)))
+                best_chances = _with_lane(best_chances, parent, tl.where(chain != 0, 0.0, tl.max(rest, 0)))
                 row_tokens = _with_lane(row_tokens, row + 1, token)
                 row_parents = _with_lane(row_parents, row + 1, parent)
                 count, depth, end = count + 1, _lane(depths, parent) + 1, _lane(ends, parent) + 1
@@ -194,3 +222,6 @@ def grow_trees_kernel(
             tl.store(parents + base + row, tl.where(count > row, parent - 1, -1))
             tl.store(chances + base + row, tl.where(count > row, chance, 0.0))
         tl.store(num_drafts + request, count)
+
+
+tree_propose_kernel = fuse("tree_propose_kernel", gather_settings_kernel, grow_trees_kernel)

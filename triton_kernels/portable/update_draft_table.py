@@ -1,6 +1,4 @@
-"""After the plan, one launch hashes and weighs the rows. In the next, each program owns a share of the table's places
-and takes the rows that go there in order, so no two programs meet and their order cannot matter.
-"""
+"""Three launches: plan; find each row's entries; average the rows into them, in order."""
 
 import triton
 import triton.language as tl
@@ -54,6 +52,10 @@ def weigh_rows_kernel(
     top_ids, top_ids_format, top_ids_stride, top_ids_stride1, top_ids_width,
     top_logprobs, top_logprobs_stride, top_logprobs_stride1, top_logprobs_stride2,
 ):  # fmt: skip
+    """A program packs a row's predictions as an entry's words, and finds the key and place of its four contexts.
+
+    Each (row, kind of context) is an *item*. Its place is -1 if the row predicts nothing.
+    """
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         request, node, live = row // rows_each, row % rows_each, planned(plan, row, DEPTH) >= 0
         ids = entry_of(top_ids, top_ids_stride, top_ids_stride1, request, node)
@@ -111,16 +113,20 @@ def _average_into(entry, stride, key, row_words):
 
 @unspecialized
 def average_rows_kernel(table, table_stride, table_stride1, table_stride2, words, places, keys, items, shares):
+    """A program owns a share of the table's places, and averages the items that go there into them, in order.
+
+    So no two programs meet, and their order cannot matter.
+    """
     for share in range(tl.program_id(0), shares, tl.num_programs(0)):
         for base in range(0, items, _ITEMS):
             numbers = tl.arange(0, _ITEMS)
             found = tl.load(places + base + numbers, mask=numbers < items - base, other=-1)
             own = tl.where(((found & (shares - 1)) == share) & (found != -1), numbers.to(tl.float32), 1.0 * _ITEMS)
-            turn = tl.min(own, 0)
-            while turn < _ITEMS:
-                item = base + turn.to(tl.int32)
+            lowest = tl.min(own, 0)
+            while lowest < _ITEMS:
+                item = base + lowest.to(tl.int32)
                 entry = entry_of(table, table_stride, table_stride1, item % CONTEXTS, tl.load(places + item))
                 _average_into(entry, table_stride2, tl.load(keys + item), row_of(words, ENTRY_WORDS, item // CONTEXTS))
                 # The next row may go to the same entry.
                 tl.debug_barrier()
-                turn = tl.min(tl.where(own > turn, own, 1.0 * _ITEMS), 0)
+                lowest = tl.min(tl.where(own > lowest, own, 1.0 * _ITEMS), 0)
