@@ -1,5 +1,6 @@
-// A logit at or below this is masked: `finfo.min`, where an fp32 row may have been bf16 when it was masked.
-inline float highest_masked(DType dtype) { return dtype == DType::f16 ? -65504.f : -0x1.fep127f; }
+// A logit at or below this is masked: `finfo.min`, where an fp32 row may have been bf16 when it was masked. The step's
+// edits are not rounded, so for fp16 it is whatever would round to that.
+inline float highest_masked(DType dtype) { return dtype == DType::f16 ? -65488.f : -0x1.fep127f; }
 
 // Whether some token is neither masked nor a stop id. Without a grammar the first token already says so.
 template <class IsStop>
@@ -8,17 +9,10 @@ bool has_other_token(const Row row, IsStop is_stop) {
   if (!(row.get(0) <= masked) && !is_stop(0)) return true;
   bool found = false;
   for (int64_t block = 0; block < row.blocks() && !found; ++block) {
-    const bool all_banned = row.is_banned(block) || row.with_word([&](auto banned) {
-      using V = Vec<decltype(banned)>;
-      Block spare;
-      const char* at = row.raw(block, spare);
-      V different{};
-      for (size_t offset = 0; offset < kBlock * sizeof banned; offset += sizeof(V)) {
-        different |= load<V>(at + offset) ^ banned;
-      }
-      return !lane_bits((I32)different != 0);
-    });
-    if (all_banned) continue;
+    if (row.is_banned(block)) continue;
+    I32 open{};
+    row.for_each_vector(block, [&](int, F32 logits) { open |= ~(logits <= masked); });
+    if (!lane_bits(open)) continue;
     row.for_each_selected(
         block, [=](F32 logits) { return ~(logits <= masked); },
         [&](int64_t token, float) { found = found || !is_stop(token); });

@@ -23,7 +23,7 @@ struct Controls {
   Cuts cuts;
 };
 
-// Shows one request's rows as the separate ops would leave them. Each block is edited in a copy whenever it is read.
+// Shows one request's rows as the separate ops would leave them in fp32. A block is edited in a copy on each read.
 class RequestEditor : public Editor {
  public:
   RequestEditor(const Controls& controls, const Context& context, int64_t b, int64_t p, const Tree& tree,
@@ -77,17 +77,24 @@ class RequestEditor : public Editor {
     return forced_ >= 0 ? block != forced_ / kBlock : changes_[block] & kAllBanned;
   }
 
-  char* edit(char* raw, DType dtype, int64_t block, Block& spare) const override {
+  Shown edit(Shown raw, int64_t block, Block& spare) const override {
     const uint8_t changes = changes_[block];
     if (!changes && lowest_ == -kInf && forced_ < 0) return raw;
-    const Row copy(spare, dtype);
+    Row copy(spare, raw.dtype);
     if (forced_ >= 0) {
       ban_all(copy);
       if (!bans_all(block)) copy.set(forced_ % kBlock, 0.f);
-      return copy.raw(0, spare);
+      return copy.shown(0, spare);
     }
     // Masking may come first, since no bias or penalty lifts a ban.
-    keep_in_copy(raw, copy, changes & kMasked ? &kept_[block * kBlockWords] : nullptr);
+    const uint32_t* words = changes & kMasked ? &kept_[block * kBlockWords] : nullptr;
+    if (changes & (kBiased | kPenalised)) {
+      copy = Row(spare, DType::f32);
+      widen(raw, copy.contiguous(1));
+      if (words) keep_in_block(copy, 0, words);
+    } else {
+      keep_in_copy(raw.logits, copy, words);
+    }
     if (changes & kBiased) {
       auto next = std::lower_bound(biases_.begin(), biases_.end(), std::pair<int64_t, float>{block * kBlock, -kInf});
       for (; next != biases_.end() && next->first / kBlock == block; ++next)
@@ -95,7 +102,7 @@ class RequestEditor : public Editor {
     }
     if (changes & kPenalised) penalties_.apply(copy, block, block + 1);
     if (lowest_ > -kInf) ban_below(copy, 0, lowest_);
-    return copy.raw(0, spare);
+    return copy.shown(0, spare);
   }
 
  private:
@@ -116,7 +123,7 @@ class RequestEditor : public Editor {
       for (int64_t i = 0; i < count; ++i) {
         const uint32_t token = tokens[i];
         if (logits[i] <= profile.block_max[token / kBlock]) continue;
-        if (kept_.empty() || kept_[token / 32] >> token % 32 & 1) profile.include(token, raw.rounded(logits[i]));
+        if (kept_.empty() || kept_[token / 32] >> token % 32 & 1) profile.include(token, logits[i]);
       }
     };
     for (int64_t first = 0, end = 0; rewrites_ && first < raw.blocks(); first = ++end) {

@@ -18,7 +18,7 @@ void edit_shard(const Args& args) {
 
   int32_t* described = args.filled("rows", 0);
   for (int64_t r = 0; r < logits.shape[0]; ++r) described[3 * r] = -1;
-  const int64_t blocks = edited.shape[1] / kBlock, block_bytes = kBlock * bytes_in(logits.dtype);
+  const int64_t blocks = edited.shape[1] / kBlock;
   const int64_t bytes = bytes_in_rows(logits, requests.used());
   requests.for_each_in_parallel(bytes, args.threads, [&](int64_t b, int64_t p, Span rows) {
     const Tree tree = context.drafts.tree(b, rows);
@@ -33,8 +33,7 @@ void edit_shard(const Args& args) {
       for (int64_t block = 0; block < blocks; ++block) {
         Block spare;
         char* raw = block_from(Row(logits, r), block * kBlock - start % kBlock, spare);
-        const char* shown = editor.edit(raw, logits.dtype, start / kBlock + block, spare);
-        std::memcpy(edited.address(r, block * kBlock), shown, block_bytes);
+        widen(editor.edit({raw, logits.dtype}, start / kBlock + block, spare), edited.address(r, block * kBlock));
       }
     }
   });

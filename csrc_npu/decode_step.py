@@ -1,4 +1,4 @@
-"""Five launches, made of the separate ops' kernels, which edit a copy of the logits.
+"""Five launches, made of the separate ops' kernels, which edit an fp32 copy of the logits.
 
 1. For each request: the plan, and the tokens that a thinking budget forces.
 2. For each row of a request: the copy, the bias, the penalties, the bans and the forced token.
@@ -7,6 +7,7 @@
 5. For each request: walk, stop and append.
 """
 
+import torch
 import triton.language as tl
 
 from torch_specops.csrc_npu.apply_allowed_tokens import keep_listed_kernel
@@ -39,7 +40,7 @@ from torch_specops.triton_kernels.portable.walk import verdict_of
 def decode_step_(call: Call) -> None:
     prepare_judging(call)
     prepare_scores(call)
-    call.scratch("edited", call["num_rows"], call["vocab"], dtype=call["logits"].dtype)
+    call.scratch("edited", call["num_rows"], call["vocab"], dtype=torch.float32)
     call.set(num_generated=None, raw_start=0)
     plan_thinking(call, "seeds")
     edit_rows(call)

@@ -8,12 +8,16 @@ import triton.language as tl
 
 from torch_specops.csrc_npu.draw import draw
 from torch_specops.csrc_npu.ranking import best_after
-from torch_specops.csrc_npu.tiles import row_mass, row_max, status_of
+from torch_specops.csrc_npu.tiles import TILE, row_mass, row_max, status_of, sum_of
 from torch_specops.triton_kernels.portable.acceptance import (
     AFTER,
     DECIDING,
+    NOT_PROBABILITIES,
     UNTESTED,
+    is_probability,
+    is_whole,
     keeps_draft,
+    mass_of,
     prepare_acceptance,
     set_standing,
     settle_blocks_kernel,
@@ -37,6 +41,8 @@ from torch_specops.triton_kernels.portable.walk import ENDS, prepare_walk, set_v
 
 # The columns of `scales`, which put the draft's distribution q on the scale of the row's weights.
 _MASS, _Q_TOP, _Q_MASS, _SCALE_COLUMNS = map(tl.constexpr, range(4))
+# The mass of a q that is no distribution.
+_UNSOUND = tl.constexpr(-1.0)
 
 
 def prepare_judging(call: Call) -> None:
@@ -76,22 +82,34 @@ def _proposal_row(proposal, stride, stride1, from_logits, plan, row):
 
 
 @triton.jit
+def _is_distribution(q_row, vocab):
+    mass = 0.0
+    for base in range(0, vocab, TILE):
+        tokens = base + tl.arange(0, TILE)
+        mass += sum_of(mass_of(tl.load(q_row + tokens, mask=tokens < vocab, other=0.0).to(tl.float32)))
+    return is_whole(mass)
+
+
+@triton.jit
 def _test_draft(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, draft):
     """log(p / q) of a draft, and the columns of `scales`. In logarithms, so that a small p or q does not round to 0."""
     ratio, mass, q_top, q_mass = UNTESTED, 1.0, 0.0, 1.0
     if q_are_logits:
         q_top = row_max(q_row, vocab)
         q_mass = row_mass(q_row, vocab, q_top, q_divisor, -INF)
-    log_q, x = 0.0, -INF
+    log_q, x, q = 0.0, -INF, 1.0
     if draft < vocab:
         entry = tl.load(q_row + draft).to(tl.float32)
         log_q = tl.where(q_are_logits, (entry - q_top) / q_divisor - tl.log(q_mass), tl.log(entry))
+        q = tl.where(q_are_logits, 1.0, entry)
         x = (tl.load(row + draft).to(tl.float32) - top) / divisor
     q_status = status_of(q_top)
-    if (q_status == 0) & (log_q > LOG_OF_ZERO):
+    sound = is_probability(q)
+    if (q_status == 0) & sound & (log_q > LOG_OF_ZERO):
         mass = row_mass(row, vocab, top, divisor, -INF)
         ratio = x - tl.log(mass) - log_q
-    return ratio, mass, q_top, q_mass
+        sound = q_are_logits | _is_distribution(q_row, tl.where(q_are_logits, 0, vocab))
+    return ratio, mass, q_top, tl.where(sound, q_mass, _UNSOUND)
 
 
 @unspecialized
@@ -153,6 +171,8 @@ def judge_kernel(
             weight = tl.exp(log_weight)
             if ratio < UNTESTED:
                 kept = keeps_draft(log_weight + ratio, plan, row, seed, block)
+            unsound = tl.load(row_of(scales, _SCALE_COLUMNS, row) + _Q_MASS) == _UNSOUND
+            status = tl.where(unsound & (kept == 0), NOT_PROBABILITIES, status)
             if (status == 0) & (kept == 0) & (u < weight):
                 token, left = _draw_or_recover(
                     row_of(logits, logits_stride, row), vocab, top, tl.where(scaled_logits != 0, 1.0, q_divisor),

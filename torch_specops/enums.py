@@ -4,13 +4,15 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    """Whether the logits that a request needed could be sampled."""
+    """Whether the rows that a request needed could be sampled."""
 
     OK = 0
     ALL_BANNED = 1
     """Every token is -inf."""
     NOT_FINITE = 2
     """A logit is NaN or +inf."""
+    NOT_PROBABILITIES = 3
+    """The row's `draft_probs` cannot be a distribution."""
 
 
 class StopReason(IntEnum):

@@ -24,3 +24,5 @@ TABLE_CONTEXTS, TABLE_WORDS = 4, 16
 BID_PIECES, BID_FIELDS = 3, 5
 # The bounds that one round of a sharded cut may weigh.
 MAX_BOUNDS = 16
+# What rounding may make of `draft_probs`: the largest entry, and how far a row's sum may lie from 1.
+MOST_PROBABILITY, MASS_SLACK = 1 + 2**-10, 0.1

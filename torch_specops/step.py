@@ -100,9 +100,9 @@ def decode_step_(
 ) -> Decoded:
     """Constrain the logits, verify the drafts, stop, score and append, in one op that never writes the logits.
 
-    The results are those of the separate ops, from `apply_logit_bias_` to `append_tokens_`. A request has generated
-    `lengths - prompt_lengths` tokens, and its first row draws the noise of position `lengths`. A request with a
-    negative slot of either kind keeps nothing.
+    The results are those of the separate ops, from `apply_logit_bias_` to `append_tokens_`, on an fp32 copy of the
+    logits, in which fp16's `finfo.min` is still a mask. A request has generated `lengths - prompt_lengths` tokens, and
+    its first row draws the noise of position `lengths`. A request with a negative slot of either kind keeps nothing.
 
     Args:
         logits: [R, V], only read.

@@ -52,21 +52,21 @@ def apply_top_k_top_p_(call: Call) -> None:
     new_summaries(call)
     set_alignment(call, "logits")
     launch_over_tiles(call, summarise_kernel)
-    call.scratch("candidates", prepare_thresholds(call), dtype=call["logits"].dtype)
+    call.scratch("candidates", prepare_thresholds(call, call["logits"].dtype), dtype=call["logits"].dtype)
     # Two programs fit a multiprocessor with 128 registers each, but only aligned 16-bit rows do without more.
     lean = call["ALIGNED"] and call["logits"].dtype != torch.float32
     call.launch(find_thresholds_kernel, call["num_rows"], warps=8, registers=128 if lean else 255)
     launch_over_tiles(call, ban_below_kernel)
 
 
-def prepare_thresholds(call: Call) -> int:
-    """Returns how many logits `candidates` must hold, which the caller provides."""
+def prepare_thresholds(call: Call, dtype: torch.dtype) -> int:
+    """Returns how many logits `candidates` must hold, which the caller provides. Every logit fits `dtype`."""
     num_rows = call["num_rows"]
     # When more than a quarter of a row may survive, copying gains little and the search reads the row itself.
     capacity = cdiv(call["vocab"], 4 * BLOCK.value) * BLOCK.value if any_cut(call) else 0
     call.scratch("thresholds", num_rows, dtype=torch.float32)
     new_block_lists(call, num_rows)
-    call.set(capacity=capacity, SPARE_BITS=tl.constexpr(_SPARE_BITS[call["logits"].dtype]))
+    call.set(capacity=capacity, spare_bits=_SPARE_BITS[dtype])
     return call.programs_for(num_rows) * capacity
 
 
@@ -92,7 +92,7 @@ def find_thresholds_kernel(
     thresholds, summaries, block_lists, candidates, capacity,
     logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
-    SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
+    spare_bits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         threshold = tl.cast(-INF, tl.float32)
@@ -106,7 +106,7 @@ def find_thresholds_kernel(
                     logits_row(logits, logits_stride, logits_stride1, vocab, edits, index),
                     summary_of(summaries, vocab, index), own_blocks(block_lists, vocab),
                     row_of(candidates, capacity, tl.program_id(0)), capacity,
-                    divisor, count, share, fraction, SPARE_BITS, ALIGNED,
+                    divisor, count, share, fraction, spare_bits, ALIGNED,
                 )  # fmt: skip
         tl.store(thresholds + index, threshold)
 

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch_specops.triton_kernels.portable.values import INF, minus_infinity, rounded_for
 from torch_specops.triton_kernels.ranking import order_key, value_of_key
 from torch_specops.triton_kernels.summary import SCAN, list_blocks, listed_blocks, row_totals, scan_summary, weight
-from torch_specops.triton_kernels.tiles import BLOCK, GROUP, TILE_BLOCKS, count_of, dense_row_like, load_blocks
+from torch_specops.triton_kernels.tiles import BLOCK, GROUP, TILE_BLOCKS, count_of, load_blocks
 
 _LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
 # Half a tile, since each copied logit needs an address of its own.
@@ -79,9 +79,26 @@ def _gather(candidates, capacity, block_list, summary, row, floor, block_floor, 
 
 
 @triton.jit
+def _copies_as(row, candidates, count):
+    """The candidates as a row of the same type as `row`. The step's are fp32, which their lack of edits tells."""
+    if len(row) == 3:
+        copies = candidates, tl.cast(1, tl.int64), count
+    else:
+        copies = candidates.to(tl.int64).to(row[0].dtype), tl.cast(1, tl.int64), count, tl.cast(0, tl.int64)
+    return copies
+
+
+@triton.jit
 def _groups_from(row, block, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr):
     """[groups, GROUP], so that a sum over the last axis stays inside a thread."""
-    return tl.reshape(load_blocks(row, block + tl.arange(0, BLOCKS), ALIGNED), (BLOCKS * BLOCK // GROUP, GROUP))
+    blocks = block + tl.arange(0, BLOCKS)
+    if len(row) == 3:
+        values = load_blocks(row, blocks, ALIGNED)
+    elif row[3] == 0:
+        values = load_blocks((row[0].to(tl.int64).to(tl.pointer_type(tl.float32)), 1, row[2]), blocks, ALIGNED)
+    else:
+        values = load_blocks(row, blocks, ALIGNED)
+    return tl.reshape(values, (BLOCKS * BLOCK // GROUP, GROUP))
 
 
 @triton.jit
@@ -95,19 +112,19 @@ def _mass_from(floor, row, top, temperature, ALIGNED: tl.constexpr):
 
 @triton.jit
 def _highest_reaching(
-    goal, by_mass, floor, row, top, temperature, SPARE_BITS: tl.constexpr, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr
+    goal, by_mass, floor, row, top, temperature, spare_bits, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr
 ):
     """The highest t in [floor, top] such that the row's values from t up reach `goal`, in number or in weight.
 
-    If none does, the result cuts as `floor` does. Each pass settles two bits; the low SPARE_BITS of all values are 0.
+    If none does, the result cuts as `floor` does. Each pass settles two bits; the low spare_bits of all values are 0.
     """
-    low = (order_key(floor).to(tl.int64) + (2**SPARE_BITS - 1)) >> SPARE_BITS
-    high = order_key(top).to(tl.int64) >> SPARE_BITS
+    low = (order_key(floor).to(tl.int64) + ((1 << spare_bits) - 1)) >> spare_bits
+    high = order_key(top).to(tl.int64) >> spare_bits
     while low < high:
         quarter = (high - low + 4) >> 2
-        first = value_of_key(((low + quarter) << SPARE_BITS).to(tl.int32))
-        second = value_of_key((tl.minimum(low + 2 * quarter, high) << SPARE_BITS).to(tl.int32))
-        third = value_of_key((tl.minimum(low + 3 * quarter, high) << SPARE_BITS).to(tl.int32))
+        first = value_of_key(((low + quarter) << spare_bits).to(tl.int32))
+        second = value_of_key((tl.minimum(low + 2 * quarter, high) << spare_bits).to(tl.int32))
+        third = value_of_key((tl.minimum(low + 3 * quarter, high) << spare_bits).to(tl.int32))
         from_first = tl.zeros((BLOCKS * BLOCK // GROUP,), tl.float32)
         from_second, from_third = from_first, from_first
         for block in range(0, count_of(row[2], BLOCK), BLOCKS):
@@ -120,13 +137,13 @@ def _highest_reaching(
         reached += (tl.sum(from_second, 0) >= goal).to(tl.int32) + (tl.sum(from_third, 0) >= goal).to(tl.int32)
         low = tl.minimum(low + reached * quarter, high)
         high = tl.minimum(low + quarter - 1, high)
-    return value_of_key((low << SPARE_BITS).to(tl.int32))
+    return value_of_key((low << spare_bits).to(tl.int32))
 
 
 @triton.jit
 def lowest_kept(
     row, summary, block_list, candidates, capacity, temperature, top_k, top_p, min_p,
-    SPARE_BITS: tl.constexpr, ALIGNED: tl.constexpr,
+    spare_bits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """-inf for a row that has no softmax."""
     num_blocks = count_of(row[2], BLOCK)
@@ -140,25 +157,25 @@ def lowest_kept(
         if (wanted <= num_blocks) & ((top_k > 0) | ~renormalised):
             maxima = summary, 1, num_blocks
             block_floor = _highest_reaching(
-                wanted.to(tl.float32), False, lowest, maxima, top, temperature, SPARE_BITS, SCAN // BLOCK, False
+                wanted.to(tl.float32), False, lowest, maxima, top, temperature, spare_bits, SCAN // BLOCK, False
             )
         # The k-th largest logit is at least the k-th largest of the blocks' maxima.
         lowest = tl.where(top_k > 0, block_floor, lowest)
         # Stage 0 is top-k, and stage 2 is top-p. Stage 1 is top-p on part of the row, whose cut can only be lower:
         # a real row has a token above `nucleus_floor` in most blocks, and one above that cut in few.
         first_stage = tl.where(top_k > 0, 0, tl.where(block_floor > lowest, 1, 2))
-        searched = dense_row_like(row, candidates, num_blocks)
+        searched = _copies_as(row, candidates, num_blocks)
         for stage in range(first_stage, tl.where(top_p < 1.0, 3, 1), tl.where(top_k > 0, 2, 1)):
             if (stage == 0) | (top_k == 0):
                 block_floor = tl.where(stage == 1, block_floor, lowest)
                 count = _gather(candidates, capacity, block_list, summary, row, lowest, block_floor, ALIGNED)
-                searched = dense_row_like(row, candidates, tl.minimum(count, capacity))
+                searched = _copies_as(row, candidates, tl.minimum(count, capacity))
                 if (count > capacity) & (stage != 1):
                     searched = row
             if (stage == 2) & renormalised:
                 total = _mass_from(lowest, searched, top, temperature, ALIGNED)
             goal = tl.where(stage == 0, top_k.to(tl.float32), top_p * total)
             lowest = _highest_reaching(
-                goal, stage > 0, lowest, searched, top, temperature, SPARE_BITS, TILE_BLOCKS, ALIGNED
+                goal, stage > 0, lowest, searched, top, temperature, spare_bits, TILE_BLOCKS, ALIGNED
             )
     return tl.where(status == 0, lowest, -INF)

@@ -6,6 +6,7 @@
 4. For each request: walk, stop and append.
 """
 
+import torch
 import triton
 import triton.language as tl
 
@@ -22,6 +23,7 @@ from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_ke
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.penalties import any_penalty
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
     LENGTH,
@@ -39,7 +41,6 @@ from torch_specops.triton_kernels.portable.values import (
     highest_masked,
     load_count,
     load_int,
-    minus_infinity,
     row_of,
 )
 from torch_specops.triton_kernels.portable.walk import prepare_walk, verdict_of
@@ -72,7 +73,8 @@ def decode_step_(call: Call) -> None:
         return
     prepare_walk(call)
     set_alignment(call, "logits", "proposal")
-    edit_requests(call, spare=prepare_thresholds(call))
+    rewritten = call["bias_ids"] is not None or any_penalty(call) is not None
+    edit_requests(call, spare=prepare_thresholds(call, torch.float32 if rewritten else call["logits"].dtype))
     call.alias(candidates="tally")
 
     prepare_scores(call)
@@ -128,9 +130,9 @@ def hold_back_stop_ids_kernel(
                 for column in range(tl.where(_has_witness(row, summary, ids, stop_ids_format, count), count, 0)):
                     token = load_int(ids, stop_ids_format, column)
                     if (token >= 0) & (token < vocab):
-                        copy, copied = copy_of(row[3], row[0], token)
+                        copy, copied = copy_of(row[3], token)
                         tl.debug_barrier()
-                        tl.store(copy, minus_infinity(logits), mask=copied)
+                        tl.store(copy, -INF, mask=copied)
                         tl.debug_barrier()
                         block = only(token // BLOCK)
                         summarise_blocks(

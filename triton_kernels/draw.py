@@ -6,6 +6,7 @@ A *race* is (largest logit, temperature, greedy, seed, position, stream). A gree
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.portable.acceptance import is_whole, mass_of
 from torch_specops.triton_kernels.portable.noise import RESIDUAL_STREAM, gumbel
 from torch_specops.triton_kernels.portable.values import INF
 from torch_specops.triton_kernels.ranking import improve, nothing_yet
@@ -65,7 +66,7 @@ def draw(race, summary, row):
 
 @triton.jit
 def _residual(target, drafted, from_logits, blocks, ALIGNED: tl.constexpr):
-    """max(p - q, 0). Each side is (row, largest logit, total weight, temperature)."""
+    """(max(p - q, 0), q). Each side is (row, largest logit, total weight, temperature)."""
     row, top, total, temperature = target
     p = weight(load_blocks(row, blocks, ALIGNED), top, temperature) / total
     q_row, top, total, temperature = drafted
@@ -73,19 +74,22 @@ def _residual(target, drafted, from_logits, blocks, ALIGNED: tl.constexpr):
     if from_logits:
         q = weight(q, top, temperature) / total
     left = p - tl.where(q > 0, q, 0.0)
-    return tl.where(left > 0, left, 0.0)
+    return tl.where(left > 0, left, 0.0), q
 
 
 @triton.jit
 def draw_residual(target, drafted, from_logits, vocab, seed, position, ALIGNED: tl.constexpr):
-    """(a token from max(p - q, 0), or -1 if nothing is left; the mass that is left)."""
+    """(a token from max(p - q, 0), or -1 if nothing is left; the mass that is left; whether q is a distribution)."""
     score, block = nothing_yet()
     left = tl.zeros((TILE_BLOCKS,), tl.float32)
+    q_mass = left
     for tile in range(count_of(vocab, TILE)):
         blocks = blocks_of(tile)
-        masses = block_sums(_residual(target, drafted, from_logits, blocks, ALIGNED))
+        residual, q = _residual(target, drafted, from_logits, blocks, ALIGNED)
+        q_mass += tl.sum(tl.where(tokens_of(blocks) < vocab, mass_of(q), 0.0), 1)
+        masses = block_sums(residual)
         score, block = improve(score, block, tl.log(masses) + gumbel(seed, position, RESIDUAL_STREAM, blocks), blocks)
         left += masses
-    tokens, scores = tokens_of(only(block)), tl.log(_residual(target, drafted, from_logits, only(block), False))
+    tokens, scores = tokens_of(only(block)), tl.log(_residual(target, drafted, from_logits, only(block), False)[0])
     token = improve(-INF, 0, scores + gumbel(seed, position, RESIDUAL_STREAM + 1, tokens), tokens)[1]
-    return tl.where(score > -INF, token, -1), tl.sum(left, 0)
+    return tl.where(score > -INF, token, -1), tl.sum(left, 0), (from_logits != 0) | is_whole(tl.sum(q_mass, 0))

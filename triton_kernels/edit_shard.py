@@ -6,7 +6,7 @@ from torch_specops.triton_kernels.decode_step import edit_requests
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, describe_rows_kernel, planned
-from torch_specops.triton_kernels.portable.values import INF, rounded_for, to_float
+from torch_specops.triton_kernels.portable.values import INF, to_float
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
@@ -46,7 +46,7 @@ def copy_edited_kernel(
                 sources, held = shard_access(shard, vocab_start, tokens_of(blocks), ALIGNED)
                 values = with_edits(whole, blocks, tl.where(held, to_float(tl.load(sources, mask=held)), -INF))
             pointers, inside = access(copy, tokens_of(blocks_of(tile)), True)
-            tl.store(pointers, rounded_for(edited, values), mask=inside)
+            tl.store(pointers, values, mask=inside)
 
 
 show_shard_kernel = fuse("show_shard_kernel", describe_rows_kernel, copy_edited_kernel)

@@ -3,7 +3,7 @@
 A request has a word in `pages` for every 4 tokens. Most words hold a *mark* for each: 0 if the text lacks the token,
 else one more than its uses in the output. Penalties follow from the marks on each read, as do the masks and the cut.
 
-Any other word names a page of `patch`, which has a copy of the 4 logits from each row. The ops' own kernels edit the
+Any other word names a page of `patch`, which has each row's 4 logits in fp32. The ops' own kernels edit these
 copies. They are for what a mark cannot say: biases, single bans, drafts, and more uses than a byte counts.
 If too many tokens have that many, which takes an output of about 4 V tokens, each read counts the uses for itself.
 
@@ -15,7 +15,7 @@ import triton.language as tl
 
 from torch_specops.triton_kernels.portable.pages import PAGE, page_in
 from torch_specops.triton_kernels.portable.penalties import penalised
-from torch_specops.triton_kernels.portable.values import INF, load_token, rounded_for, row_of, to_float
+from torch_specops.triton_kernels.portable.values import INF, load_token, row_of
 
 PAGES = tl.constexpr(0)  # The request's line of `pages`.
 PATCH = tl.constexpr(1)
@@ -72,18 +72,18 @@ def _ints_at(address):
 
 
 @triton.jit
-def _copies(own, like, words):
+def _copies(own, words):
     """Where the tokens of these words were copied to, and whether they were."""
     page = page_in(words, _int_at(own, NUM_PAGES))
-    return tl.load(own + PATCH).to(like.dtype) + page * PAGE, page >= 0
+    return tl.load(own + PATCH).to(tl.pointer_type(tl.float32)) + page * PAGE, page >= 0
 
 
 @triton.jit
-def copy_of(address, like, token):
+def copy_of(address, token):
     """The same for one token."""
     own = address.to(tl.pointer_type(tl.int64))
     pages = tl.load(own + PAGES)
-    page, copied = _copies(own, like, tl.load(_ints_at(pages) + token // PAGE, mask=pages != 0, other=0))
+    page, copied = _copies(own, tl.load(_ints_at(pages) + token // PAGE, mask=pages != 0, other=0))
     return page + token % PAGE, copied
 
 
@@ -94,15 +94,14 @@ def _by_token(first, second):
 
 
 @triton.jit
-def _patched(own, like, words):
-    copies, copied = _copies(own, like, words)
-    size: tl.constexpr = PAGE * like.dtype.element_ty.primitive_bitwidth // 8
-    pointers = tl.multiple_of(copies[:, None] + tl.arange(0, PAGE)[None, :], [size, size])
+def _patched(own, words):
+    copies, copied = _copies(own, words)
+    pointers = tl.multiple_of(copies[:, None] + tl.arange(0, PAGE)[None, :], [4 * PAGE, 4 * PAGE])
     return tl.load(pointers, mask=copied[:, None]), copied[:, None]
 
 
 @triton.jit
-def _with_pages(values, groups, like, vocab, own):
+def _with_pages(values, groups, vocab, own):
     both = tl.load(tl.load(own + PAGES).to(own.dtype) + groups, mask=groups < (vocab + (GROUP - 1)) // GROUP, other=0)
     low, high, places = both.to(tl.int32), (both >> 32).to(tl.int32), tl.arange(0, GROUP)[None, :]
     factor = _float_at(own, REPETITION)
@@ -113,19 +112,19 @@ def _with_pages(values, groups, like, vocab, own):
             token = load_token(history, tl.load(own + HISTORY_FORMAT), position)
             uses += (groups[:, None] * GROUP + places == token).to(tl.int32)
         lowered = penalised(values, uses.to(tl.float32), factor, _float_at(own, FREQUENCY), _float_at(own, PRESENCE))
-        values = tl.where(marks != 0, to_float(rounded_for(like, lowered)), values)
-    first, has_first = _patched(own, like, low)
-    second, has_second = _patched(own, like, high)
-    return tl.where(tl.where(places < PAGE, has_first, has_second), to_float(_by_token(first, second)), values)
+        values = tl.where(marks != 0, lowered, values)
+    first, has_first = _patched(own, low)
+    second, has_second = _patched(own, high)
+    return tl.where(tl.where(places < PAGE, has_first, has_second), _by_token(first, second), values)
 
 
 @triton.jit
-def edited(values, groups, like, vocab, address):
-    """`values` is [groups, 8] in fp32, of a row that `like` points to."""
+def edited(values, groups, vocab, address):
+    """`values` is [groups, 8] in fp32."""
     if address != 0:
         own, places = address.to(tl.pointer_type(tl.int64)), tl.arange(0, GROUP)[None, :]
         if tl.load(own + PAGES) != 0:
-            values = _with_pages(values, groups, like, vocab, own)
+            values = _with_pages(values, groups, vocab, own)
         allowed, grammar = tl.load(own + ALLOWED), tl.load(own + GRAMMAR)
         if (allowed | grammar) != 0:
             bits = tl.full(groups.shape, 0xFF, tl.int32)

@@ -4,7 +4,14 @@ import triton
 import triton.language as tl
 
 from torch_specops.triton_kernels.draw import draw, draw_residual
-from torch_specops.triton_kernels.portable.acceptance import UNTESTED, keeps_draft, set_standing, weigh_prefix
+from torch_specops.triton_kernels.portable.acceptance import (
+    NOT_PROBABILITIES,
+    UNTESTED,
+    is_probability,
+    keeps_draft,
+    set_standing,
+    weigh_prefix,
+)
 from torch_specops.triton_kernels.portable.launch import own_work, unspecialized
 from torch_specops.triton_kernels.portable.noise import LOG_OF_ZERO, PLAIN_STREAM, RESIDUAL_STREAM
 from torch_specops.triton_kernels.portable.plan import DEPTH, NEXT_DRAFT, PARAM_ROW, POSITION, REQUEST, planned
@@ -67,15 +74,16 @@ def _log_probability(side, token):
 
 @triton.jit
 def _ratio(target, drafted, from_logits, draft, vocab):
-    """log(p / q) of a draft. In logarithms, so that a small p or q does not round to 0."""
-    ratio = -INF
+    """(log(p / q) of a draft, whether q is a probability). In logarithms, so that a small p or q is not taken for 0."""
+    ratio, sound = -INF, draft >= 0
     if draft < vocab:
         if from_logits:
             log_q = _log_probability(drafted, draft)
         else:
-            log_q = tl.log(load_one(drafted[0], draft))
-        ratio = tl.where(log_q > LOG_OF_ZERO, _log_probability(target, draft) - log_q, UNTESTED)
-    return ratio
+            q = load_one(drafted[0], draft)
+            log_q, sound = tl.log(q), is_probability(q)
+        ratio = tl.where(sound & (log_q > LOG_OF_ZERO), _log_probability(target, draft) - log_q, UNTESTED)
+    return ratio, sound
 
 
 @unspecialized
@@ -96,7 +104,7 @@ def reject_drafts_kernel(
             seed = load_long(seeds, seeds_format, planned(plan, index, PARAM_ROW))
             draft, position = planned(plan, index, NEXT_DRAFT), planned(plan, index, POSITION)
             log_weight, u = weigh_prefix(ratios, plan, index, seed, block * decides)
-            weight = tl.exp(log_weight)
+            weight, sound = tl.exp(log_weight), block >= 0
             if (outcome == GOES_ON) & (draft >= 0) & ~greedy:
                 summary = summary_of(summaries, vocab, index)
                 top, total, q_status = row_totals(summary, num_blocks, divisor)
@@ -111,16 +119,20 @@ def reject_drafts_kernel(
                 )
                 drafted = q_row, q_top, q_total, q_divisor
                 if q_status == 0:
-                    ratio = _ratio((row, top, total, divisor), drafted, from_logits, draft, vocab)
+                    ratio, sound = _ratio((row, top, total, divisor), drafted, from_logits, draft, vocab)
                 if (ratio < UNTESTED) & (decides != 0):
                     kept = keeps_draft(log_weight + ratio, plan, index, seed, block)
                     if ~kept & (u < weight):
                         weighed = row, top, total / weight, divisor
-                        token, left = draw_residual(weighed, drafted, from_logits, vocab, seed, position, ALIGNED)
+                        token, left, sound = draw_residual(
+                            weighed, drafted, from_logits, vocab, seed, position, ALIGNED
+                        )
+                        left = tl.where(sound, left, INF)
                         if token < 0:
                             token = draw((top, divisor, greedy, seed, position, RESIDUAL_STREAM), summary, row)
             if (outcome == GOES_ON) & ~greedy & (decides != 0):
-                set_verdict(verdicts, index, tl.where(kept, draft, token), tl.where(kept, GOES_ON, ENDS))
+                outcome = tl.where(kept, GOES_ON, tl.where(sound, ENDS, NOT_PROBABILITIES))
+                set_verdict(verdicts, index, tl.where(kept, draft, token), outcome)
         if decides == 0:
             tl.store(ratios + index, ratio)
         elif block != 0:

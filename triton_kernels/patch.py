@@ -44,7 +44,7 @@ from torch_specops.triton_kernels.portable.plan import (
     rows_of,
 )
 from torch_specops.triton_kernels.portable.stop import tokens_until
-from torch_specops.triton_kernels.portable.values import INF, load_int, load_token, minus_infinity, row_of
+from torch_specops.triton_kernels.portable.values import INF, load_int, load_token, row_of, to_float
 from torch_specops.triton_kernels.tiles import logits_row, shard_access
 
 _IDS = tl.constexpr(256)
@@ -56,16 +56,16 @@ _LAST_MARK = tl.constexpr(254)
 
 def prepare_patch(call: Call, spare: int) -> None:
     """The tally is dead after the first launch. It has room for `spare` logits, so that a later one can reuse it."""
-    lines, vocab, dtype = num_lines(call), call["vocab"], call["logits"].dtype
+    lines, vocab = num_lines(call), call["vocab"]
     penalises = any_penalty(call) is not None
     # No more than the history can hold, and few enough that the scratch stays within the size of the logits.
     frequent = 0 if call["frequency"] is None else min(call["tokens"].shape[1] // (_LAST_MARK.value - 1), vocab // 64)
     listed = sum(call[name].shape[1] for name in ("stop_ids", "bias_ids", "word_offsets") if call[name] is not None)
     width = PAGE.value * min(max(listed + call["k"] * penalises + frequent, 1), cdiv(vocab, PAGE.value))
     call.set(plan_column=LIST_ROW.value, most_frequent=frequent)
-    call.scratch("patch", call["num_rows"], width, dtype=dtype)
+    call.scratch("patch", call["num_rows"], width, dtype=torch.float32)
     call.scratch("pages", lines, 4 * cdiv(vocab, 4 * PAGE.value))
-    call.scratch("tally", max(lines * width * penalises * 4 // dtype.itemsize, spare), dtype=dtype)
+    call.scratch("tally", max(lines * width * penalises, spare), dtype=torch.float32)
     call.scratch("allowed", lines, 0 if call["allowed_ids"] is None else cdiv(vocab, 32))
     call.scratch("edits", call["num_rows"], EDIT_WORDS.value, dtype=torch.int64)
 
@@ -113,7 +113,7 @@ def _copy_pages(
     for index in range(first, end):
         row = logits_row(logits, stride, stride1, width, None, index)
         sources, inside = shard_access(row, start, words[:, None] * PAGE + offsets, False)
-        values = tl.where(inside, tl.load(sources, mask=inside & known[:, None]), minus_infinity(logits))
+        values = tl.where(inside, to_float(tl.load(sources, mask=inside & known[:, None])), -INF)
         tl.store(row_of(patch, patch_width, index) + (page[:, None] * PAGE + offsets), values, mask=known[:, None])
     tl.debug_barrier()
 

@@ -80,16 +80,6 @@ def logits_row(logits, stride, stride1, vocab, edits, index):
 
 
 @triton.jit
-def dense_row_like(row, pointer, size):
-    """A row without edits, of the same type as `row`."""
-    if len(row) == 3:
-        dense = pointer, tl.cast(1, tl.int64), size
-    else:
-        dense = pointer, tl.cast(1, tl.int64), size, tl.cast(0, tl.int64)
-    return dense
-
-
-@triton.jit
 def access(row, tokens, ALIGNED: tl.constexpr):
     """Pointers to runs of consecutive tokens, and which of them lie inside the row."""
     if ALIGNED:
@@ -123,9 +113,7 @@ def with_edits(row, blocks, values):
     if len(row) > 3:
         groups = blocks[:, None] * (BLOCK // GROUP) + tl.arange(0, BLOCK // GROUP)[None, :]
         flat = tl.reshape(groups, (groups.numel,))
-        values = tl.reshape(
-            edited(tl.reshape(values, (groups.numel, GROUP)), flat, row[0], row[2], row[3]), values.shape
-        )
+        values = tl.reshape(edited(tl.reshape(values, (groups.numel, GROUP)), flat, row[2], row[3]), values.shape)
     return values
 
 

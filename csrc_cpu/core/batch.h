@@ -10,7 +10,7 @@ namespace specops {
 
 inline constexpr float kGreedyBelow = 1e-5f;
 
-enum Status : int32_t { kOk = 0, kAllBanned = 1, kNotFinite = 2 };
+enum Status : int32_t { kOk = 0, kAllBanned = 1, kNotFinite = 2, kNotProbabilities = 3 };
 
 // Maps a request to its row in a table; negative for padding.
 class Slots {

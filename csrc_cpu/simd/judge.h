@@ -1,5 +1,7 @@
 // Judges one row alone: the token that it emits, and whether the walk may go on from it.
 
+constexpr float kMostProbability = 1.f + 0x1p-10f, kMassSlack = 0.1f;
+
 // A row read as probabilities: as it stands, or through a softmax.
 class Distribution {
  public:
@@ -16,6 +18,21 @@ class Distribution {
     if (!scale_) return row_.for_each_vector(block, [&](int i, F32 given) { visit(i, given > 0 ? given : F32{}); });
     const Scale scale = *scale_;
     row_.for_each_vector(block, [&](int i, F32 logits) { visit(i, scale.weight(logits) * normaliser_); });
+  }
+
+  // Whether the whole row is a distribution. An entry that is no probability counts as more than all the mass.
+  bool is_sound() const {
+    if (scale_) return true;
+    const auto mass_of = [](auto given) { return (given >= 0) & (given <= kMostProbability) ? given : 2.f; };
+    double total = 0;
+    for (int64_t block = 0; block < row_.size / kBlock; ++block) {
+      row_.prefetch(block + 8);
+      F32 part{};
+      row_.for_each_group<2>(block, [&](int, F32(&pair)[2]) { part += mass_of(pair[0]) + mass_of(pair[1]); });
+      total += sum(part);
+    }
+    for (int64_t token = row_.size / kBlock * kBlock; token < row_.size; ++token) total += mass_of(row_.get(token));
+    return std::abs(total - 1) <= kMassSlack;
   }
 
  private:
@@ -64,34 +81,41 @@ struct Verdict {
   Status status = kOk;  // With any other, there is no token.
 };
 
+constexpr Verdict kUnsoundDraft{-1, false, kNotProbabilities};
+
 // In block verification, the drafts that lead to a row. The longest prefix that stands is accepted.
 struct Prefix {
   double weight = 0, uniform = 0;
   bool stands = uniform < weight;  // A row that tests a draft may yet take this back.
 };
 
-// The token that row j gives if its draft is not accepted, after `prefixes[j]`. Also weighs `prefixes[j + 1]`.
-inline int64_t judge_in_block(const Profile& target, const Distribution& p, const Distribution& q, int64_t draft,
+// What row j gives if its draft is not accepted, after `prefixes[j]`. Also weighs `prefixes[j + 1]`.
+inline Verdict judge_in_block(const Profile& target, const Distribution& p, const Distribution& q, int64_t draft,
                               const Noise& noise, int64_t j, Prefix* prefixes) {
   Prefix& own = prefixes[j];
   const double weight = target.row.has(draft) ? std::min(own.weight * p(draft) / q(draft), 1.0) : 0;
   prefixes[j + 1] = {weight, noise.uniform(kAcceptance, j)[0]};
-  if (!own.stands || weight == 1) return draft;
+  if (!own.stands || weight == 1) return {draft, false};
+  if (!q.is_sound()) return kUnsoundDraft;
   const auto [token, left] = draw_residual(target, p, static_cast<float>(own.weight), q, noise);
   own.stands = own.uniform * (1 - own.weight) <= left * (1 - own.uniform);
-  return token;
+  return {token, false};
 }
 
 // Rejection sampling, or with `prefixes` block verification.
 inline Verdict test_draft(const Profile& target, const Scale scale, const std::optional<Distribution>& q, int64_t draft,
                           const Noise& noise, int64_t j, Prefix* prefixes) {
   const bool known = target.row.has(draft);
-  if (!q || (known && !((*q)(draft) > 0))) return {draw(target, scale, noise, kPlainDraw), false};
+  const double drafted = !q ? 0 : known ? (*q)(draft) : 1;
+  if (!(drafted >= 0 && drafted <= kMostProbability)) return kUnsoundDraft;
+  if (drafted == 0) return {draw(target, scale, noise, kPlainDraw), false};
   const Distribution p(target, scale);
-  if (!prefixes && known && noise.uniform(kAcceptance, 0)[0] * (*q)(draft) < p(draft)) return {draft, true};
-  const int64_t token = prefixes ? judge_in_block(target, p, *q, draft, noise, j, prefixes)
-                                 : draw_residual(target, p, 1, *q, noise).first;
-  return {token >= 0 ? token : draw(target, scale, noise, kRecoveryDraw), false};
+  if (!prefixes && known && noise.uniform(kAcceptance, 0)[0] * drafted < p(draft)) return {draft, true};
+  Verdict verdict = prefixes        ? judge_in_block(target, p, *q, draft, noise, j, prefixes)
+                    : q->is_sound() ? Verdict{draw_residual(target, p, 1, *q, noise).first, false}
+                                    : kUnsoundDraft;
+  if (verdict.status == kOk && verdict.token < 0) verdict.token = draw(target, scale, noise, kRecoveryDraw);
+  return verdict;
 }
 
 class Judge {
@@ -115,7 +139,7 @@ class Judge {
                      Prefix* prefixes) const {
     if (target.status() != kOk) return {-1, false, target.status()};
     const Verdict verdict = sample(target, b, p, tree, j, length + tree[j].depth, prefixes);
-    return {verdict.token, verdict.goes_on && tree[j].depth < num_acceptable_.value_or(b, INT32_MAX)};
+    return {verdict.token, verdict.goes_on && tree[j].depth < num_acceptable_.value_or(b, INT32_MAX), verdict.status};
   }
 
   // Block verification must see all rows before the walk: it gives their verdicts, by judge_row(j, prefixes). There

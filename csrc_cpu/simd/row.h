@@ -15,13 +15,20 @@ struct alignas(64) Block {
   float values[kBlock];
 };
 
+// A block's logits, contiguous and padded with -inf.
+struct Shown {
+  char* logits;
+  DType dtype;
+};
+
 // Changes what is read from a row, and leaves its memory alone.
 class Editor {
  public:
   // If so, the block need not be read.
   virtual bool bans_all(int64_t block) const = 0;
-  // The block's logits after the changes: in `spare`, where `raw` may be too, or `raw` itself.
-  virtual char* edit(char* raw, DType dtype, int64_t block, Block& spare) const = 0;
+  // The block's logits after the changes: in `spare`, where `raw` may be too, or `raw` itself. They are fp32 if a
+  // change has done more than to ban or to force.
+  virtual Shown edit(Shown raw, int64_t block, Block& spare) const = 0;
 
  protected:
   ~Editor() = default;
@@ -54,11 +61,6 @@ class Row {
   bool has(int64_t token) const { return token >= 0 && token < size; }
   float get(int64_t token) const { return editor_ ? get_edited(token) : read_float(data_ + token * step_, dtype); }
   void set(int64_t token, float value) const { write_float(data_ + token * step_, dtype, value); }
-  float rounded(float value) const {
-    char stored[8] = {};
-    write_float(stored, dtype, value);
-    return read_float(stored, dtype);
-  }
   void ban(int64_t token) const {
     with_word([&](auto banned) { write(data_ + token * step_, banned); });
   }
@@ -82,11 +84,13 @@ class Row {
     return visit(static_cast<int16_t>(dtype == DType::f16 ? 0xfc00 : 0xff80));
   }
 
-  // A block's raw logits, contiguous and padded with -inf: in place where they already are so, else in `spare`.
-  char* raw(int64_t block, Block& spare) const {
-    char* stored = block < direct_blocks_ ? data_ + block * kBlock * step_ : copy_out(block, spare);
-    return editor_ ? editor_->edit(stored, dtype, block, spare) : stored;
+  // In place where the block already lies so, else in `spare`.
+  Shown shown(int64_t block, Block& spare) const {
+    const Shown stored{block < direct_blocks_ ? data_ + block * kBlock * step_ : copy_out(block, spare), dtype};
+    return editor_ ? editor_->edit(stored, block, spare) : stored;
   }
+  // For a row whose blocks all keep its dtype.
+  char* raw(int64_t block, Block& spare) const { return shown(block, spare).logits; }
 
   // Starts loading a block. Hardware prefetchers stop at each page, and lose their way when blocks are skipped.
   [[gnu::always_inline]] void prefetch(int64_t block) const {
@@ -106,7 +110,8 @@ class Row {
   template <int Count, class Visit>
   [[gnu::always_inline]] void for_each_group(int64_t block, Visit visit) const {
     Block spare;
-    const char* from = raw(block, spare);
+    const Shown own = shown(block, spare);
+    const char* from = own.logits;
     const auto walk = [&](auto load_at) __attribute__((always_inline)) {
       for (int i = 0; i < kBlock; i += Count * kLanes) {
         F32 group[Count];
@@ -114,8 +119,8 @@ class Row {
         visit(i, group);
       }
     };
-    if (dtype == DType::f32) return walk([=](int i) { return load<F32>(from + 4 * i); });
-    if (dtype == DType::bf16) return walk([=](int i) { return load_bf16(from + 2 * i); });
+    if (own.dtype == DType::f32) return walk([=](int i) { return load<F32>(from + 4 * i); });
+    if (own.dtype == DType::bf16) return walk([=](int i) { return load_bf16(from + 2 * i); });
     walk([=](int i) { return load_f16(from + 2 * i); });
   }
 
@@ -176,7 +181,8 @@ class Row {
 
   [[gnu::noinline]] float get_edited(int64_t token) const {
     Block spare;
-    return read_float(raw(token / kBlock, spare) + token % kBlock * bytes_in(dtype), dtype);
+    const Shown own = shown(token / kBlock, spare);
+    return read_float(own.logits + token % kBlock * bytes_in(own.dtype), own.dtype);
   }
 
   [[gnu::noinline]] char* copy_out(int64_t block, Block& spare) const {
@@ -204,6 +210,16 @@ class Row {
   int64_t step_, direct_blocks_;
   const Editor* editor_ = nullptr;
 };
+
+// Copies a block as fp32. From the end, so that it may already begin at `to`.
+inline void widen(const Shown from, char* to) {
+  const auto copy = [&](auto load_at) {
+    for (int i = kBlock - kLanes; i >= 0; i -= kLanes) store(to + 4 * i, load_at(i));
+  };
+  if (from.dtype == DType::f32) return copy([=](int i) { return load<F32>(from.logits + 4 * i); });
+  if (from.dtype == DType::bf16) return copy([=](int i) { return load_bf16(from.logits + 2 * i); });
+  copy([=](int i) { return load_f16(from.logits + 2 * i); });
+}
 
 inline int64_t bytes_in_rows(const View& logits, int64_t rows) {
   return rows * logits.shape[1] * bytes_in(logits.dtype);

@@ -59,9 +59,27 @@ def lowest_float_taken_for_open(call):
     """A token at `finfo.min` counts as open, so `min_tokens` bans the stop ids that a finished grammar left."""
 
     def ban(logits, *positional, **keywords):
-        lowest = torch.finfo(torch.float16 if logits.dtype == torch.float16 else torch.bfloat16).min
+        lowest = torch.finfo(torch.bfloat16).min
         logits[logits.isfinite() & (logits <= lowest)] = lowest / 2
         reference.apply_min_tokens_(logits, *positional, **keywords)
 
     with mock.patch.object(decode_step, "apply_min_tokens_", ban):
         return call.run()
+
+
+@fault("decode_step_", "equals_fp32_copy")
+def penalties_rounded_to_the_dtype(call):
+    """A penalised logit is rounded to the logits' dtype, which loses a small penalty."""
+
+    def penalise(logits, **keywords):
+        reference.apply_penalties_(logits, **keywords)
+        logits.copy_(logits.to(call.logits.dtype))
+
+    with mock.patch.object(decode_step, "apply_penalties_", penalise):
+        return call.run()
+
+
+@fault("decode_step_")
+def fp16_mask_lost_in_the_copy(call):
+    """The step works on an fp32 copy, in which fp16's `finfo.min` counts as open."""
+    return call.run(logits=call.logits.float())

@@ -64,8 +64,10 @@ def test_residual_shared_by_several_programs(equals_reference, name):
 
 
 def test_empty_residual_draws_from_the_target(equals_reference):
-    rows = {"logits": torch.randn(2, 4200), "cu_rows": [0, 2], "draft_probs": torch.ones(1, 1, 4200)}
-    equals_reference("verify_drafts", **rows, drafts=[[0]], temperature=[1.0], seeds=[1], seq_lens=[0])
+    """q is a little above p everywhere, and a draft past the vocabulary is rejected."""
+    logits = torch.randn(2, 4200)
+    rows = {"logits": logits, "cu_rows": [0, 2], "draft_probs": 1.05 * logits[None, :1].softmax(2)}
+    equals_reference("verify_drafts", **rows, drafts=[[4200]], temperature=[1.0], seeds=[1], seq_lens=[0])
 
 
 @pytest.mark.parametrize("latest", [False, True])

@@ -57,6 +57,6 @@ def test_after_its_dense_pass_the_step_reads_only_the_tiles_that_logprobs_need(t
 
 
 @pytest.mark.parametrize("args", STEPS)
-def test_the_steps_scratch_is_one_copy_of_the_logits(args):
-    beyond = scratch_bytes(lambda own: Call(own, 48, 48), "csrc_npu", args) - args["logits"].nbytes
+def test_the_steps_scratch_is_one_fp32_copy_of_the_logits(args):
+    beyond = scratch_bytes(lambda own: Call(own, 48, 48), "csrc_npu", args) - 4 * args["logits"].numel()
     assert 0 < beyond <= bookkeeping(args) + 2048 * len(args["logits"])

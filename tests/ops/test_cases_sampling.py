@@ -118,3 +118,58 @@ def test_greedy_takes_the_lowest_of_equal_maxima(device):
 def test_unusable_row_is_flagged_only_when_reached(device, temperature, row, status):
     logits = [*one_hot([1], 3), row]
     assert verify(device, logits, [[1], [0]], temperature, seeds=[0, 0]) == ([[1], [1]], [status, 0])
+
+
+NO_DISTRIBUTIONS = {
+    "logits": [-2.0, 7.5, 1.0],
+    "logprobs": [-1.2, -1.2, -0.9],
+    "weights": [1.0, 1.0, 0.5],
+    "not normalised after a cut": [0.5, 0.25, 0.0],
+    "negative": [0.6, 0.5, -0.1],
+    "above 1": [0.01, 0.01, 1.05],
+    "nan": [0.5, 0.5, NAN],
+    "inf": [0.5, 0.5, INF],
+}
+
+
+@pytest.mark.parametrize("block", [False, True])
+@pytest.mark.parametrize("name", NO_DISTRIBUTIONS)
+def test_nothing_is_drawn_from_what_is_no_distribution(name, block, device):
+    """The second row rejects any draft, and bans the token whose entry is wrong. Padding and greedy rows read no q."""
+    logits, q = one_hot([0, 3, 0], 600), [[1.0] + [0.0] * 599, [0.0] * 597 + NO_DISTRIBUTIONS[name]]
+    got = verify(device, logits, [[0, 597], [0, 598], [0, -1]], seeds=[0] * 3, q=q, block=block)
+    assert got == ([[0], [0], [0, 3]], [3, 3, 0])
+    assert verify(device, logits, [0, 597], 0.0, q=q, block=block) == ([[0, 3]], [0])
+
+
+@pytest.mark.parametrize("block", [False, True])
+@pytest.mark.parametrize("entry", [-2.0, 1.05, NAN, INF])
+def test_a_draft_is_not_accepted_on_what_is_no_probability(entry, block, device):
+    assert verify(device, one_hot([0, 0], 2), [0], q=[[entry, 0.0]], block=block) == ([[]], [3])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_rounded_probabilities_are_a_distribution(dtype, device):
+    q = torch.zeros(1, 1, 9001, dtype=dtype).log_softmax(2).exp()
+    assert verify(device, one_hot([1, 1], 9001), [0], draft_probs=q) == ([[1]], [0])
+
+
+def one_step(device, logits, **more):
+    args = {"cu_rows": [0, 1], "drafts": [[]], "tokens": [[0, 1, 0]], "lengths": [2], "prompt_lengths": [1]}
+    args |= {"temperature": [0.0], "seeds": [0], "min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
+    return call("decode_step_", device, logits=logits, **args | more)[0][0][0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("draw", [{}, {"temperature": [1.0], "top_k": [1]}], ids=["greedy", "cut"])
+@pytest.mark.parametrize(
+    "control", [{"frequency": [0.005]}, {"repetition": [1.0002]}, {"bias_ids": [[2]], "bias": [[0.005]]}], ids=min
+)
+def test_the_step_keeps_an_edit_that_16_bits_would_round_away(control, draw, dtype, device):
+    assert one_step(device, torch.tensor([[0.0, 20.0, 20.0]], dtype=dtype), **control, **draw) == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_step_takes_a_penalised_finfo_min_for_a_mask(dtype, device):
+    logits = torch.tensor([[torch.finfo(dtype).min] * 2 + [0.0]], dtype=dtype)
+    assert one_step(device, logits, min_tokens=[5], stop_ids=[[2]], presence=[-2.0]) == 2

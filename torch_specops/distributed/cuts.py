@@ -18,19 +18,25 @@ _FORMATS = {
 
 
 def lowest_kept(
-    gather: Gather, edited: Tensor, top: Tensor, counted: Tensor, temperature: Tensor, cuts: dict[str, Tensor]
+    gather: Gather,
+    edited: Tensor,
+    dtype: torch.dtype,
+    top: Tensor,
+    counted: Tensor,
+    temperature: Tensor,
+    cuts: dict[str, Tensor],
 ) -> Tensor:
-    """`counted` [ranks, R] says whose tokens count. `temperature` is 0 for a row that is not to be cut."""
+    """Every logit fits `dtype`. `counted` [ranks, R] says whose tokens count. `temperature` is 0 for an uncut row."""
     lowest = torch.full_like(top, -math.inf)
 
     def search(wanted: Tensor, goal: Tensor, by_mass: bool) -> Tensor:
         """The lowest logit whose larger survivors are fewer than `goal`, or weigh less than that share of all."""
-        _, bits, _ = _FORMATS[edited.dtype]
+        _, bits, _ = _FORMATS[dtype]
         floor = torch.where(wanted, _next_to(lowest, -1), math.inf)[:, None]
         key = torch.full_like(top, -(2 ** (bits - 1)), dtype=torch.int64)
         tried = torch.arange(1, 2**_BITS_A_ROUND, device=top.device)
         for shift in range(bits - _BITS_A_ROUND, -1, -_BITS_A_ROUND):
-            bounds = _value_of(key[:, None] + tried * 2**shift - 1, edited.dtype).maximum(floor)
+            bounds = _value_of(key[:, None] + tried * 2**shift - 1, dtype).maximum(floor)
             with_total = by_mass and shift == bits - _BITS_A_ROUND
             own = weigh_above(
                 edited, torch.cat([bounds, floor], 1) if with_total else bounds, top, temperature * by_mass
@@ -39,7 +45,7 @@ def lowest_kept(
             if with_total:
                 weights, goal = weights[:, :-1], goal * weights[:, -1]
             key = key + (weights >= goal[:, None]).sum(1) * 2**shift
-        return torch.where(wanted, _value_of(key, edited.dtype).maximum(lowest).minimum(top), lowest)
+        return torch.where(wanted, _value_of(key, dtype).maximum(lowest).minimum(top), lowest)
 
     is_cut = temperature > 0
     if "min_p" in cuts:

@@ -15,9 +15,12 @@ from torch_specops.ops._checks import Args
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, edit_shard, finish_shards_
+from torch_specops.reference.apply_min_tokens import highest_masked, with_fp32_masks
 
 _REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths", "min_tokens", "stop_ids")
 _CUTS: tuple[str, ...] = ("top_k", "top_p", "min_p")
+# After these a logit may no longer fit the shard's dtype.
+_REWRITES = ("bias", "repetition", "frequency", "presence")
 _PADDING_OF_SCORES = (0.0, -1, -1, -math.inf)
 
 
@@ -41,19 +44,20 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     row = {name: _rows_of(step[name], slots, 0) for name in tables if step[name] is not None}
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
     temperature = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
-    held = _hold_back_stop_ids(edited, vocab_start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
+    held = _hold_back_stop_ids(edited, shard.dtype, vocab_start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
 
     lowest = torch.full_like(temperature, -math.inf)
     if cuts := {name: row[name] for name in _CUTS if name in row}:
         parts = exchange(gather, {"top": highest(edited), "held": held})
-        counted = _counted(parts["top"], parts["held"], edited.dtype)
+        counted = _counted(parts["top"], parts["held"], shard.dtype)
         top = parts["top"].where(counted, -math.inf).amax(0)
-        lowest = lowest_kept(gather, edited, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
+        dtype = torch.float32 if any(step[name] is not None for name in _REWRITES) else shard.dtype
+        lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
 
     bids = draw_bids(edited, lowest, temperature, row["seeds"], positions, vocab_start // DRAW_BLOCK)
     scores = {} if top_n is None else own_scores(shard, vocab_start, bids[..., 4], top_n)
     parts = exchange(gather, {"place": place, "bids": bids, "held": held, **scores})
-    counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], edited.dtype)
+    counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], shard.dtype)
     verdicts = after_layout_check(verdicts_of(parts["bids"].detach(), counted, temperature), parts["place"].detach())
     by_row = None if top_n is None else row_scores(gather, shard, verdicts[:, 0], parts)
 
@@ -75,11 +79,16 @@ def _rows_of(table: Tensor, indices: Tensor, padding: float) -> Tensor:
     return torch.cat([table, table.new_full((1, *table.shape[1:]), padding)])[indices.clamp(-1, len(table))]
 
 
-def _hold_back_stop_ids(edited: Tensor, origin: int, generated: Tensor, row: dict[str, Tensor]) -> Tensor:
+def _hold_back_stop_ids(
+    edited: Tensor, dtype: torch.dtype, origin: int, generated: Tensor, row: dict[str, Tensor]
+) -> Tensor:
     """Apply `min_tokens`. Says which rows kept a stop id because this shard has no other token to give."""
     ids, counts = row["stop_ids"].clamp(-1, MAX_VOCAB) - origin, row.get("num_stop_ids")
     each_row = torch.arange(len(edited) + 1, device=edited.device)
-    apply_min_tokens_(edited, each_row, generated, row["min_tokens"], ids, num_stop_ids=counts)
+    seen = with_fp32_masks(edited, dtype) if dtype == torch.float16 else edited
+    apply_min_tokens_(seen, each_row, generated, row["min_tokens"], ids, num_stop_ids=counts)
+    if dtype == torch.float16:
+        edited.masked_fill_(seen == -math.inf, -math.inf)
     listed = (ids >= 0) & (ids < edited.shape[1]) & (generated < row["min_tokens"])[:, None]
     if counts is not None:
         listed &= torch.arange(ids.shape[1], device=ids.device) < counts[:, None]
@@ -88,5 +97,4 @@ def _hold_back_stop_ids(edited: Tensor, origin: int, generated: Tensor, row: dic
 
 def _counted(tops: Tensor, held: Tensor, dtype: torch.dtype) -> Tensor:
     """[ranks, R]. A shard that has only stop ids and masked tokens drops out if another has something better."""
-    masked = torch.finfo(torch.float16 if dtype == torch.float16 else torch.bfloat16).min
-    return (held == 0) | ~((held == 0) & (tops > masked)).any(0)
+    return (held == 0) | ~((held == 0) & (tops > highest_masked(dtype))).any(0)

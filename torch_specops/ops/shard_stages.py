@@ -59,7 +59,7 @@ def _edited(args: Args, size: Sizes) -> dict[str, Output]:
     require_range("vocab_size", args["vocab_size"], 1, MAX_VOCAB)
     require_range("vocab_start", start, 0, example(args["vocab_size"] - width))
     blocks = (start % DRAW_BLOCK + width + DRAW_BLOCK - 1) // DRAW_BLOCK
-    return {"edited": Output((size["R"], blocks * DRAW_BLOCK), args["logits"].dtype), "rows": Output((size["R"], 3))}
+    return {"edited": Output((size["R"], blocks * DRAW_BLOCK), torch.float32), "rows": Output((size["R"], 3))}
 
 
 @op(_edited, public=False, **CONTROL_SPECS)
@@ -79,7 +79,7 @@ def edit_shard(
     vocab_size: int,
     **keywords: Any,
 ) -> Edited:
-    """Apply the controls before `min_tokens` to a copy of a shard, and check the values of the later ones.
+    """Apply the controls before `min_tokens` to an fp32 copy of a shard, and check the values of the later ones.
 
     Returns:
         edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.

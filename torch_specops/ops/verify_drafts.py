@@ -72,6 +72,9 @@ def verify_drafts(
         num_acceptable: [B] from `grammar_reject_drafts`; the walk ends on that row at the latest. With
             `draft_probs`, leave a banned draft in place: replacing it by -1 biases the result.
         draft_probs: [B, K, V] the distribution q that each draft was drawn from, temperature and cuts included.
+            A row is flagged `NOT_PROBABILITIES` if its draft's entry is NaN or outside 0 to 1. Unless the draft is
+            accepted, so is a row with any such entry, or whose sum is not within 0.1 of 1. An entry of 0 for the
+            draft leaves it untested, like padding.
         num_prompt_rows: [B] leading rows that are not sampled.
         draft_logits: [P, K, V] in place of `draft_probs`: q is `softmax(draft_logits / temperature)`. A row that
             has no softmax (NaN, +inf or all -inf) leaves its draft untested, like padding.

@@ -4,6 +4,16 @@ from torch import Tensor
 from torch_specops.reference.batch import ban, listed, paths_of, sampling_rows, slot_of
 
 
+def highest_masked(dtype: torch.dtype) -> float:
+    """What rounds to fp16's lowest value. Else bf16's, since an fp32 row may have been bf16 when it was masked."""
+    return -65488.0 if dtype == torch.float16 else torch.finfo(torch.bfloat16).min
+
+
+def with_fp32_masks(logits: Tensor, dtype: torch.dtype) -> Tensor:
+    """For fp32 logits that came in `dtype`: a copy in which what is masked in that dtype is masked in fp32."""
+    return logits.where(logits > highest_masked(dtype), logits.clamp(max=highest_masked(torch.float32)))
+
+
 def apply_min_tokens_(
     logits: Tensor,
     cu_rows: Tensor,
@@ -18,8 +28,7 @@ def apply_min_tokens_(
     drafts: Tensor | None = None,
     flat_drafts: bool = False,
 ) -> None:
-    # bf16's lowest value is just above fp32's, and an fp32 row may have been bf16 when it was masked.
-    masked = torch.finfo(torch.float16 if logits.dtype == torch.float16 else torch.bfloat16).min
+    masked = highest_masked(logits.dtype)
     for request in range(len(cu_rows) - 1):
         p = slot_of(param_slots, request)
         if p < 0:

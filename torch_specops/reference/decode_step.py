@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch_specops.reference.apply_allowed_tokens import apply_allowed_tokens_
 from torch_specops.reference.apply_bad_words import apply_bad_words_
 from torch_specops.reference.apply_grammar_bitmask import apply_grammar_bitmask_
 from torch_specops.reference.apply_logit_bias import apply_logit_bias_
-from torch_specops.reference.apply_min_tokens import apply_min_tokens_
+from torch_specops.reference.apply_min_tokens import apply_min_tokens_, with_fp32_masks
 from torch_specops.reference.apply_penalties import apply_penalties_
 from torch_specops.reference.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
@@ -97,7 +98,7 @@ def decode_step_(
     block: bool = False,
 ) -> tuple[Tensor, ...]:
     step = dict(locals())
-    raw, logits, batch = logits, logits.detach().clone(), len(cu_rows) - 1
+    raw, logits, batch = logits, logits.detach().to(torch.float32, copy=True), len(cu_rows) - 1
     # Requests may share a row of the parameter tables, so each gets a row of its own for what it has generated.
     rows, seq_lens, generated, minimum, maximum = (torch.full((batch,), -1) for _ in range(5))
     for request in range(batch):
@@ -117,9 +118,11 @@ def decode_step_(
 
     apply_controls(logits, step, rows)
     stops: dict[str, Any] = {"stop_ids": own(stop_ids), "num_stop_ids": own(num_stop_ids), **by_request}
+    seen = with_fp32_masks(logits, raw.dtype)
     apply_min_tokens_(
-        logits, cu_rows, generated, minimum, **stops, num_prompt_rows=num_prompt_rows, drafts=drafts, **tree
+        seen, cu_rows, generated, minimum, **stops, num_prompt_rows=num_prompt_rows, drafts=drafts, **tree
     )
+    logits.masked_fill_(seen == -math.inf, -math.inf)
     apply_top_k_top_p_(logits, cu_rows, temperature, top_k=top_k, top_p=top_p, min_p=min_p, **live)
 
     walk: dict[str, Any] = {"num_acceptable": num_acceptable, "flat_drafts": flat_drafts, "k": k, **live}

@@ -14,7 +14,7 @@ from torch_specops.reference.noise import Noise
 
 def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> tuple[Tensor, Tensor]:
     end = vocab_start + logits.shape[1]
-    whole = logits.new_full((len(logits), end + -end % DRAW_BLOCK), -math.inf)
+    whole = logits.new_full((len(logits), end + -end % DRAW_BLOCK), -math.inf, dtype=torch.float32)
     rows, param_slots = filled(logits, (len(logits), 3), 0), torch.full((len(step["cu_rows"]) - 1,), -1)
     rows[:, 0] = -1
     for request in range(len(param_slots)):

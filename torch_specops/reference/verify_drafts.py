@@ -5,7 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torch_specops.limits import GREEDY_BELOW
+from torch_specops.enums import Status
+from torch_specops.limits import GREEDY_BELOW, MASS_SLACK, MOST_PROBABILITY
 from torch_specops.reference.batch import (
     drafts_of,
     filled,
@@ -46,9 +47,22 @@ class Row:
         given = self.proposal.tolist()
         if self.from_logits and row_status(given) != 0:
             return None
-        # An entry that is negative or NaN is no probability: it counts as 0.
-        q = softmax(given, self.temperature) if self.from_logits else [mass if mass > 0 else 0.0 for mass in given]
-        return q if self.draft >= len(q) or q[self.draft] > 0 else None
+        q = softmax(given, self.temperature) if self.from_logits else given
+        return q if self.draft >= len(q) or q[self.draft] != 0 else None
+
+    @cached_property
+    def status(self) -> int:
+        """Of the logits, and of the draft's own probability. The rest of q counts only where its residual does."""
+        own = (self.q or [])[self.draft : self.draft + 1]
+        return row_status(self.logits) or (0 if are_probabilities(own) else Status.NOT_PROBABILITIES.value)
+
+
+def are_probabilities(entries: list[float]) -> bool:
+    return all(0 <= entry <= MOST_PROBABILITY for entry in entries)
+
+
+def is_distribution(q: list[float]) -> bool:
+    return are_probabilities(q) and abs(math.fsum(q) - 1) <= MASS_SLACK
 
 
 def verify_drafts(
@@ -106,9 +120,11 @@ def _match(chain: list[Row]) -> tuple[list[int], int]:
 def _reject(chain: list[Row]) -> tuple[list[int], int]:
     tokens: list[int] = []
     for row in chain:
-        if status := row_status(row.logits):
-            return tokens, status
+        if row.status:
+            return tokens, row.status
         token, accepted = rejection_sample(row.x, row.q, row.draft, row.noise)
+        if not accepted and row.q is not None and not is_distribution(row.q):
+            return tokens, Status.NOT_PROBABILITIES.value
         tokens.append(token)
         if not accepted:
             break
@@ -118,23 +134,24 @@ def _reject(chain: list[Row]) -> tuple[list[int], int]:
 def _verify_block(chain: list[Row]) -> tuple[list[int], int]:
     """Sun et al., arXiv 2403.10444. Each prefix of the drafts is tested, and the longest that stands is accepted."""
     prefix: list[int] = []
-    longest, weight, uniform = prefix, 1.0, 0.0
+    longest, weight, uniform = (prefix, 0), 1.0, 0.0
     for j, row in enumerate(chain):
-        status = row_status(row.logits)
-        if status or row.q is None:
+        if row.status or row.q is None:
             if uniform >= weight:
-                return longest, 0
-            return (prefix, status) if status else ([*prefix, row.noise.draw(row.x, 0)], 0)
+                return longest
+            return (prefix, row.status) if row.status else ([*prefix, row.noise.draw(row.x, 0)], 0)
         p = softmax(row.x, 1.0)
         left = residual([weight * mass for mass in p], row.q)
+        if not is_distribution(row.q):
+            longest = (prefix, Status.NOT_PROBABILITIES.value) if uniform < weight else longest
         # uniform < Z / (Z + 1 - weight), where Z is the mass that is left and 0 / 0 is 1.
-        if uniform * (1 - weight) <= math.fsum(left) * (1 - uniform):
-            longest = [*prefix, recover(row.x, left, row.noise)]
+        elif uniform * (1 - weight) <= math.fsum(left) * (1 - uniform):
+            longest = [*prefix, recover(row.x, left, row.noise)], 0
         weight = min(1.0, weight * p[row.draft] / row.q[row.draft]) if row.draft < len(p) else 0.0
         # The next step may test this position again, in a lower slot, and must then get another number.
         prefix, uniform = [*prefix, row.draft], row.noise.uniform(2, j)
     # `num_acceptable` has ended the chain on a draft, after which there is no row to draw from.
-    return prefix if uniform < weight else longest, 0
+    return (prefix, 0) if uniform < weight else longest
 
 
 def plain_token(values: list[float], temperature: float, scaled_logits: bool, noise: Noise) -> int:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_specops.enums import Status
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW
 from torch_specops.reference.batch import parameter, row_status
 from torch_specops.reference.noise import Noise
 from torch_specops.reference.sample_drafts import noise_of
+from torch_specops.reference.verify_drafts import are_probabilities, is_distribution
 from torch_specops.testing.calls import Args, ancestors_of, drafts_of, slots_of, used_rows
 
 # The relative error of one fp32 operation, and the size below which a device may flush a number to zero.
@@ -18,6 +20,8 @@ ROUNDING = 2.0**-24
 _FLUSHED = 2.0**-126
 # A score this far behind may become -inf on the way.
 _OVERFLOWS = 2.0**120
+# In place of a token that would be drawn from the residual of a q that is no distribution.
+_UNSOUND = -1
 
 
 class _Interval(NamedTuple):
@@ -63,12 +67,15 @@ def possible_walks(args: Args, request: int, versions: Callable[[int, int], Iter
         walk, j = begun.pop()
         depth, outcomes = len(walk.tokens), set[tuple[int, bool]]()
         for row in versions(j, depth):
-            if status := _status(row):
+            if status := _status(row) or _draft_status(args, request, j, drafts[j]):
                 yield walk._replace(status=status)
             else:
                 outcomes.update(_outcomes(args, request, depth, row.double(), drafts[j]))
         children = [child for child, path in ancestors.items() if path and path[:-1] == ancestors[j]]
         for token, accepted in outcomes:
+            if token == _UNSOUND:
+                yield walk._replace(status=Status.NOT_PROBABILITIES.value)
+                continue
             longer = Walk([*walk.tokens, token], [*walk.path, j])
             holders = [child for child in children if drafts[child - 1] == token and (accepted or "parents" in args)]
             if holders and depth < limit:
@@ -79,6 +86,13 @@ def possible_walks(args: Args, request: int, versions: Callable[[int, int], Iter
 
 def _status(row: Tensor) -> int:
     return row_status(row.tolist())
+
+
+def _draft_status(args: Args, request: int, j: int, draft: int) -> int:
+    if draft < 0 or "draft_probs" not in args or _temperature(args, request) < GREEDY_BELOW:
+        return 0
+    own = args["draft_probs"][request, j, draft : draft + 1].tolist()
+    return 0 if are_probabilities(own) else Status.NOT_PROBABILITIES.value
 
 
 def _temperature(args: Args, request: int) -> float:
@@ -97,7 +111,7 @@ def _proposals(args: Args, request: int, j: int, draft: int) -> Iterator[_Interv
     """q if the draft may be tested, and None if it may go untested."""
     q, param_slot = None, slots_of(args, "param_slot")[request]
     if draft >= 0 and "draft_probs" in args:
-        given = args["draft_probs"][request, j].double().nan_to_num(0.0).clamp(min=0.0)
+        given = args["draft_probs"][request, j].double()
         q = _Interval(given * (given >= _FLUSHED), given)
     elif draft >= 0 and _status(args["draft_logits"][param_slot, j]) == 0:
         q = _softmax(_scaled(args["draft_logits"][param_slot, j].double(), _temperature(args, request)))
@@ -117,10 +131,14 @@ def _outcomes(args: Args, request: int, j: int, row: Tensor, draft: int) -> Iter
         yield from ((token, token == draft) for token in _draws(x, noise, 0))
         return
     for q in _proposals(args, request, j, draft):
-        yield from ((token, False) for token in _draws(x, noise, 0)) if q is None else _tested(x, q, draft, noise)
+        yield from ((token, False) for token in _draws(x, noise, 0)) if q is None else _tested(args, x, q, draft, noise)
 
 
-def _tested(x: _Interval, q: _Interval, draft: int, noise: Noise) -> Iterator[tuple[int, bool]]:
+def _is_unsound(args: Args, q: _Interval) -> bool:
+    return "draft_probs" in args and not is_distribution(q.high.tolist())
+
+
+def _tested(args: Args, x: _Interval, q: _Interval, draft: int, noise: Noise) -> Iterator[tuple[int, bool]]:
     p = _softmax(x)
     if draft < len(p.low):
         uniform = noise.uniform(2, 0)
@@ -128,7 +146,8 @@ def _tested(x: _Interval, q: _Interval, draft: int, noise: Noise) -> Iterator[tu
             yield draft, True
         if uniform * q.high[draft] < p.low[draft]:
             return
-    yield from ((token, False) for token in _recoveries(x, _residual(p, q), noise))
+    tokens = [_UNSOUND] if _is_unsound(args, q) else _recoveries(x, _residual(p, q), noise)
+    yield from ((token, False) for token in tokens)
 
 
 def _residual(p: _Interval, q: _Interval, least: float = 1.0, most: float = 1.0) -> _Interval:
@@ -153,7 +172,8 @@ def _block_walks(
         stood, may_fall, ratios = [], False, []
         for row in versions(j, j):
             x = _target(args, request, row)
-            for q in [None] if (status := _status(row)) else _proposals(args, request, j, draft):
+            status = _status(row) or _draft_status(args, request, j, draft)
+            for q in [None] if status else _proposals(args, request, j, draft):
                 if q is None:
                     if uniform < most and status:
                         yield Walk(drafts[:j], path[:j], status)
@@ -162,10 +182,14 @@ def _block_walks(
                     yield from standing if uniform >= least else ()
                     continue
                 left = _residual(p := _softmax(x), q, least, most)
+                ratios += _ratios(p, q, draft)
+                if _is_unsound(args, q):
+                    stood += [Walk(drafts[:j], path[:j], Status.NOT_PROBABILITIES.value)] * (uniform < most)
+                    may_fall |= uniform >= least
+                    continue
                 if uniform * (1 - most) <= left.high.sum() * (1 - uniform):
                     stood += [Walk([*drafts[:j], token], path) for token in _recoveries(x, left, noise)]
                 may_fall |= bool(uniform * (1 - least) > left.low.sum() * (1 - uniform))
-                ratios += _ratios(p, q, draft)
         if not ratios:
             return
         standing = stood + standing * may_fall

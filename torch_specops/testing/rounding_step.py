@@ -12,13 +12,14 @@ from torch import Tensor
 from torch_specops.testing.calls import Args, plain_form, take, used_rows
 from torch_specops.testing.rounding_draws import possible_walks
 from torch_specops.testing.rounding_edits import cut_bounds, penalty_bounds
-from torch_specops.testing.separate_ops import add_bias, ban, kept_of, stop, taken_by, with_counts
+from torch_specops.testing.separate_ops import add_bias, ban, in_fp32, kept_of, stop, taken_by, with_counts
 from torch_specops.testing.subject import differs, expected_of
 
 
 def require_possible_step(args: Args, request: int, got: dict[str, Any], message: str) -> None:
     """`got` holds the request's integer results, without those of the logprobs."""
-    alone = add_bias(expected_of, with_counts(plain_form("decode_step_", take("decode_step_", args, [request]))))
+    plain = plain_form("decode_step_", take("decode_step_", args, [request]))
+    alone = add_bias(expected_of, in_fp32(with_counts(plain)))
     penalised = taken_by("apply_penalties_", alone)
     exact, low, high = (
         ban(expected_of, alone | {"logits": logits})["logits"][used_rows(alone)[0]]

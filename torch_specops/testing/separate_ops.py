@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from torch_specops.reference.apply_min_tokens import with_fp32_masks
 from torch_specops.testing.calls import Args, parameters_of, without
 from torch_specops.testing.subject import Results
 
@@ -26,6 +27,11 @@ def with_counts(plain: Args) -> Args:
     return plain | {"seq_lens": plain["lengths"], "num_generated": plain["lengths"] - plain["prompt_lengths"]}
 
 
+def in_fp32(values: Args) -> Args:
+    """The step edits in fp32, where a separate op rounds to the logits' dtype."""
+    return values | {"logits": values["logits"].float(), "given_dtype": values["logits"].dtype}
+
+
 def add_bias(ops: Ops, values: Args) -> Args:
     if "bias_ids" not in values:
         return values
@@ -43,16 +49,19 @@ def ban(ops: Ops, values: Args) -> Args:
         ),
         ("apply_grammar_bitmask_", "bitmask", {}),
         ("apply_thinking_budget_", "thinking_budget", {}),
-        ("apply_min_tokens_", "stop_ids", {} if "parents" in values else {"drafts": None}),
     ):
         if needs in values:
             values = values | call(ops, op, values | more)
-    return values
+    if "stop_ids" not in values:
+        return values
+    seen = {"logits": with_fp32_masks(values["logits"], values["given_dtype"])}
+    held = call(ops, "apply_min_tokens_", values | seen | ({} if "parents" in values else {"drafts": None}))
+    return values | {"logits": values["logits"].where(held["logits"] == seen["logits"], held["logits"])}
 
 
 def sample(ops: Ops, values: Args) -> Results:
     """From the raw logits to the results of verification and of the stop rules."""
-    values = add_bias(ops, values)
+    values = add_bias(ops, in_fp32(values))
     values = ban(ops, values | call(ops, "apply_penalties_", values))
     values = values | call(ops, "apply_top_k_top_p_", values)
     verified = call(ops, "verify_tree" if "parents" in values else "verify_drafts", values)

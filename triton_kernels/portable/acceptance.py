@@ -9,6 +9,8 @@ import torch
 import triton
 import triton.language as tl
 
+from torch_specops import limits
+from torch_specops.enums import Status
 from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, load_if
 from torch_specops.triton_kernels.portable.launch import Args, Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import ACCEPTANCE_STREAM, uniform
@@ -18,6 +20,8 @@ from torch_specops.triton_kernels.portable.walk import GOES_ON, set_verdict
 
 # The ratio of a row that has no draft to test.
 UNTESTED = INF
+NOT_PROBABILITIES = tl.constexpr(Status.NOT_PROBABILITIES.value)
+_MOST_PROBABILITY, _MASS_SLACK = tl.constexpr(limits.MOST_PROBABILITY), tl.constexpr(limits.MASS_SLACK)
 # For `fuse`: the stages before the one that decides, that one, and those that need the final verdicts.
 BEFORE, DECIDING = {"num_rows": "rows_before"}, {"num_rows": "rows_deciding"}
 AFTER = {"num_rows": "rows_after", "batch": "batch_after"}
@@ -38,6 +42,22 @@ def turns_of(call: Call) -> list[Args]:
         | {"batch_after": batch * after, "decides": int(after or not before)}
         for before, deciding, after in turns
     ]
+
+
+@triton.jit
+def is_probability(entries):
+    return (entries >= 0.0) & (entries <= _MOST_PROBABILITY)
+
+
+@triton.jit
+def mass_of(entries):
+    """An entry of `draft_probs` that is no probability counts as more than all the mass."""
+    return tl.where(is_probability(entries), entries, 2.0)
+
+
+@triton.jit
+def is_whole(mass):
+    return (mass >= 1.0 - _MASS_SLACK) & (mass <= 1.0 + _MASS_SLACK)
 
 
 @triton.jit

@@ -102,7 +102,8 @@ def to_float(value):
 def highest_masked(pointer):
     """A logit at or below this is masked: `finfo.min`, where an fp32 row may have been bf16 when it was masked."""
     if pointer.dtype.element_ty.is_fp16():
-        value = tl.cast(-65504.0, tl.float32)
+        # The step's edits are not rounded, so this is whatever would round to it.
+        value = tl.cast(-65488.0, tl.float32)
     else:
         value = tl.cast(-3.3895313892515355e38, tl.float32)
     return value

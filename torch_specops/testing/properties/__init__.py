@@ -123,6 +123,7 @@ _ALL = (
     _OnCalls(equivalence.row_equals_plain_step, _WITH_DRAFT_ROWS, share=1 / 2, without=("draft_probs", "draft_logits")),
     _OnCalls(equivalence.chain_as_tree, (*_EDITS_BY_DEPTH, "verify_tree"), needs=("parents",)),
     _OnCalls(equivalence.step_equals_separate_ops, ("decode_step_",), share=1 / 3),
+    _OnCalls(equivalence.equals_fp32_copy, ("decode_step_",), needs=("bfloat16",), share=1 / 3),
     _OnCalls(equivalence.any_chunking, ("check_stop",), share=1),
     _OnCalls(equivalence.twice_equals_once, ("spec_info_filter",)),
     _OnCalls(

@@ -1,6 +1,7 @@
 """Two ways to ask for the same thing give the same answer."""
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
@@ -81,6 +82,18 @@ def step_equals_separate_ops(subject: Subject, args: Args) -> None:
     fused, separate = subject(args), whole_step(lambda op, own: Subject(op, getattr(torch.ops.specops, op))(own), args)
     require_alike(fused, separate, "the separate ops")
     _require_same_or_right(subject.op, args, fused, separate)
+
+
+def equals_fp32_copy(subject: Subject, args: Args) -> None:
+    """16-bit logits give exactly the tokens of their fp32 copy."""
+    logits = args["logits"].bfloat16() if args["logits"].dtype == torch.float32 else args["logits"]
+    if logits.dtype == torch.float16:
+        # To `min_tokens` fp16's lowest value is a mask, and the same number in fp32 is not.
+        logits = logits.masked_fill(logits < -1000, -math.inf)
+    narrow, wide = (
+        without(subject(args | {"logits": each}), "token_logprobs", "top_logprobs") for each in (logits, logits.float())
+    )
+    require_equal(narrow, wide, "the fp32 copy")
 
 
 def any_chunking(subject: Subject, args: Args) -> None:

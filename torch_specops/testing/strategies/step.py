@@ -90,6 +90,13 @@ def decode_step_(batch: Batch) -> Args:
             _leave_to_bias(request, rows, optional)
             if rows and num_ids and context["tokens"] and request.chance(0.2 * harm):
                 _win_if_biased_first(rows[0], context["tokens"][-1], optional)
+        if (
+            "frequency" in used
+            and rows
+            and context["lengths"] > context["prompt_lengths"]
+            and request.chance(0.2 * harm)
+        ):
+            _lose_by_a_hair(rows[0], context["tokens"][-1], optional)
         text = strings.values(request, context["tokens"], likely)
         if text and not request.chance(0.1 + severity):
             text["stop_lengths"] = [0] * len(text["stop_lengths"])
@@ -178,6 +185,13 @@ def _win_if_biased_first(row: Row, token: int, controls: Args) -> None:
         row[token] = -600.0
         controls["bias_ids"] = [token, *(-1 if other == token else other for other in controls["bias_ids"][1:])]
         controls |= {"bias": [1000.0, *controls["bias"][1:]], "repetition": 2.0}
+
+
+def _lose_by_a_hair(row: Row, token: int, controls: Args) -> None:
+    """A token of the output ties with the next one, but for a penalty that 16 bits would round away."""
+    if 0 <= token < len(row) - 1:
+        row[token : token + 2] = 512.0
+        controls |= _NO_PENALTIES | {"frequency": 2**-8, "top_k": 1}
 
 
 def _aim_words(request: Request, words: Args, rivals: list[int], severity: float) -> Args:
