@@ -59,11 +59,11 @@ def apply_top_k_top_p_(call: Call) -> None:
     launch_over_tiles(call, ban_below_kernel)
 
 
-def prepare_thresholds(call: Call, dtype: torch.dtype) -> int:
+def prepare_thresholds(call: Call, dtype: torch.dtype, parts: int = 4) -> int:
     """Returns how many logits `candidates` must hold, which the caller provides. Every logit fits `dtype`."""
     num_rows = call["num_rows"]
-    # When more than a quarter of a row may survive, copying gains little and the search reads the row itself.
-    capacity = cdiv(call["vocab"], 4 * BLOCK.value) * BLOCK.value if any_cut(call) else 0
+    # When more than one of a row's `parts` may survive, copying gains little and the search reads the row itself.
+    capacity = cdiv(call["vocab"], parts * BLOCK.value) * BLOCK.value if any_cut(call) else 0
     call.scratch("thresholds", num_rows, dtype=torch.float32)
     new_block_lists(call, num_rows)
     call.set(capacity=capacity, spare_bits=_SPARE_BITS[dtype])

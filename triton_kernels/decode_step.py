@@ -74,7 +74,8 @@ def decode_step_(call: Call) -> None:
     prepare_walk(call)
     set_alignment(call, "logits", "proposal")
     rewritten = call["bias_ids"] is not None or any_penalty(call) is not None
-    edit_requests(call, spare=prepare_thresholds(call, torch.float32 if rewritten else call["logits"].dtype))
+    # The candidates are fp32, and must leave room for the marks within the size of 16-bit logits.
+    edit_requests(call, spare=prepare_thresholds(call, torch.float32 if rewritten else call["logits"].dtype, parts=10))
     call.alias(candidates="tally")
 
     prepare_scores(call)

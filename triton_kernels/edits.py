@@ -5,7 +5,7 @@ else one more than its uses in the output. Penalties follow from the marks on ea
 
 Any other word names a page of `patch`, which has each row's 4 logits in fp32. The ops' own kernels edit these
 copies. They are for what a mark cannot say: biases, single bans, drafts, and more uses than a byte counts.
-If too many tokens have that many, which takes an output of about 4 V tokens, each read counts the uses for itself.
+If too many tokens have that many, which takes an output of about V tokens, each read counts the uses for itself.
 
 `edits` is [R, 16] int64, and tells a reader all of this for its row. An address of 0 means none.
 """

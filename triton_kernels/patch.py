@@ -59,7 +59,7 @@ def prepare_patch(call: Call, spare: int) -> None:
     lines, vocab = num_lines(call), call["vocab"]
     penalises = any_penalty(call) is not None
     # No more than the history can hold, and few enough that the scratch stays within the size of the logits.
-    frequent = 0 if call["frequency"] is None else min(call["tokens"].shape[1] // (_LAST_MARK.value - 1), vocab // 64)
+    frequent = 0 if call["frequency"] is None else min(call["tokens"].shape[1] // (_LAST_MARK.value - 1), vocab // 256)
     listed = sum(call[name].shape[1] for name in ("stop_ids", "bias_ids", "word_offsets") if call[name] is not None)
     width = PAGE.value * min(max(listed + call["k"] * penalises + frequent, 1), cdiv(vocab, PAGE.value))
     call.set(plan_column=LIST_ROW.value, most_frequent=frequent)
