@@ -13,10 +13,14 @@ from torch_specops.ops import shard_stages as stages
 from torch_specops.testing.subject import differs
 
 
-def on_ranks(logits, step, borders, vocab_size=None, sent=None):
-    """(each rank's results, its arguments). Rank r holds the columns borders[r]. `sent` collects rank 0's bytes."""
+def on_ranks(logits, step, borders, vocab_size=None, sent=None, last=None):
+    """(each rank's results, its arguments). Rank r holds the columns borders[r]. `sent` collects rank 0's bytes.
+
+    `last` changes the last rank's arguments.
+    """
     turn, meeting, messages = threading.Lock(), threading.Barrier(len(borders)), [None] * len(borders)
-    steps = [{name: _copy(name, value) for name, value in step.items()} for _ in borders]
+    steps = [*[step] * (len(borders) - 1), step | (last or {})]
+    steps = [{name: _copy(name, value) for name, value in own.items()} for own in steps]
 
     def run(rank):
         def gather(message):
@@ -35,7 +39,8 @@ def on_ranks(logits, step, borders, vocab_size=None, sent=None):
         start, end = borders[rank]
         size = logits.shape[1] if vocab_size is None else vocab_size
         with turn:
-            return sharded_step_(logits[:, max(start, 0) : end], bind_step((), steps[rank]), start, size, gather)
+            shard = steps[rank].pop("logits", logits)[:, max(start, 0) : end]
+            return sharded_step_(shard, bind_step((), steps[rank]), start, size, gather)
 
     with ThreadPoolExecutor(len(borders)) as pool:
         futures = [pool.submit(run, rank) for rank in range(len(borders))]

@@ -32,6 +32,11 @@ def test_every_rank_gets_the_references_results(ranks, profile):
     testing.check("decode_step_", function, properties=["equals_reference"], without=DISTRIBUTIONS, **options)
 
 
+def test_16_bit_shards_give_the_tokens_of_their_fp32_copy(profile):
+    options = profile | {"examples": max(profile["examples"] // 2, 1), "without": DISTRIBUTIONS}
+    testing.check("decode_step_", as_the_op(random_borders(2)), properties=["equals_fp32_copy"], **options)
+
+
 def plain_requests(logits, device, **more):
     """One request for each row, without drafts."""
     each = {"tokens": [0, 0], "lengths": 1, "prompt_lengths": 1, "temperature": 0.0, "drafts": []}
@@ -81,12 +86,18 @@ def test_a_banned_shard_and_a_nan_on_one_rank(cuts, device):
 
 
 @pytest.mark.parametrize("cuts", [{}, {"top_k": 1}], ids=["uncut", "cut"])
-def test_min_tokens_looks_at_every_shard(cuts, device):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_min_tokens_looks_at_every_shard(dtype, cuts, device):
     """The stop id is alone in its shard. It is banned only if another shard has a token."""
-    masked = torch.finfo(torch.bfloat16).min
+    masked = torch.finfo(dtype).min
     rows = [[9.0, -math.inf, 0.0, -math.inf], [9.0, masked, masked, -math.inf]]
     logits, step = plain_requests(rows, device, temperature=1.0, min_tokens=3, stop_ids=[0], **cuts)
-    assert assert_as_unsharded(logits.bfloat16(), step, split_at(0, 2, 4)).new_tokens.tolist() == [[2], [0]]
+    assert assert_as_unsharded(logits.to(dtype), step, split_at(0, 2, 4)).new_tokens.tolist() == [[2], [0]]
+
+
+def test_a_cut_tells_apart_what_only_a_small_penalty_does(device):
+    logits, step = plain_requests([[20.0, 0.0, 20.0]] * 8, device, temperature=1.0, top_k=1, repetition=1.0002)
+    assert assert_as_unsharded(logits.bfloat16(), step, split_at(0, 2, 3)).new_tokens.tolist() == [[2]] * 8
 
 
 def test_every_control_on_shards_of_several_tiles(device):

@@ -6,12 +6,16 @@ import torch.distributed as dist
 import torch.fx.experimental._config
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_specops as specops
 from benchmarks.processes import on_processes
 from tests.ops.ranks import on_ranks, split_at
 from torch_specops.bench import BUILDERS, SyntheticData
 from torch_specops.distributed import decode_step_
+from torch_specops.distributed.entry import bind_step
+from torch_specops.distributed.step import sharded_step_
+from torch_specops.testing.calls import without
 
 VOCAB = 1000
 BORDERS = (0, 300, 310, 1024)
@@ -68,12 +72,30 @@ def scenarios(backend):
         args["bias_ids"][0, :2] = 5
         return with_borders(BORDERS)(logits, args)
 
+    def on_one_rank(name, value, step=decode_step_):
+        def run(logits, args):
+            if rank == 1:
+                args[name][0] = value
+            before = args["lengths"].clone()
+            try:
+                return with_borders(BORDERS, step)(logits, args)
+            except ValueError:
+                assert torch.equal(args["lengths"], before)
+                raise
+
+        return run
+
     # Only the middle rank moves, after a step in which all was well.
     moved = (0, 301, 310) if rank == 1 else BORDERS
     return {
         "uneven": outcome(with_borders(BORDERS)),
         "gap": outcome(with_borders(moved)),
         "wrong value": outcome(twice_biased),
+        "other drafts": outcome(on_one_rank("drafts", 7)),
+        "one wrong value": outcome(on_one_rank("temperature", -1.0)),
+        "one wrong call": outcome(
+            lambda logits, args: with_borders(BORDERS)(logits, args | {"top_q": rank % 2 or None})
+        ),
         "groups": outcome(with_borders(BORDERS, in_groups)),
         "subgroup": outcome(with_borders((0, 504, VOCAB), group=pair) if rank != 1 else unsharded),
         "dtensor": outcome(as_dtensor(Shard(1))),
@@ -84,6 +106,8 @@ def scenarios(backend):
         "not flattened": outcome(lambda logits, args: as_dtensor(Shard(2))(logits[None], args)),
         "traced dtensor": outcome(as_dtensor(Shard(1), traced)),
         "compiled": outcome(with_borders(BORDERS, compiled)),
+        "compiled, other drafts": outcome(on_one_rank("drafts", 7, compiled)),
+        "compiled, one wrong value": outcome(on_one_rank("temperature", -1.0, compiled)),
         "compiled, another batch": torch.compiler.set_stance("fail_on_recompile")(outcome)(
             with_borders(BORDERS, compiled), batch=5
         ),
@@ -124,6 +148,8 @@ def test_every_rank_gets_the_unsharded_results(scenario, ranks):
     [
         ("gap", "rank 0 has 0 to 300 of 1000, rank 1 has 301 to 310 of 1000"),
         ("wrong value", "bias_ids[0] lists token 5 twice"),
+        ("other drafts", "ranks 0 and 1 differ in drafts"),
+        ("compiled, other drafts", "ranks 0 and 1 differ in drafts"),
         ("not flattened", "must have shape [R, columns]"),
         ("replicated", "sharded on their last dimension alone"),
     ],
@@ -134,16 +160,52 @@ def test_every_rank_gets_the_error(scenario, message, ranks):
 
 
 @pytest.mark.parametrize(
-    ("workload", "left_out", "top_n", "collectives"),
-    [("top-p", "top_p", None, 1), ("top-p", "top_p", 5, 2), ("top-p", "", None, 6), ("controls", "", None, 10)],
+    ("scenario", "message"),
+    [
+        ("one wrong value", "temperature[0]"),
+        ("compiled, one wrong value", "temperature[0]"),
+        ("one wrong call", "top_q"),
+    ],
 )
-def test_traffic_is_under_two_percent_of_gathering_128k_tokens_from_eight_ranks(workload, left_out, top_n, collectives):
-    logits, args = step_of(workload)
-    args, sent = args | {"top_n": top_n}, []
-    args.pop(left_out, None)
-    on_ranks(logits, args, split_at(0, 500, VOCAB), sent=sent)
+def test_one_ranks_error_ends_every_ranks_step(scenario, message, ranks):
+    """The scenarios after these show that the ranks have stayed in step."""
+    first, own, last = (rank[scenario] for rank in ranks)
+    assert message in own and "rank 1 refused" in first and "rank 1 refused" in last
+
+
+def test_a_graph_leaves_no_float_sum_to_the_compiler():
+    """Each rank's Inductor would choose its order."""
+    logits, args = step_of()
+
+    def step(shard, given):
+        return sharded_step_(shard, bind_step((), given | {"top_n": 2}), 0, VOCAB, lambda sent: sent.expand(3, -1))
+
+    graph = make_fx(step, tracing_mode="fake")(logits, without(args, "top_n"))
+    summing = ("sum", "logsumexp", "cumsum", "mean", "softmax", "mm")
+    sums = [node for node in graph.graph.nodes if str(node.target).partition(".")[2].lstrip("_").startswith(summing)]
+    assert sums and not [node for node in sums if node.meta["val"].is_floating_point()]
+
+
+PENALTIES = ("repetition", "frequency", "presence")
+
+
+@pytest.mark.parametrize(
+    ("workload", "left_out", "top_n", "collectives", "percent"),
+    [
+        ("top-p", ["top_p"], None, 1, 0.3),
+        ("top-p", ["top_p"], 5, 2, 0.5),
+        ("top-p", [], None, 6, 1.3),
+        ("controls", PENALTIES, None, 10, 2),
+        # Penalised logits have 32 bits to search.
+        ("controls", [], None, 18, 3.6),
+    ],
+)
+def test_traffic_against_gathering_128k_tokens_from_eight_ranks(workload, left_out, top_n, collectives, percent):
+    logits, args = step_of(workload, batch=8)
+    sent = []
+    on_ranks(logits, without(args, *left_out) | {"top_n": top_n}, split_at(0, 500, VOCAB), sent=sent)
     assert len(sent) == collectives
-    assert sum(sent) / len(logits) < 0.02 * 2 * 128_256 / 8
+    assert sum(sent) / len(logits) < percent / 100 * 2 * 128_256 / 8
 
 
 def test_logprobs_of_logits_that_need_a_gradient_refuse_the_backward_pass():

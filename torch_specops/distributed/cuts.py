@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torch_specops.distributed.exchange import Gather, exchange
+from torch_specops.distributed.exchange import Gather, exchange, sum_over_ranks
 from torch_specops.ops.shard_stages import weigh_above
 
 _BITS_A_ROUND = 4
@@ -41,7 +41,7 @@ def lowest_kept(
             own = weigh_above(
                 edited, torch.cat([bounds, floor], 1) if with_total else bounds, top, temperature * by_mass
             )
-            weights = exchange(gather, {"weights": own})["weights"].where(counted[:, :, None], 0.0).sum(0)
+            weights = sum_over_ranks(exchange(gather, {"weights": own})["weights"].where(counted[:, :, None], 0.0))
             if with_total:
                 weights, goal = weights[:, :-1], goal * weights[:, -1]
             key = key + (weights >= goal[:, None]).sum(1) * 2**shift

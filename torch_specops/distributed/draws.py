@@ -9,6 +9,8 @@ from torch_specops.enums import Status
 from torch_specops.limits import DRAW_BLOCK, MAX_VOCAB
 
 
+# An op, so that every rank runs the same kernels. Inductor would fuse and order the sums for each in its own way.
+@torch.library.custom_op("specops_shards::verdicts_of", mutates_args=())
 def verdicts_of(bids: Tensor, counted: Tensor, temperature: Tensor) -> Tensor:
     """[R, 2] each row's token and status, from `bids` [ranks, R, 3, 5]. `temperature` is 0 for a greedy row."""
     tops, log_masses, noises, scores, tokens = bids.permute(3, 1, 0, 2).flatten(2)
@@ -25,6 +27,9 @@ def verdicts_of(bids: Tensor, counted: Tensor, temperature: Tensor) -> Tensor:
 
     status = (top == -math.inf) * Status.ALL_BANNED.value + (top == math.inf) * Status.NOT_FINITE.value
     return torch.cat([token.where(status == 0, -1.0).int(), status.int()], 1)
+
+
+verdicts_of.register_fake(lambda bids, counted, temperature: bids.new_empty(bids.shape[1], 2, dtype=torch.int32))
 
 
 def _lowest_of_best(ids: Tensor, scores: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.tensor import DTensor
 
+from torch_specops.distributed.agreement import refuse
 from torch_specops.distributed.step import sharded_step_
 from torch_specops.ops import OPS
 from torch_specops.ops._checks import Args
@@ -29,8 +30,8 @@ def decode_step_(
 ) -> Decoded:
     """`decode_step_` on this rank's columns of the logits. Every rank gets its results and extends its own history.
 
-    All ranks must call it together, with shards of one dtype and the same other arguments. Ids, masks and noise are
-    those of the whole vocabulary.
+    All ranks must call it together, with shards of one dtype and the same other arguments. If the small ones differ,
+    or one rank's are wrong, all fail and write nothing. Ids, masks and noise are those of the whole vocabulary.
 
     Args:
         shard: [R, columns], only read. Or a DTensor that is sharded on its last dimension, which gives `vocab_start`,
@@ -46,16 +47,21 @@ def decode_step_(
             raise ValueError("a DTensor already gives vocab_start and group; pass neither")
         vocab_size = shard.shape[-1] if vocab_size is None else vocab_size
         shard, vocab_start, group = _local_part(shard)
-    if vocab_start is None or vocab_size is None:
-        raise TypeError("vocab_start and vocab_size are needed, unless the logits are a DTensor")
-
     ranks: Any = dist.group.WORLD if group is None else group
 
     def gather(message: Tensor) -> Tensor:
         gathered: Tensor = _all_gather(message[None], 0, ranks)
         return gathered.wait() if isinstance(gathered, collectives.AsyncCollectiveTensor) else gathered
 
-    return sharded_step_(shard, bind_step(arguments, keywords), vocab_start, vocab_size, gather)
+    try:
+        if vocab_start is None or vocab_size is None:
+            raise TypeError("vocab_start and vocab_size are needed, unless the logits are a DTensor")
+        step = bind_step(arguments, keywords)
+    except (TypeError, ValueError):
+        if ranks is not None:
+            refuse(gather, shard)
+        raise
+    return sharded_step_(shard, step, vocab_start, vocab_size, gather)
 
 
 def bind_step(arguments: tuple[Any, ...], keywords: Args) -> Args:

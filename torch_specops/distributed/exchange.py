@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-# Turns each rank's [n] into everyone's [ranks, n]. Ranks that all reduce the same numbers alike cannot disagree.
+# Turns each rank's [n] into everyone's [ranks, n].
 Gather = Callable[[Tensor], Tensor]
 
 
@@ -17,3 +17,12 @@ def exchange(gather: Gather, parts: dict[str, Tensor]) -> dict[str, Tensor]:
         name: piece.reshape(len(gathered), *part.shape)
         for (name, part), piece in zip(parts.items(), pieces, strict=True)
     }
+
+
+def sum_over_ranks(values: Tensor) -> Tensor:
+    """In a fixed order. That of a reduction is autotuned under Inductor, by each rank for itself."""
+    while len(values) > 1:
+        half = len(values) // 2
+        pairs = values[:half] + values[half : 2 * half]
+        values = torch.cat([pairs, values[-1:]]) if len(values) % 2 else pairs
+    return values[0]

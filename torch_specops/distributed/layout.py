@@ -1,12 +1,9 @@
-"""Checks that the shards cover the vocabulary exactly once.
-
-Each rank's place travels with every step's bids, and is judged before the next collective. So all ranks fail together
-and none waits, even if only one of them has changed its place since the step before.
-"""
+"""Checks that the shards cover the vocabulary exactly once. Each rank's place travels with every step."""
 
 import torch
 from torch import Tensor
 
+PLACE_SIZE = 3
 _RULE = "the ranks' shards must cover the ids below vocab_size exactly once"
 
 

@@ -1,11 +1,11 @@
-"""The logprobs of the raw logits. All but the token's rank travel with the bids."""
+"""The logprobs of the raw logits. They take one collective after the bids, which bring the winner's logit."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from torch_specops.distributed.exchange import Gather, exchange
+from torch_specops.distributed.exchange import Gather, exchange, sum_over_ranks
 from torch_specops.limits import MAX_VOCAB
 from torch_specops.ops.shard_stages import weigh_above
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
@@ -17,36 +17,34 @@ def highest(logits: Tensor) -> Tensor:
     return top.where(top < math.inf, math.inf)
 
 
-def own_scores(shard: Tensor, start: int, bid_tokens: Tensor, top_n: int) -> dict[str, Tensor]:
+def logits_of(shard: Tensor, columns: Tensor) -> Tensor:
+    """-inf for no token, and for a forced one that a neighbour holds."""
+    held = (columns >= 0) & (columns < shard.shape[1])
+    return shard.detach().gather(1, columns.long().where(held, 0)).float().where(held, -math.inf)
+
+
+def row_scores(
+    gather: Gather, shard: Tensor, start: int, tokens: Tensor, bid: dict[str, Tensor], top_n: int
+) -> Logprobs:
+    """For each row's own token. `bid` holds every rank's bids and their raw logits."""
+    won = (bid["bids"][..., 0] > -math.inf) & (bid["bids"][..., 4] == tokens[:, None])
+    logit = bid["bid_logits"].where(won, -math.inf).amax((0, 2))
     each_row = torch.arange(len(shard) + 1, device=shard.device)
     _, _, ids, logprobs = token_logprobs(shard, each_row, torch.zeros_like(each_row[1:, None]), max(top_n, 1))
-    listed = ids[:, 0, :top_n]
-
-    def logits_of(columns: Tensor) -> Tensor:
-        """-inf for no token, and for a forced one that a neighbour holds."""
-        held = (columns >= 0) & (columns < shard.shape[1])
-        return shard.detach().gather(1, columns.long().where(held, 0)).float().where(held, -math.inf)
-
-    return {
-        "raw_top": highest(shard),
-        "raw_log_mass": -logprobs[:, 0, 0],
-        "listed_ids": listed + start,
-        "listed_logits": logits_of(listed),
-        "bid_logits": logits_of(bid_tokens - start),
+    own = {
+        "top": highest(shard),
+        "log_mass": -logprobs[:, 0, 0],
+        "listed_ids": ids[:, 0, :top_n] + start,
+        "listed_logits": logits_of(shard, ids[:, 0, :top_n]),
+        "larger": weigh_above(shard.detach(), logit[:, None], logit, torch.zeros_like(logit)),
     }
+    parts = exchange(gather, own)
 
-
-def row_scores(gather: Gather, shard: Tensor, tokens: Tensor, parts: dict[str, Tensor]) -> Logprobs:
-    """For each row's own token. `parts` holds every rank's bids and `own_scores`."""
-    tops, bids, top_n = parts["raw_top"], parts["bids"], parts["listed_ids"].shape[2]
+    tops = parts["top"]
     top = tops.amax(0)
     sound = top.isfinite()
-    log_mass = (tops - top + parts["raw_log_mass"]).where(tops > -math.inf, -math.inf).logsumexp(0)
-
-    won = (bids[..., 0] > -math.inf) & (bids[..., 4] == tokens[:, None])
-    logit = parts["bid_logits"].where(won, -math.inf).amax((0, 2))
-    larger = weigh_above(shard.detach(), logit[:, None], top, torch.zeros_like(top))
-    ranks = 1 + exchange(gather, {"larger": larger})["larger"].sum((0, 2)).int()
+    log_mass = sum_over_ranks((tops - top + parts["log_mass"]).exp().where(tops > -math.inf, 0.0)).log()
+    ranks = 1 + parts["larger"].int().sum((0, 2), dtype=torch.int32)
 
     ids, logits = (parts[name].transpose(0, 1).flatten(1) for name in ("listed_ids", "listed_logits"))
     ids, by_id = ids.where(logits > -math.inf, MAX_VOCAB).sort(dim=1, stable=True)

@@ -1,20 +1,23 @@
 """One rank's part of the sharded step: the step's stages, with collectives between them."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_specops.distributed.agreement import edit_or_refusal, first_exchange, refuse
 from torch_specops.distributed.cuts import lowest_kept
+from torch_specops.distributed.digests import digests_of
 from torch_specops.distributed.draws import verdicts_of
 from torch_specops.distributed.exchange import Gather, exchange
-from torch_specops.distributed.layout import after_layout_check, place_of
-from torch_specops.distributed.scores import highest, own_scores, row_scores
+from torch_specops.distributed.layout import place_of
+from torch_specops.distributed.scores import highest, logits_of, row_scores
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
 from torch_specops.ops._checks import Args
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.decode_step import Decoded
-from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, edit_shard, finish_shards_
+from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, finish_shards_
 from torch_specops.reference.apply_min_tokens import highest_masked, with_fp32_masks
 
 _REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths", "min_tokens", "stop_ids")
@@ -24,42 +27,66 @@ _REWRITES = ("bias", "repetition", "frequency", "presence")
 _PADDING_OF_SCORES = (0.0, -1, -1, -math.inf)
 
 
-def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, gather: Gather) -> Decoded:
-    """`step` holds every other argument of `decode_step_`. The collectives follow from its shapes, never its values."""
+class _Prepared(NamedTuple):
+    """All that a rank works out before the first collective."""
+
+    shard: Tensor
+    start: int
+    edited: Tensor
+    row: dict[str, Tensor]
+    """The parameters, positions and `held` of each row."""
+    credentials: tuple[Tensor, Tensor, Tensor]
+
+
+def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepared:
     if shard.dim() != 2:
         raise ValueError(f"the shard must have shape [R, columns], got {list(shard.shape)}")
     if (top_n := step["top_n"]) is not None and not 0 <= top_n <= MAX_TOP_N:
         raise ValueError(f"top_n must be between 0 and {MAX_TOP_N}, got {top_n}")
-    place = place_of(shard, vocab_start, shard.shape[1], vocab_size)
-    if 0 <= vocab_start < vocab_size and shard.shape[1] > 0:
-        shard = shard[:, : vocab_size - vocab_start]
+    place = place_of(shard, start, shard.shape[1], vocab_size)
+    if 0 <= start < vocab_size and shard.shape[1] > 0:
+        shard = shard[:, : vocab_size - start]
     else:
         # A rank without tokens, or with a wrong place, still takes part in every collective.
-        shard, vocab_start = shard.new_full((len(shard), 1), -math.inf), 0
+        shard, start = shard.new_full((len(shard), 1), -math.inf), 0
 
     given = {name: step[name] for name in (*_REQUESTS, "temperature", "seeds", *EDIT_KEYWORDS)}
-    edited, rows = edit_shard(shard.detach(), vocab_start=vocab_start, vocab_size=vocab_size, **given)
+    edited, rows, refusal = edit_or_refusal(shard.detach(), vocab_start=start, vocab_size=vocab_size, **given)
     slots, positions, generated = rows.unbind(1)
     tables = ("temperature", "seeds", "min_tokens", "stop_ids", "num_stop_ids", *_CUTS)
     row = {name: _rows_of(step[name], slots, 0) for name in tables if step[name] is not None}
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
-    temperature = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
-    held = _hold_back_stop_ids(edited, shard.dtype, vocab_start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
+    row["temperature"] = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
+    row["positions"] = positions
+    row["held"] = _hold_back_stop_ids(edited, shard.dtype, start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
+    return _Prepared(shard, start, edited, row, (place, digests_of(shard, step), refusal))
+
+
+def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, gather: Gather) -> Decoded:
+    """`step` holds every other argument of `decode_step_`. The collectives follow from its shapes, never its values."""
+    try:
+        shard, start, edited, row, credentials = _prepare(shard, step, vocab_start, vocab_size)
+    except Exception:
+        refuse(gather, shard)
+        raise
+    temperature, held, top_n = row["temperature"], row["held"], step["top_n"]
 
     lowest = torch.full_like(temperature, -math.inf)
     if cuts := {name: row[name] for name in _CUTS if name in row}:
-        parts = exchange(gather, {"top": highest(edited), "held": held})
+        parts = first_exchange(gather, {"top": highest(edited), "held": held}, *credentials)
         counted = _counted(parts["top"], parts["held"], shard.dtype)
         top = parts["top"].where(counted, -math.inf).amax(0)
         dtype = torch.float32 if any(step[name] is not None for name in _REWRITES) else shard.dtype
         lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
 
-    bids = draw_bids(edited, lowest, temperature, row["seeds"], positions, vocab_start // DRAW_BLOCK)
-    scores = {} if top_n is None else own_scores(shard, vocab_start, bids[..., 4], top_n)
-    parts = exchange(gather, {"place": place, "bids": bids, "held": held, **scores})
+    bids = draw_bids(edited, lowest, temperature, row["seeds"], row["positions"], start // DRAW_BLOCK)
+    own = {"bids": bids.detach(), "held": held}
+    if top_n is not None:
+        own["bid_logits"] = logits_of(shard, own["bids"][..., 4] - start)
+    parts = exchange(gather, own) if cuts else first_exchange(gather, own, *credentials)
     counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], shard.dtype)
-    verdicts = after_layout_check(verdicts_of(parts["bids"].detach(), counted, temperature), parts["place"].detach())
-    by_row = None if top_n is None else row_scores(gather, shard, verdicts[:, 0], parts)
+    verdicts = verdicts_of(parts["bids"], counted, temperature.detach())
+    by_row = None if top_n is None else row_scores(gather, shard, start, verdicts[:, 0], parts, top_n)
 
     given = {name: step[name] for name in (*_REQUESTS, "max_tokens", *FINISH_KEYWORDS)}
     kept = finish_shards_(verdicts, **given)

@@ -52,13 +52,17 @@ class Edited(NamedTuple):
     rows: Tensor
 
 
+def blocks_touched(start: int, width: int) -> int:
+    return (start % DRAW_BLOCK + width + DRAW_BLOCK - 1) // DRAW_BLOCK
+
+
 def _edited(args: Args, size: Sizes) -> dict[str, Output]:
     require_whole_controls(args)
     most_new_tokens(args, size)
     start, width = args["vocab_start"], size["V"]
     require_range("vocab_size", args["vocab_size"], 1, MAX_VOCAB)
     require_range("vocab_start", start, 0, example(args["vocab_size"] - width))
-    blocks = (start % DRAW_BLOCK + width + DRAW_BLOCK - 1) // DRAW_BLOCK
+    blocks = blocks_touched(start, width)
     return {"edited": Output((size["R"], blocks * DRAW_BLOCK), torch.float32), "rows": Output((size["R"], 3))}
 
 
