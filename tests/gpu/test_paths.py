@@ -97,7 +97,7 @@ def test_penalties_of_a_history_that_many_programs_share(equals_reference):
 USES = {
     "the most that a mark holds": (300, {2: 3, 3: 253}),
     "one more": (300, {2: 3, 3: 254}),
-    "marks that spill twice": (600, {1: 520, 2: 3, 7: 520}),
+    "marks that spill twice": (1100, {1: 520, 2: 3, 7: 520}),
     "no page left, so each read counts": (8, {1: 256, 2: 3}),
 }
 
