@@ -931,6 +931,23 @@ KEPT['lowest_float_taken_for_open'] = 'decode_step_', 'equals_reference', dict(
     parents=torch.tensor([[-1, -1, 1, 0, 0, 0, 0]]),
 )
 
+# A penalised logit is rounded to the logits' dtype, which loses a small penalty.
+# -> new_tokens[0, 0] is 0, but the fp32 copy gives 2
+KEPT['penalties_rounded_to_the_dtype'] = 'decode_step_', 'equals_fp32_copy', dict(
+    logits=torch.tensor([[-2997.0, -3000.0, -2997.0, -2997.0]]),
+    cu_rows=torch.tensor([0, 1]),
+    drafts=torch.tensor([[0]]),
+    tokens=torch.tensor([[0, 0, 0]]),
+    lengths=torch.tensor([2]),
+    prompt_lengths=torch.tensor([1]),
+    temperature=torch.tensor([0.0]),
+    seeds=torch.tensor([0]),
+    min_tokens=torch.tensor([0]),
+    max_tokens=torch.tensor([2]),
+    stop_ids=torch.tensor([[4294967296]]),
+    presence=torch.tensor([0.7]),
+)
+
 # A stop string is looked for only at the step's last token.
 # -> reason[0] is 3, but a stream cut at [0, 1, 2] gives 2
 KEPT['stop_string_inside_drafts'] = 'check_stop', 'any_chunking', dict(
