@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from torch_specops.integrations._reports import left_to
+from torch_specops.integrations._reports import warn_once
 
 
 @pytest.fixture(autouse=True)
 def nothing_said_yet():
-    left_to.cache_clear()
+    warn_once.cache_clear()
 
 
 @pytest.fixture

@@ -65,11 +65,11 @@ def test_a_root_that_cannot_be_sampled_still_gives_sglang_a_row():
 
 
 @pytest.mark.parametrize(
-    ("cuts", "kept"), [({}, 4), ({"top_k": 2, "top_p": 0.55}, 2), ({"top_p": 0.8}, 3), ({"min_p": 0.7}, 2)], ids=str
+    ("filters", "kept"), [({}, 4), ({"top_k": 2, "top_p": 0.55}, 2), ({"top_p": 0.8}, 3), ({"min_p": 0.7}, 2)], ids=str
 )
-def test_the_tokens_follow_the_distribution_that_sglangs_cuts_leave(cuts, kept):
+def test_the_tokens_follow_the_distribution_that_sglangs_filters_leave(filters, kept):
     """After top-k, the first token alone would pass a top-p of 0.55."""
     probs, batch = t([0.4, 0.3, 0.2, 0.1]), 4000
-    new = sample(0.5 * probs.log().repeat(3, 1), [0, 1, 3], [-1, 0, 0], 0.5, batch=batch, **cuts)
+    new = sample(0.5 * probs.log().repeat(3, 1), [0, 1, 3], [-1, 0, 0], 0.5, batch=batch, **filters)
     counts = new.tokens[::3].bincount()
     assert (counts / batch).tolist() == pytest.approx((probs[:kept] / probs[:kept].sum()).tolist(), abs=0.03)

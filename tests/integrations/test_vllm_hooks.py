@@ -11,6 +11,7 @@ from torch_specops.integrations.vllm import NgramProposer, plugin, rejection_sam
 REGISTRY = "vllm.v1.worker.gpu.spec_decode.speculator_config"
 CALLER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"
 STATES = "vllm.v1.worker.gpu.model_states.interface"
+SCHEDULER = "vllm.v1.core.sched.scheduler"
 
 
 def config(options=None):
@@ -97,12 +98,20 @@ def test_a_release_that_changed_the_hook_gets_a_warning_and_still_starts(pretend
     assert "specops_ngram and specops_table are unavailable, because vllm 0.99.0" in caplog.text
 
 
-def test_the_sampler_is_installed_when_named(pretend_installed, monkeypatch):
+def test_the_sampler_is_installed_when_named_and_the_scheduler_is_wrapped_once(pretend_installed, monkeypatch):
+    class Scheduler:
+        def _update_request_with_output(self): ...
+
     monkeypatch.setenv("VLLM_PLUGINS", "ascend,specops_sampler")
     pretend_installed("vllm", __version__="0.35.0")
-    caller = pretend_installed(CALLER, rejection_sample="vLLM's")
+    caller = pretend_installed(CALLER, rejection_sample="vLLM's", RejectionSampler=type("RejectionSampler", (), {}))
+    # As vllm-ascend leaves it.
+    pretend_installed(SCHEDULER, Scheduler=type("Balanced", (Scheduler,), {}))
+    vllms = Scheduler._update_request_with_output
+    plugin.replace_sampler()
     plugin.replace_sampler()
     assert caller.rejection_sample is rejection_sample
+    assert Scheduler._update_request_with_output.__wrapped__ is vllms
 
 
 @pytest.mark.parametrize("version", ["0.33.0", "0.36.0"])

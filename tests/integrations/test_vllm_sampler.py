@@ -70,17 +70,15 @@ def test_one_op_reads_the_logits(draft_vocab):
     assert recorder.readers == ["specops::verify_drafts"]
 
 
-@pytest.mark.parametrize(
-    ("value", "cause"), [(-torch.inf, "every token is banned"), (torch.nan, "a logit is NaN or +inf")]
-)
-def test_a_request_that_cannot_be_sampled_gets_token_zero_and_an_error_in_the_log(value, cause, caplog):
+def test_outside_an_engine_it_says_once_that_it_cannot_end_a_request(caplog):
     step = vllm_step()
     expected = rejection_sample(**step)
-    step["target_logits"][0] = value
+    step["target_logits"][0] = torch.nan
     sampled, num_sampled = rejection_sample(**step)
     assert (sampled[0, 0], num_sampled[0]) == (0, 1)
     assert torch.equal(sampled[1:], expected[0][1:]) and torch.equal(num_sampled[1:], expected[1][1:])
-    assert caplog.messages == [f"torch-specops: request at batch position 0 gets token 0, because {cause}"]
+    (logged,) = caplog.messages
+    assert "without install_rejection_sampler()" in logged
 
 
 @pytest.mark.parametrize(

@@ -23,15 +23,18 @@ class Run(NamedTuple):
     log: list[str]
 
 
-def run_engine(model, plugins, requests, **settings):
-    """`requests` maps names to a prompt's tokens and its sampling parameters."""
+def run_engine(model, plugins, requests, in_turn=(), **settings):
+    """`requests` maps names to a prompt's tokens and its sampling parameters.
+
+    They run together. Those of `in_turn`, which also have a cache salt, follow one at a time.
+    """
     with tempfile.TemporaryDirectory() as folder:
         # By default the ranks meet on a port that is open on every interface.
         environment = {"SGLANG_PLUGINS": plugins, "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/ranks"}
-        return Run(*in_new_process(environment, _run, model, requests, settings))
+        return Run(*in_new_process(environment, _run, model, requests, dict(in_turn), settings))
 
 
-def _run(model, requests, settings):
+def _run(model, requests, in_turn, settings):
     # Forked processes inherit the stand-ins, and need not import SGLang again.
     multiprocessing.set_start_method("fork", force=True)
     multiprocessing.set_start_method = mock.Mock()
@@ -41,7 +44,6 @@ def _run(model, requests, settings):
     engine = Engine(
         model_path=model,
         device="cpu",
-        dtype="float32",
         attention_backend="intel_amx",
         context_length=128,
         max_total_tokens=2048,
@@ -51,12 +53,17 @@ def _run(model, requests, settings):
         host="127.0.0.1",
         # Never bound. Naming one keeps SGLang from probing for a free port.
         nccl_port=29500,
-        **settings,
+        **{"dtype": "float32"} | settings,
     )
     try:
         require_loopback()
         prompts, params = map(list, zip(*requests.values(), strict=True))
-        outputs = engine.generate(input_ids=prompts, sampling_params=params, return_logprob=True)
-        return dict(zip(requests, outputs, strict=True))
+        outputs = engine.generate(input_ids=prompts, sampling_params=params, return_logprob=True, top_logprobs_num=4)
+        answers = dict(zip(requests, outputs, strict=True))
+        for name, (prompt, params, salt) in in_turn.items():
+            # Only a stream shows the tokens before an error.
+            given = {"input_ids": prompt, "sampling_params": params, "cache_salt": salt, "return_logprob": True}
+            *_, answers[name] = engine.generate(**given, stream=True)
+        return answers
     finally:
         engine.shutdown()

@@ -2,6 +2,7 @@
 
 import torch
 from vllm import _cpu_ops
+from vllm.v1.sample.ops import topk_topp_sampler
 
 
 def write_cache(key, value, key_cache, value_cache, slots, *unused, **unused_by_name):
@@ -21,6 +22,11 @@ def attend(*, query, key_cache, value_cache, output, query_start_loc, seq_lens, 
         ).transpose(0, 1)
 
 
-def install():
-    torch.ops._C.init_cpu_memory_env = _cpu_ops.cpu_attn_get_scheduler_metadata = lambda *args, **kwargs: None
-    _cpu_ops.cpu_attn_reshape_and_cache, _cpu_ops.cpu_attention_with_kv_cache = write_cache, attend
+class Extension:
+    """As `worker_extension_cls`, this makes each worker's process import this module."""
+
+
+torch.ops._C.init_cpu_memory_env = _cpu_ops.cpu_attn_get_scheduler_metadata = lambda *args, **kwargs: None
+_cpu_ops.cpu_attn_reshape_and_cache, _cpu_ops.cpu_attention_with_kv_cache = write_cache, attend
+# The interpreter cannot run vLLM's top-k and top-p kernel, so vLLM takes its PyTorch version.
+topk_topp_sampler.HAS_TRITON = False

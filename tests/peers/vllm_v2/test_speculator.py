@@ -1,10 +1,14 @@
 """Our speculator, found through the entry point and built by vLLM, against vLLM's Triton n-gram speculator."""
 
 import inspect
+import pickle
 
 import pytest
 import torch
+from vllm.lora.request import LoRARequest
 from vllm.sampling_params import SamplingParams
+from vllm.v1.core.sched.output import NewRequestData
+from vllm.v1.request import Request as SchedulersRequest
 from vllm.v1.worker.gpu.model_states.interface import ModelState
 from vllm.v1.worker.gpu.spec_decode import init_speculator
 from vllm.v1.worker.gpu.spec_decode.ngram.speculator import NgramGPUSpeculator
@@ -17,10 +21,13 @@ from tests.peers.vllm_v2.builders import CPU, VOCAB, K, Request, Runner
 from torch_specops.integrations.vllm import NgramProposer
 from torch_specops.integrations.vllm.speculator import NgramSpeculator
 from torch_specops.integrations.vllm.step import StepSampler
+from torch_specops.ops import OP_NAMES
 
 # Several of the blocks that vLLM's kernel scans.
 MAX_LEN = 300
 TABLE = {"method": "specops_table", "num_speculative_tokens": K}
+# From 0.35 on.
+TELLS_A_DRAFTER = "new_req_data" in inspect.signature(BaseSpeculator.add_request).parameters
 
 
 def speculator(runner, method, **settings):
@@ -127,3 +134,54 @@ def test_the_table_drafter_learns_from_rejected_rows_but_not_from_a_chunk_of_a_p
 def test_the_table_drafter_refuses_a_wrong_setting_with_the_configuration(settings, message):
     with pytest.raises(ValueError, match=message):
         engine_config(speculative_config=TABLE | settings)
+
+
+@pytest.mark.parametrize("method", ["specops_ngram", "specops_table"])
+def test_a_drafter_warms_up_the_ops_that_it_calls(method, monkeypatch):
+    warmed = set()
+    monkeypatch.setattr(ModelState, "custom_sampler", ModelState.custom_sampler)
+    monkeypatch.setattr("torch_specops.integrations.vllm.speculator.warmup", lambda *_, ops: warmed.update(ops))
+    runner = Runner(2, MAX_LEN)
+    ours, batch = speculator(runner, method), admit(runner, [[1, 2]], seeded(0))
+    with torch.profiler.profile() as profiler:
+        propose(ours, runner, batch, torch.ones(1, dtype=torch.int32))
+        if method == "specops_table":
+            ours.learn(torch.eye(VOCAB)[:1], batch, batch.input_ids)
+    assert {name for name in OP_NAMES for event in profiler.events() if event.name == f"specops::{name}"} == warmed
+
+
+def finds_what_the_first_taught(first, second, **settings):
+    """Each request goes from vLLM's scheduler to the speculator as in an engine."""
+    runner, one = Runner(1, MAX_LEN), torch.ones(1, dtype=torch.int32)
+    ours = init_speculator(engine_config(MAX_LEN, speculative_config=TABLE, **settings), CPU, runner.states)
+    for fields in (first, second):
+        batch = admit(runner, [[4, 3]], seeded(0))
+        given = {"sampling_params": SamplingParams(), "pooling_params": None} | fields
+        data = NewRequestData.from_request(SchedulersRequest("id", [4, 3], **given), ([],), [4, 3])
+        ours.add_request(0, *[pickle.loads(pickle.dumps(data))] * TELLS_A_DRAFTER)
+        found = propose(ours, runner, batch, one)[0, 0] == 20
+        ours.learn(30 * torch.eye(VOCAB)[[20]], batch, batch.input_ids)
+        assert propose(ours, runner, batch, one)[0, 0] == 20
+    return found
+
+
+def test_requests_share_the_table_only_where_they_would_share_a_prefix(monkeypatch):
+    monkeypatch.setattr(ModelState, "custom_sampler", ModelState.custom_sampler)
+    salted, lora, moved = {"cache_salt": "a"}, *({"lora_request": LoRARequest("a", 1, path)} for path in "xy")
+    embedded = {"prompt_embeds": torch.zeros(2, 4)}
+    skipping = {"sampling_params": SamplingParams(skip_reading_prefix_cache=True)}
+    for fields in ({}, salted, lora):
+        assert finds_what_the_first_taught(fields, fields) == TELLS_A_DRAFTER
+    for pair in (
+        (salted, {}),
+        (salted, {"cache_salt": "b"}),
+        ({}, lora),
+        (lora, moved),
+        [embedded] * 2,
+        ({}, skipping),
+    ):
+        assert not finds_what_the_first_taught(*pair)
+    assert not finds_what_the_first_taught({}, {}, enable_prefix_caching=False)
+    monkeypatch.setenv("SPECOPS_SHARE_DRAFT_TABLE", "1")
+    assert finds_what_the_first_taught({}, {}, enable_prefix_caching=False)
+    assert finds_what_the_first_taught(salted, {}) != TELLS_A_DRAFTER

@@ -13,13 +13,14 @@ from tests.integrations.recorder import Recorder
 from tests.peers.draws import seeded, seeds, unpadded
 from tests.peers.vllm_config import engine_config
 from tests.peers.vllm_v2.builders import CPU, VOCAB, K, Request, Runner, favour_the_drafts, reused_runner
-from torch_specops.integrations._reports import left_to
+from torch_specops.integrations._reports import warn_once
+from torch_specops.integrations.vllm import sampler
 from torch_specops.integrations.vllm.step import custom_sampler
 
 
 @pytest.fixture(autouse=True)
 def afresh(monkeypatch):
-    left_to.cache_clear()
+    warn_once.cache_clear()
     # The interpreter cannot run vLLM's top-k and top-p kernel, so vLLM takes its PyTorch version.
     monkeypatch.setattr("vllm.v1.sample.ops.topk_topp_sampler.HAS_TRITON", False)
 
@@ -31,7 +32,7 @@ def samplers(runner, **speculation):
     return ours, RejectionSampler(runner.sampler, config.speculative_config, CPU)
 
 
-def every_control(rng, **others):
+def every_processor(rng, **others):
     def maybe(**params):
         return params if rng.random() < 0.5 else {}
 
@@ -67,7 +68,7 @@ def assert_same_until_a_stop_id(runner, batch, ours, theirs):
 
 @seeds
 def test_greedy_requests_get_vllms_tokens_and_logprobs_from_one_read(seed, caplog):
-    runner, batch, logits = reused_runner(seeded(seed), lambda rng: every_control(rng, temperature=0, logprobs=3))
+    runner, batch, logits = reused_runner(seeded(seed), lambda rng: every_processor(rng, temperature=0, logprobs=3))
     favour_the_drafts(logits, batch)
     (_, step), vllms = samplers(runner)
     theirs, lengths = vllms(logits, batch), runner.states.total_len.gpu.clone()
@@ -97,7 +98,7 @@ LACKS = {
 @pytest.mark.parametrize("lack", LACKS)
 def test_a_seed_gives_the_same_tokens_when_vllm_edits_the_logits(lack, with_distribution, caplog):
     def draw_params(rng):
-        params = every_control(rng, temperature=0.7, top_k=30, top_p=0.9, seed=rng.randrange(99), logprobs=1)
+        params = every_processor(rng, temperature=0.7, top_k=30, top_p=0.9, seed=rng.randrange(99), logprobs=1)
         # Only the step ends at a stop id.
         params.min_tokens = 0
         return params
@@ -110,10 +111,14 @@ def test_a_seed_gives_the_same_tokens_when_vllm_edits_the_logits(lack, with_dist
     LACKS[lack](runner.sampler)
     assert emitted(step(logits, batch, cache)) == emitted(step(logits, batch, cache)) == emitted(fused)
     assert fused.num_sampled.max() > 1
-    assert caplog.text.count("torch-specops") == caplog.text.count(f"controls and logprobs, because of {lack}") == 1
+    assert (
+        caplog.text.count("torch-specops")
+        == caplog.text.count(f"logits processors and logprobs, because of {lack}")
+        == 1
+    )
 
 
-def test_another_way_to_accept_drafts_is_left_to_vllm(caplog):
+def test_another_way_to_accept_drafts_is_warn_once_vllm(caplog):
     assert samplers(Runner(2), rejection_sample_method="synthetic", synthetic_acceptance_rates=[0.5] * K)[0] is None
     assert 'does the sampling, because of rejection_sample_method="synthetic"' in caplog.text
 
@@ -148,3 +153,33 @@ def test_vllms_dummy_batch_measures_vllms_own_sampler():
     with Recorder(logits) as recorder:
         plain(logits, batch)
     assert "specops::decode_step_" not in recorder.readers and plain.sampling_states is runner.sampler.sampling_states
+
+
+@pytest.mark.parametrize("lack", [None, "a custom logits processor"])
+def test_a_step_without_drafts_has_the_one_column_that_pipeline_stages_expect(lack):
+    runner = Runner(2)
+    batch = runner.admit([Request([1], [2], [], SamplingParams(temperature=0, logprobs=1))], seeded(0))
+    (plain, _), _ = samplers(runner)
+    if lack:
+        LACKS[lack](runner.sampler)
+    assert plain(torch.eye(VOCAB)[[7]], batch).sampled_token_ids.tolist() == [[7]]
+
+
+@pytest.mark.parametrize("lack", [None, "a custom logits processor"])
+@pytest.mark.parametrize("temperature", [0, 0.5])
+def test_the_kernels_that_a_step_needs_were_warmed_up_at_the_start(lack, temperature, monkeypatch):
+    warmed, used = set(), set()
+
+    def note(op):
+        return lambda logits, *args, **kwargs: used.add((op.__name__, logits.dtype)) or op(logits, *args, **kwargs)
+
+    monkeypatch.setattr(sampler, "warmup", lambda _, dtype, draft_dtype, ops: warmed.update((op, dtype) for op in ops))
+    monkeypatch.setattr(sampler, "verify_drafts", note(specops.verify_drafts))
+    monkeypatch.setattr("torch_specops.integrations.vllm.step.decode_step_", note(specops.decode_step_))
+    runner, batch, logits = reused_runner(seeded(0), lambda rng: SamplingParams(temperature=temperature))
+    config = engine_config(dtype="bfloat16", speculative_config={"method": "ngram", "num_speculative_tokens": K})
+    _, step = custom_sampler(SimpleNamespace(vllm_config=config), runner.sampler)
+    if lack:
+        LACKS[lack](runner.sampler)
+    step(logits.bfloat16(), batch)
+    assert used and used <= warmed

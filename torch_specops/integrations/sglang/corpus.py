@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torch_specops.integrations._table import predictions
+from torch_specops.integrations._table import CacheScope, Salts, predictions
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.tree_layout import tree_layout
 from torch_specops.ops.tree_propose import tree_propose
@@ -26,21 +26,23 @@ class TableCorpus:
         self.table = new_draft_table()
         self.tokens = torch.zeros(slots, max_len, dtype=torch.int32)
         self.lengths = torch.zeros(slots, dtype=torch.int32)
+        self.salts, self.new_salts = torch.zeros(slots, dtype=torch.int64), Salts()
         self.owners: list[Any] = [None] * slots
         self.unlearnt: tuple[Tensor, Tensor] | None = None
 
-    def begin(self, requests: Sequence[Any], slots: Tensor, seeds: Tensor) -> None:
+    def begin(self, requests: Sequence[Any], slots: Tensor, seeds: Tensor, *, shares_prefixes: bool) -> None:
         """Learn from the last step, while the histories are still those that it saw, and take in new requests."""
         if self.unlearnt is not None:
             predicted = (each.cpu() for each in self.unlearnt)
-            update_draft_table_(
-                self.table, self.tokens, self.lengths, self.drafts, *predicted, parents=self.parents, slots=self.slots
-            )
+            verified: Any = {"parents": self.parents, "slots": self.slots, "salts": self.salts[self.slots]}
+            update_draft_table_(self.table, self.tokens, self.lengths, self.drafts, *predicted, **verified)
         self.unlearnt, self.slots, self.seeds = None, slots.clone(), seeds
         settings = (request.sampling_params for request in requests)
         self.temperature = torch.tensor([0.0 if each.top_k == 1 else float(each.temperature) for each in settings])
         for request, slot in zip(requests, slots.tolist(), strict=True):
-            # A request that SGLang set aside may come back to its old slot, further on than a tail reaches.
+            if self.owners[slot] is not request:
+                self.salts[slot] = self.new_salts.of_new_request(_cache_scope(request, shares_prefixes))
+            # A request that SGLang retracted may come back to its old slot, further on than a tail reaches.
             known = len(request.origin_input_ids_unpadded) + len(request.output_ids)
             if self.owners[slot] is not request or known > self.lengths[slot] + self.nodes:
                 self.owners[slot] = request
@@ -59,6 +61,7 @@ class TableCorpus:
             seeds=self.seeds,
             slots=self.slots,
             chain=self.chain,
+            salts=self.salts[self.slots],
         )
         # SGLang has no padding, so a spare node holds token 0: at the chain's end, or under the root.
         drafts = self.drafts.clamp(min=0)
@@ -87,3 +90,11 @@ class TableCorpus:
     def _end_with(self, slot: int, tail: list[int], length: int) -> None:
         self.tokens[slot, length - len(tail) : length] = torch.tensor(tail)
         self.lengths[slot] = length
+
+
+def _cache_scope(request: Any, shares_prefixes: bool) -> CacheScope:
+    """The keys are those of SGLang's `RadixKey`. `extra_key` includes the LoRA adapter."""
+    # The table's contexts are token ids, which say nothing of an image or an embedding.
+    only_tokens = request.multimodal_inputs is None and request.input_embeds is None
+    shared = shares_prefixes and only_tokens and not request.skip_radix_cache_insert
+    return CacheScope((request.extra_key, request.cache_salt or None), shared)

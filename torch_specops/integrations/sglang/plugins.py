@@ -4,25 +4,9 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from torch_specops.integrations._versions import Releases
-from torch_specops.integrations.sglang.draft_filter import filter_batch
-from torch_specops.integrations.sglang.verifier import accept_draft_tree
+from torch_specops.integrations.sglang.hooks import RELEASES, register_hook, register_verifier
 
 ALGORITHM = "SPECOPS_TREE"
-# A later release may add a per-request field that we would leave unfiltered, or an option that we would ignore.
-RELEASES = Releases("sglang", (1, 0), (1, 0))
-
-
-def register_hook() -> None:
-    """Put `filter_batch` in SGLang's hook registry. It takes effect at `HookRegistry.apply_hooks()`."""
-    RELEASES.require("the EagleDraftInput filter", "Leave specops_filter out of SGLANG_PLUGINS.")
-    _register("eagle_info.EagleDraftInput.filter_batch", filter_batch, "REPLACE")
-
-
-def register_verifier() -> None:
-    """Put exact tree sampling in SGLang's hook registry. It takes effect at `HookRegistry.apply_hooks()`."""
-    RELEASES.require("tree sampling", "Leave specops_verify out of SGLANG_PLUGINS.")
-    _register("eagle_worker_common.accept_draft_tree", accept_draft_tree, "AROUND")
 
 
 def plugin() -> None:
@@ -60,9 +44,3 @@ def _if_named(entry_point: str, register: Callable[[], None]) -> None:
         except RuntimeError as error:
             # SGLang logs a plugin's `Exception` and would serve without what the user asked for.
             raise SystemExit(str(error)) from error
-
-
-def _register(target: str, hook: Callable[..., object], kind: str) -> None:
-    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-
-    HookRegistry.register(f"sglang.srt.speculative.{target}", hook, HookType[kind])

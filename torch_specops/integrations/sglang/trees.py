@@ -43,7 +43,7 @@ def sample_trees(logits: Tensor, trees: Any, settings: Any, seeds: Tensor, seq_l
     if needs.need_top_p or needs.need_top_k or needs.need_min_p:
         # SGLang takes its logprobs from these logits afterwards.
         logits = logits.clone()
-    # Its top-p counts the mass of all tokens, so that cut comes first.
+    # Its top-p counts the mass of all tokens, so it comes before top-k.
     if needs.need_top_p:
         apply_top_k_top_p_(logits, cu_rows, temperature, top_p=settings.top_ps)
     if needs.need_top_k or needs.need_min_p:
@@ -55,7 +55,7 @@ def sample_trees(logits: Tensor, trees: Any, settings: Any, seeds: Tensor, seq_l
 
 
 def accepted(new: VerifiedTree, depth: int) -> Accepted:
-    """A request whose root could not be sampled gets token 0, since SGLang needs one."""
+    """A request whose root could not be sampled gets token 0, which SGLang's worker needs and `unsampled` drops."""
     batch, width = new.path.shape
     path = new.path[:, :depth].clone()
     path[:, 0] = 0

@@ -6,25 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_specops.integrations._reports import Unsampled, left_to, named
+from torch_specops.integrations._reports import fatal_status, left_to
+from torch_specops.integrations.sglang import unsampled
 from torch_specops.integrations.sglang.trees import accepted, sample_trees
-
-_unsampled = Unsampled()
 
 
 def accept_draft_tree(sglangs: Callable[..., Any], batch: Any, logits: Tensor, settings: Any, **others: Any) -> Any:
     """`settings` is the batch's `SamplingBatchInfo`. A batch of greedy requests is left to SGLang."""
     from sglang.srt.speculative.eagle_worker_common import TreeAccept
 
-    if batch.forward_mode.is_idle() or settings.facts.all_greedy or _lacks_an_option():
+    if batch.forward_mode.is_idle() or settings.facts.all_greedy or _left_to_sglang():
         return sglangs(batch, logits, settings, **others)
     output, trees = others["logits_output"], others["verify_input"]
     if logits is output.next_token_logits:
         logits = output.gather_vocab_shard()
     new = sample_trees(logits, trees, settings, seeds_of(batch).to(logits.device, non_blocking=True), batch.seq_lens)
-    _unsampled.report(new.status, new.num_new, 1, [request.rid for request in batch.reqs])
     results = accepted(new, trees.max_tree_depth)
-    _follow_first_rank(results)
+    status = fatal_status(new.status, new.num_new)
+    _follow_first_rank((*results, status))
+    unsampled.attach(output, status)
     return TreeAccept(**results._asdict())
 
 
@@ -34,7 +34,7 @@ def seeds_of(batch: Any) -> Tensor:
     return torch.tensor([request.filler_seed or 0 for request in batch.reqs]) if given is None else given
 
 
-def _lacks_an_option() -> bool:
+def _left_to_sglang() -> bool:
     from sglang.srt.runtime_context import get_spec
     from sglang.srt.speculative import eagle_utils, spec_utils
 
@@ -48,14 +48,12 @@ def _lacks_an_option() -> bool:
         use_rejection_sampling=spec.speculative_use_rejection_sampling,
     )
     thresholds = spec.speculative_accept_threshold_single, spec.speculative_accept_threshold_acc
-    lacking = {
+    unsupported = {
         "--speculative-use-rejection-sampling": samples and spec.speculative_use_rejection_sampling,
         "an acceptance threshold below 1": samples and min(thresholds) < 1,
         "SGLANG_SIMULATE_ACC_LEN": spec_utils.SIMULATE_ACC_LEN > 0,
     }
-    if reasons := named(lacking):
-        left_to("SGLang", "verification", reasons)
-    return bool(reasons)
+    return left_to("SGLang", "verification", unsupported)
 
 
 def _follow_first_rank(results: tuple[Tensor, ...]) -> None:

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import torch
 from sglang.srt.plugins.hook_registry import HookRegistry
 from sglang.srt.runtime_context import get_device, get_spec
 from sglang.srt.speculative.base_spec_worker import BaseSpecWorker
 from sglang.srt.speculative.ngram_worker import NGRAMWorker
 
 from torch_specops.integrations.sglang.corpus import TableCorpus
-from torch_specops.integrations.sglang.plugins import register_verifier
+from torch_specops.integrations.sglang.hooks import VERIFIER_OPS, register_verifier
 from torch_specops.integrations.sglang.verifier import seeds_of
+from torch_specops.warmup import warmup
 
 
 class TreeWorker(NGRAMWorker):  # type: ignore[misc]
@@ -30,6 +32,7 @@ class TreeWorker(NGRAMWorker):  # type: ignore[misc]
         # The drafts are chosen for the noise of our verifier. A target that has its hooks already is skipped.
         register_verifier()
         HookRegistry.apply_hooks()
+        warmup(self.device, torch.float32, ops=[*VERIFIER_OPS, "token_logprobs"])
 
     def alloc_memory_pool(self, **pools: Any) -> None:
         super().alloc_memory_pool(**pools)
@@ -39,7 +42,8 @@ class TreeWorker(NGRAMWorker):  # type: ignore[misc]
         )
 
     def _prepare_draft_tokens(self, batch: Any) -> Any:
-        self.ngram_corpus.begin(batch.reqs, batch.req_pool_indices_cpu, seeds_of(batch).cpu())
+        shares = batch.tree_cache.supports_prefix_sharing()
+        self.ngram_corpus.begin(batch.reqs, batch.req_pool_indices_cpu, seeds_of(batch).cpu(), shares_prefixes=shares)
         return super()._prepare_draft_tokens(batch)
 
     def forward_batch_generation(self, batch: Any, *args: Any, **kwargs: Any) -> Any:

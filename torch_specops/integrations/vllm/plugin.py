@@ -1,10 +1,11 @@
 """Entry points in `vllm.general_plugins`. Every vLLM process runs them, so they change nothing unasked."""
 
-import importlib
 import os
 from typing import Any
 
 from torch_specops.integrations._reports import logger
+from torch_specops.integrations.vllm import unsampled
+from torch_specops.integrations.vllm.hooks import vllm_module
 from torch_specops.integrations.vllm.sampler import install_rejection_sampler
 from torch_specops.integrations.vllm.settings import METHOD, METHOD_RELEASES, SAMPLER_RELEASES, TABLE_METHOD
 
@@ -42,10 +43,13 @@ def use_step() -> None:
 
 
 def install_step() -> None:
-    """Make `decode_step_` the sampler of every model that is loaded from now on and brings none of its own."""
+    """Make `decode_step_` the sampler of every model that is loaded from now on and brings none of its own.
+
+    Call it in every process, as a plugin does: the scheduler's ends the requests that cannot be sampled.
+    """
     SAMPLER_RELEASES.require("the step", "Leave specops_step out of VLLM_PLUGINS.")
-    states: Any = importlib.import_module("vllm.v1.worker.gpu.model_states.interface")
-    states.ModelState.custom_sampler = _custom_sampler
+    vllm_module("worker.gpu.model_states.interface").ModelState.custom_sampler = _custom_sampler
+    unsampled.install_in_scheduler()
 
 
 def _custom_sampler(model_state: Any, sampler: Any) -> Any:

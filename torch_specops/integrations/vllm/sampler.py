@@ -1,16 +1,17 @@
 """`verify_drafts` behind the signature of vLLM 0.34's and 0.35's `rejection_sample`."""
 
-import importlib
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from torch_specops.integrations._reports import Unsampled, left_to, named
+from torch_specops.integrations._reports import fatal_status, left_to
+from torch_specops.integrations.vllm import unsampled
+from torch_specops.integrations.vllm.hooks import vllm_module, wrap
 from torch_specops.integrations.vllm.settings import SAMPLER_RELEASES, refuse_entropy_verification
-from torch_specops.ops.verify_drafts import Verified, verify_drafts
-
-_SPEC_DECODE = "vllm.v1.worker.gpu.spec_decode"
-_unsampled = Unsampled()
+from torch_specops.ops.verify_drafts import verify_drafts
+from torch_specops.warmup import warmup
 
 
 def rejection_sample(
@@ -45,31 +46,29 @@ def rejection_sample(
 
     Returns:
         sampled: [B, num_speculative_steps + 1] int64, of which each request's first `num_sampled` count.
-        num_sampled: [B] int32, at least 1.
+        num_sampled: [B] int32, at least 1. A request that cannot be sampled has token 0 here, which
+            `install_rejection_sampler` has the scheduler drop as it ends the request.
     """
     arguments = tuple(locals().values())
     refuse_entropy_verification()
     watermark = (contexts, watermarking, watermarking_skip_mask, watermark_key)
-    lacking = {
+    unsupported = {
         "synthetic acceptance rates": synthetic_conditional_rates is not None,
         "fp64 noise": use_fp64,
         "watermarking": any(argument is not None for argument in watermark),
         "FLy": fly_window_size > 0,
         "draft logits sharded over ranks": getattr(draft_logits_cache, "row_mapping", None) is not None,
-        "state tables in host memory": temperature.device != target_logits.device,
     }
-    if reasons := named(lacking):
-        left_to("vLLM", "verification", reasons)
+    if left_to("vLLM", "verification", unsupported):
         # Looked up now, because a platform such as Ascend replaces it after the plugins have loaded.
-        vllms: tuple[Tensor, Tensor] = _module("rejection_sampler_utils").rejection_sample(*arguments)
+        utils = vllm_module("worker.gpu.spec_decode.rejection_sampler_utils")
+        vllms: tuple[Tensor, Tensor] = utils.rejection_sample(*arguments)
         return vllms
     layout = draft_sampled, cu_num_logits, idx_mapping
     sampling = temperature, seed, pos.index_select(0, cu_num_logits[:-1])
-    new = verify_scaled(
+    return verify_scaled(
         target_logits, draft_logits_cache, *layout, *sampling, num_speculative_steps, use_block_verification
     )
-    _unsampled.report(new.status, new.num_new, 1)
-    return new.new_tokens.clamp(min=0).long(), new.num_new.clamp(min=1)
 
 
 def verify_scaled(
@@ -83,14 +82,14 @@ def verify_scaled(
     seq_lens: Tensor,
     k: int,
     block: bool,
-) -> Verified:
+) -> tuple[Tensor, Tensor]:
     """`verify_drafts` on logits that vLLM has edited and scaled, and on its `DraftLogitsCache` if it has one."""
     draft_logits = None if cache is None else cache.values
     if draft_logits is not None:
         # Either model may have padded its vocabulary.
         vocab_size = min(logits.shape[-1], draft_logits.shape[-1])
         logits, draft_logits = logits[..., :vocab_size], draft_logits[..., :vocab_size]
-    return verify_drafts(
+    new = verify_drafts(
         logits,
         cu_rows,
         drafts,
@@ -105,13 +104,33 @@ def verify_scaled(
         # Without a distribution the two methods accept the same drafts.
         block=block and draft_logits is not None,
     )
+    unsampled.note_chunk(fatal_status(new.status, new.num_new))
+    return new.new_tokens.clamp(min=0).long(), new.num_new.clamp(min=1)
+
+
+def warm_up(device: torch.device, head_dtype: torch.dtype, speculation: Any, *, step: bool) -> None:
+    """Compiles the samplers' kernels. vLLM edits an fp32 copy of the logits, and some drafters keep theirs in fp32."""
+    dtypes = list(dict.fromkeys([head_dtype, torch.float32]))
+    for draft_dtype in dtypes if speculation.draft_sample_method == "probabilistic" else [None]:
+        for dtype in dtypes:
+            ops = ["verify_drafts", "decode_step_"] if step and dtype == head_dtype else ["verify_drafts"]
+            warmup(device, dtype, draft_dtype=draft_dtype, ops=ops)
 
 
 def install_rejection_sampler() -> None:
-    """Make vLLM's `RejectionSampler` call `rejection_sample` in this process. vLLM has no hook for that."""
+    """Make vLLM's `RejectionSampler` call `rejection_sample`. Call it in every process, as a plugin does."""
     SAMPLER_RELEASES.require("the rejection sampler", "Leave specops_sampler out of VLLM_PLUGINS.")
-    _module("rejection_sampler").rejection_sample = rejection_sample
+    caller = vllm_module("worker.gpu.spec_decode.rejection_sampler")
+    caller.rejection_sample = rejection_sample
+    wrap(caller.RejectionSampler, "__init__", _start_worker)
+    unsampled.install_in_scheduler()
 
 
-def _module(name: str) -> Any:
-    return importlib.import_module(f"{_SPEC_DECODE}.{name}")
+def _start_worker(
+    vllms: Callable[..., None], self: Any, sampler: Any, spec_config: Any, device: torch.device, **others: Any
+) -> None:
+    vllms(self, sampler, spec_config, device, **others)
+    unsampled.install_in_worker()
+    # The step builds one without speculation too.
+    if spec_config.num_speculative_tokens:
+        warm_up(device, spec_config.target_model_config.head_dtype, spec_config, step=False)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 
-from torch_specops.integrations._table import predictions
+from torch_specops.integrations._table import CacheScope, Salts, predictions
 from torch_specops.integrations.vllm.plugin import install_step
 from torch_specops.integrations.vllm.speculator_config import search_of
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.ngram_propose import ngram_propose
 from torch_specops.ops.tree_propose import tree_propose
 from torch_specops.ops.update_draft_table import update_draft_table_
+from torch_specops.warmup import warmup
 
 
 class _ModelFree(BaseSpeculator):  # type: ignore[misc]
@@ -29,7 +30,7 @@ class _ModelFree(BaseSpeculator):  # type: ignore[misc]
         return self.req_states.all_token_ids.gpu, self.req_states.total_len.gpu
 
     @abstractmethod
-    def draft(self, slots: Tensor, most: Tensor, temperature: Tensor, seeds: Tensor) -> Tensor:
+    def draft(self, slots: Tensor, max_drafts: Tensor, temperature: Tensor, seeds: Tensor) -> Tensor:
         """[B, k], padded with -1."""
 
     def init_cudagraph_manager(self, cudagraph_mode: object) -> None:
@@ -70,9 +71,10 @@ class NgramSpeculator(_ModelFree):
     def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
         super().__init__(vllm_config, device, req_states)
         self.search = search_of(vllm_config.speculative_config)
+        warmup(device, torch.float32, ops=["ngram_propose"])
 
-    def draft(self, slots: Tensor, most: Tensor, temperature: Tensor, seeds: Tensor) -> Tensor:
-        return ngram_propose(*self.history, slots=slots, max_drafts=most, **self.search).drafts
+    def draft(self, slots: Tensor, max_drafts: Tensor, temperature: Tensor, seeds: Tensor) -> Tensor:
+        return ngram_propose(*self.history, slots=slots, max_drafts=max_drafts, **self.search).drafts
 
 
 class TableSpeculator(_ModelFree):
@@ -81,15 +83,25 @@ class TableSpeculator(_ModelFree):
     def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
         super().__init__(vllm_config, device, req_states)
         self.table = new_draft_table(device=device)
+        self.salts = torch.zeros(req_states.max_num_reqs, dtype=torch.int64, device=device)
+        self.new_salts, self.cache_config = Salts(), vllm_config.cache_config
         install_step()
         req_states.specops_observer = self.learn
+        ops = "token_logprobs", "update_draft_table_", "tree_propose"
+        warmup(device, vllm_config.model_config.head_dtype, ops=ops)
 
-    def draft(self, slots: Tensor, most: Tensor, temperature: Tensor, seeds: Tensor) -> Tensor:
-        # Settings that vllm-ascend keeps in host memory leave the sampling to vLLM, whose noise is not ours.
-        noise: Any = (
-            {"temperature": temperature, "seeds": seeds, "param_slots": slots} if seeds.device == slots.device else {}
+    def add_request(self, req_index: int, new_req_data: object = None) -> None:
+        """vLLM 0.34 passes only the slot, so there the request's scope is unknown."""
+        keys, shared = getattr(new_req_data, "specops_cache_scope", CacheScope())
+        scope = CacheScope(keys, shared and self.cache_config.enable_prefix_caching)
+        self.salts[req_index].fill_(self.new_salts.of_new_request(scope))
+
+    def draft(self, slots: Tensor, max_drafts: Tensor, temperature: Tensor, seeds: Tensor) -> Tensor:
+        by_slot: Any = {"temperature": temperature, "seeds": seeds, "salts": self.salts, "param_slots": slots}
+        chain = tree_propose(
+            self.table, *self.history, self.k, slots=slots, max_depth=max_drafts, chain=True, **by_slot
         )
-        return tree_propose(self.table, *self.history, self.k, slots=slots, max_depth=most, chain=True, **noise).drafts
+        return chain.drafts
 
     def learn(self, logits: Tensor, batch: Any, inputs: Tensor) -> None:
         """Called before the step. `inputs` is [R], each row's input token."""
@@ -99,7 +111,8 @@ class TableSpeculator(_ModelFree):
         drafts = inputs[rows.clamp(max=len(inputs) - 1)]
         # The row of a prompt's earlier chunk has not seen the whole history.
         whole = slots.masked_fill(batch.seq_lens < self.req_states.prefill_len.gpu[slots], -1)
-        update_draft_table_(self.table, *self.history, drafts, *predictions(logits, cu_rows, self.k + 1), slots=whole)
+        top = predictions(logits, cu_rows, self.k + 1)
+        update_draft_table_(self.table, *self.history, drafts, *top, slots=whole, param_slots=slots, salts=self.salts)
 
     def reset_state(self) -> None:
         """vLLM calls this once its warm-up requests have ended."""

@@ -12,9 +12,9 @@ from vllm.v1.worker.gpu.metrics import logits as metrics
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 from vllm.v1.worker.gpu.spec_decode import rejection_sampler
 
-from torch_specops.integrations._reports import Unsampled, left_to, named
-from torch_specops.integrations.vllm import tables
-from torch_specops.integrations.vllm.sampler import verify_scaled
+from torch_specops.integrations._reports import fatal_status, left_to
+from torch_specops.integrations.vllm import step_arguments, unsampled
+from torch_specops.integrations.vllm.sampler import verify_scaled, warm_up
 from torch_specops.integrations.vllm.settings import refuse_entropy_verification
 from torch_specops.limits import MAX_TOP_N
 from torch_specops.ops.decode_step import Decoded
@@ -24,6 +24,7 @@ NO_SPECULATION = SimpleNamespace(
     num_speculative_tokens=0,
     enable_adaptive_verification=False,
     rejection_sample_method="standard",
+    draft_sample_method="greedy",
     fly_entropy_threshold=None,
     fly_entropy_top_k=None,
 )
@@ -33,34 +34,33 @@ def custom_sampler(model_state: Any, sampler: Any) -> "tuple[PlainSampler, StepS
     """vLLM's hook for a model's samplers: one for steps without drafts, and one for those with. None keeps vLLM's."""
     refuse_entropy_verification()
     config, device = model_state.vllm_config, sampler.req_states.device
-    speculation = config.speculative_config
-    method = (speculation or NO_SPECULATION).rejection_sample_method
-    lacking = {
+    speculation = config.speculative_config or NO_SPECULATION
+    method = speculation.rejection_sample_method
+    unsupported = {
         "watermarking": config.watermark_config is not None,
         "batch-sharded sampling": config.parallel_config.enable_batch_sharded_sampling,
         f'rejection_sample_method="{method}"': method not in ("standard", "block"),
         "fp64 noise": sampler.use_fp64_gumbel,
         "trace replay": sampler.trace_replay_state is not None,
-        # As vllm-ascend keeps them under pinned_mem_register.
-        "state tables in host memory": sampler.req_states.prompt_len.gpu.device.type != device.type,
     }
-    if reasons := named(lacking):
-        left_to("vLLM", "sampling", reasons)
+    if left_to("vLLM", "sampling", unsupported):
         return None
-    step = StepSampler(sampler, speculation or NO_SPECULATION, device)
-    return PlainSampler(step), step if speculation else None
+    warm_up(device, config.model_config.head_dtype, speculation, step=True)
+    # Under pipeline parallelism the other stages expect one column of tokens from a step without drafts.
+    plain = PlainSampler(StepSampler(sampler, NO_SPECULATION, device))
+    return plain, None if speculation is NO_SPECULATION else StepSampler(sampler, speculation, device)
 
 
 class StepSampler(rejection_sampler.RejectionSampler):  # type: ignore[misc]
-    """Runs a step as one op. If a request needs more, vLLM edits and scores the logits, and only the draw is ours.
+    """Runs a step as one op. If a request needs more, vLLM edits and scores the logits, and only the sampling is ours.
 
     Both ways use the same noise, so a seed gives the same text whichever requests share its batch.
     """
 
     def __init__(self, sampler: Any, speculation: Any, device: torch.device) -> None:
         super().__init__(sampler, speculation, device)
-        self.unsampled = Unsampled()
-        self.no_limit = torch.zeros(sampler.req_states.max_num_reqs, dtype=torch.int32, device=device)
+        unsampled.install_in_worker()
+        self.no_min_tokens = torch.zeros(sampler.req_states.max_num_reqs, dtype=torch.int32, device=device)
 
     def __call__(self, logits: Tensor, input_batch: Any, draft_logits: Any = None) -> Any:
         sampler, states = self.sampler, self.sampler.req_states
@@ -80,7 +80,7 @@ class StepSampler(rejection_sampler.RejectionSampler):  # type: ignore[misc]
             observer(logits, input_batch, drafts)
         top_n, num_listed = sampler.get_logprobs_dims(input_batch.idx_mapping_np) or (None, 0)
         budgets = sampler.thinking_budget_state
-        lacking = {
+        unsupported = {
             "a custom logits processor": len(sampler.logits_processors) > 3,
             "thinking_token_budget": budgets.enabled and budgets.use_thinking_budget[input_batch.idx_mapping_np].any(),
             f'logprobs_mode="{sampler.logprobs_mode}"': top_n is not None and sampler.logprobs_mode != "raw_logprobs",
@@ -91,30 +91,25 @@ class StepSampler(rejection_sampler.RejectionSampler):  # type: ignore[misc]
                 draft_logits is not None and draft_logits.values.shape[-1] < logits.shape[-1]
             ),
         }
-        if reasons := named(lacking):
-            left_to("vLLM", "controls and logprobs", reasons)
-            self.draws: list[tuple[Tensor, Tensor]] = []
-            output = super().__call__(logits, input_batch, draft_logits)
-            status, num_new = map(torch.cat, zip(*self.draws, strict=True))
-        else:
-            step = decode_step_(
-                logits,
-                input_batch.cu_num_logits,
-                drafts,
-                tables.history(states, input_batch),
-                tables.sampling(sampler, input_batch),
-                tables.stops(sampler, input_batch, self.no_limit),
-                tables.controls(sampler, input_batch),
-                top_n=top_n,
-                draft_logits=None if draft_logits is None else draft_logits.values[..., : logits.shape[-1]],
-                param_slots=input_batch.idx_mapping,
-                flat_drafts=True,
-                k=self.num_speculative_steps,
-                block=self.use_block_verification and draft_logits is not None,
-            )
-            output, status, num_new = self._output(step, logits, input_batch), step.status, step.num_kept
-        # A chunk of a prompt is owed no token.
-        self.unsampled.report(status, num_new, output.num_sampled, input_batch.req_ids)
+        if left_to("vLLM", "logits processors and logprobs", unsupported):
+            return super().__call__(logits, input_batch, draft_logits)
+        step = decode_step_(
+            logits,
+            input_batch.cu_num_logits,
+            drafts,
+            step_arguments.history(states, input_batch),
+            step_arguments.sampling(sampler, input_batch),
+            step_arguments.stops(sampler, input_batch, self.no_min_tokens),
+            step_arguments.controls(sampler, input_batch),
+            top_n=top_n,
+            draft_logits=None if draft_logits is None else draft_logits.values[..., : logits.shape[-1]],
+            param_slots=input_batch.idx_mapping,
+            flat_drafts=True,
+            k=self.num_speculative_steps,
+            block=self.use_block_verification and draft_logits is not None,
+        )
+        output = self._output(step, logits, input_batch)
+        unsampled.attach(output, fatal_status(step.status, step.num_kept))
         return output
 
     def _output(self, step: Decoded, logits: Tensor, input_batch: Any) -> Any:
@@ -154,9 +149,7 @@ class StepSampler(rejection_sampler.RejectionSampler):  # type: ignore[misc]
         settings, lengths = self.sampler.sampling_states, self.sampler.req_states.total_len.gpu[slots]
         sampling = settings.temperature.gpu, settings.seeds.gpu, lengths
         method = self.num_speculative_steps, self.use_block_verification
-        new = verify_scaled(edited, draft_logits, drafts, cu_rows, slots, *sampling, *method)
-        self.draws.append((new.status, new.num_new))
-        return edited, new.new_tokens.clamp(min=0).long(), new.num_new.clamp(min=1)
+        return edited, *verify_scaled(edited, draft_logits, drafts, cu_rows, slots, *sampling, *method)
 
 
 class PlainSampler:

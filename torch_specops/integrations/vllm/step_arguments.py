@@ -1,4 +1,4 @@
-"""vLLM's state tables as the step's arguments. A control that no request of the batch uses is left out."""
+"""vLLM's state tables as the step's arguments. A logits processor that no request of the batch uses is left out."""
 
 from typing import Any
 
