@@ -56,7 +56,8 @@ def edit_or_refusal(shard: Tensor, **arguments: Any) -> tuple[Tensor, Tensor, Te
 
 
 def _edit(shard: Tensor, *positional: Any, **keywords: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return *edit_shard(shard, *positional, **keywords), shard.new_zeros(_REFUSAL_BYTES, dtype=torch.uint8)
+    edited, rows = edit_shard(shard, *positional, **keywords)
+    return edited, rows, shard.new_zeros(_REFUSAL_BYTES, dtype=torch.uint8)
 
 
 def _edit_or_refusal(shard: Tensor, *positional: Any, **keywords: Any) -> tuple[Tensor, Tensor, Tensor]:
