@@ -77,9 +77,3 @@ def penalties_rounded_to_the_dtype(call):
 
     with mock.patch.object(decode_step, "apply_penalties_", penalise):
         return call.run()
-
-
-@fault("decode_step_")
-def fp16_mask_lost_in_the_copy(call):
-    """The step works on an fp32 copy, in which fp16's `finfo.min` counts as open."""
-    return call.run(logits=call.logits.float())

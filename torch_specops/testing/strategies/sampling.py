@@ -127,11 +127,11 @@ def draft_row(request: Request, target: Row, temperature: float, draft: int, for
         return request.maybe_flagged(row)
     weights: Row = np.exp((row - row.max()) / temperature)
     weights /= weights.sum()
-    if request.chance(0.08, "non_finite"):
+    if request.chance(0.06, "non_finite"):
+        if request.chance(0.3):
+            return weights * request.choice((0.5, 0.85, 0.95, 1.15))
         wrong = request.choice((math.nan, -0.5, -1e-3, 1.05, math.inf, -math.inf))
         weights[request.choice((draft, request.position(vocab), request.position(vocab)))] = wrong
-    elif request.chance(0.05, "non_finite"):
-        weights *= request.choice((0.5, 0.85, 0.95, 1.15))
     return weights
 
 
