@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.id_lists import MARKS, tally
+from torch_specops.csrc_npu.id_lists import COUNTED, count_ids
 from torch_specops.csrc_npu.tiles import any_of, load_tile
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import (
@@ -36,9 +36,9 @@ def apply_min_tokens_(call: Call) -> None:
 def _allows_another(row, vocab, masked, ids, ids_format, count):
     base, found = 0, False
     while (base < vocab) & (found == 0):
-        stops = tally(tl.zeros((MARKS,), tl.float32), base, ids, ids_format, 0, count)
-        found = any_of(tl.where(load_tile(row, base, vocab, MARKS) <= masked, 1.0, stops) == 0)
-        base += MARKS
+        stops = count_ids(tl.zeros((COUNTED,), tl.float32), base, ids, ids_format, 0, count)
+        found = any_of(tl.where(load_tile(row, base, vocab, COUNTED) <= masked, 1.0, stops) == 0)
+        base += COUNTED
     return found
 
 

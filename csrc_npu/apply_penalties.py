@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.id_lists import MARKS, tally
+from torch_specops.csrc_npu.id_lists import COUNTED, count_ids
 from torch_specops.csrc_npu.tiles import any_of, launch_over_tiles, load_tile, own_share, positions, store_tile
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.penalties import any_penalty, penalised, penalties_of
@@ -24,11 +24,11 @@ from torch_specops.triton_kernels.portable.values import row_of
 
 def apply_penalties_(call: Call) -> None:
     plan_rows(call, any_penalty(call))
-    launch_over_tiles(call, penalise_kernel, MARKS)
+    launch_over_tiles(call, penalise_kernel, COUNTED)
 
 
 @triton.jit
-def _move_path(marks, base, plan, old, new):
+def _move_path(counts, base, plan, old, new):
     """Count the drafts that lead to row `new` in place of those that lead to row `old`."""
     # A parent lies before its child, so the later of the two climbs until they meet.
     turns, left, right = 0, old, new
@@ -38,10 +38,10 @@ def _move_path(marks, base, plan, old, new):
     for _ in range(turns):
         node = tl.maximum(old, new)
         lane = planned(plan, node, TOKEN).to(tl.float32) - tl.cast(base, tl.float32)
-        marks += tl.where(positions(MARKS) == lane, 1.0, 0.0) * tl.where(new > old, 1.0, -1.0)
+        counts += tl.where(positions(COUNTED) == lane, 1.0, 0.0) * tl.where(new > old, 1.0, -1.0)
         parent = planned(plan, node, PARENT)
         old, new = tl.where(new > old, old, parent), tl.where(new > old, parent, new)
-    return marks
+    return counts
 
 
 @unspecialized
@@ -49,7 +49,9 @@ def penalise_kernel(
     logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles, tokens, tokens_format, tokens_stride,
     repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
-    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, origin, MARKS)
+    first_request, request_step, first_row, row_step, first_base, base_step = own_share(
+        splits, by_tiles, origin, COUNTED
+    )
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         if first + first_row < end:
@@ -61,16 +63,16 @@ def penalise_kernel(
             length, prompt = planned(plan, request, LENGTH), planned(plan, request, PROMPT_LENGTH)
             for base in range(first_base, tl.where(on, vocab, 0), base_step):
                 # One tile holds both facts: a half for being in the prompt, and one for each use in the output.
-                marks, counted = tl.zeros((MARKS,), tl.float32), first
-                marks = tally(marks, base, history, tokens_format, 0, tl.where(factor != 1, prompt, 0))
-                marks = tally(tl.minimum(marks, 0.5), base, history, tokens_format, prompt, length)
+                counts, counted = tl.zeros((COUNTED,), tl.float32), first
+                counts = count_ids(counts, base, history, tokens_format, 0, tl.where(factor != 1, prompt, 0))
+                counts = count_ids(tl.minimum(counts, 0.5), base, history, tokens_format, prompt, length)
                 for row in range(first + first_row, end, row_step):
                     depth = planned(plan, row, DEPTH)
                     node = tl.where(depth >= 0, row, counted)
-                    marks, counted = _move_path(marks, base, plan, counted, node), node
-                    touched = any_of(marks > 0)
+                    counts, counted = _move_path(counts, base, plan, counted, node), node
+                    touched = any_of(counts > 0)
                     if touched & (depth >= 0):
                         own = row_of(logits, logits_stride, row) - origin
-                        values, uses = load_tile(own, base, vocab, MARKS), marks.to(tl.int32).to(tl.float32)
-                        values = tl.where(marks > 0, penalised(values, uses, factor, each, once), values)
+                        values, uses = load_tile(own, base, vocab, COUNTED), counts.to(tl.int32).to(tl.float32)
+                        values = tl.where(counts > 0, penalised(values, uses, factor, each, once), values)
                         store_tile(own, base, vocab, values)

@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from torch_specops.csrc_npu.id_lists import MARKS
+from torch_specops.csrc_npu.id_lists import COUNTED
 from torch_specops.csrc_npu.tiles import launch_over_tiles, own_share, positions, store_tile
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import rows_of
@@ -12,16 +12,18 @@ from torch_specops.triton_kernels.portable.values import INF, row_of
 
 def apply_thinking_budget_(call: Call) -> None:
     plan_thinking(call, "thinking_budget")
-    launch_over_tiles(call, force_tokens_kernel, MARKS)
+    launch_over_tiles(call, force_tokens_kernel, COUNTED)
 
 
 @unspecialized
 def force_tokens_kernel(logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles, forced, forced_len):
-    first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, origin, MARKS)
+    first_request, request_step, first_row, row_step, first_base, base_step = own_share(
+        splits, by_tiles, origin, COUNTED
+    )
     for request in range(first_request, tl.where(forced_len > 0, batch, 0), request_step):
         first, end = rows_of(plan, request)
         for row in range(first + first_row, end, row_step):
             token = tl.load(forced + row)
             for base in range(first_base, tl.where(token >= 0, vocab, 0), base_step):
-                values = tl.where(positions(MARKS) == (token - base).to(tl.float32), 0.0, -INF)
+                values = tl.where(positions(COUNTED) == (token - base).to(tl.float32), 0.0, -INF)
                 store_tile(row_of(logits, logits_stride, row) - origin, base, vocab, values)

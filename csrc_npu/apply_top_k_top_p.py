@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from torch_specops.csrc_npu.tiles import TILE, load_tile, row_mass, row_max, status_of, store_tile, sum_of
-from torch_specops.triton_kernels.portable.cuts import cuts_of
+from torch_specops.triton_kernels.portable.filtering import filters_of
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_rows, planned
 from torch_specops.triton_kernels.portable.values import INF, INT_MAX, row_of
@@ -14,7 +14,7 @@ _LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
 
 def apply_top_k_top_p_(call: Call) -> None:
     plan_rows(call, "temperature")
-    call.launch(cut_rows_kernel, call["num_rows"], writes=("logits",))
+    call.launch(filter_rows_kernel, call["num_rows"], writes=("logits",))
 
 
 @triton.jit
@@ -64,18 +64,18 @@ def _lowest_by_min_p(row, vocab, top, temperature, min_p):
 
 
 @unspecialized
-def cut_rows_kernel(
+def filter_rows_kernel(
     logits, logits_stride, num_rows, vocab, plan,
     temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
 ):  # fmt: skip
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         depth, p = planned(plan, row, DEPTH), planned(plan, row, PARAM_ROW)
         if depth >= 0:
-            is_cut, divisor, count, share, fraction = cuts_of(
+            is_filtered, divisor, count, share, fraction = filters_of(
                 temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format, p, vocab
             )
             own = row_of(logits, logits_stride, row)
-            top = row_max(own, tl.where(is_cut, vocab, 0))
+            top = row_max(own, tl.where(is_filtered, vocab, 0))
             status = status_of(top)
             if status == 0:
                 lowest = _LOWEST_FINITE

@@ -15,16 +15,16 @@ from torch_specops.csrc_npu.apply_grammar_bitmask import apply_bitmask_kernel
 from torch_specops.csrc_npu.apply_min_tokens import ban_stop_ids_kernel
 from torch_specops.csrc_npu.apply_penalties import penalise_kernel
 from torch_specops.csrc_npu.apply_thinking_budget import force_tokens_kernel
-from torch_specops.csrc_npu.apply_top_k_top_p import cut_rows_kernel
-from torch_specops.csrc_npu.judge import (
+from torch_specops.csrc_npu.apply_top_k_top_p import filter_rows_kernel
+from torch_specops.csrc_npu.sample_and_verify import (
     DECIDING_STAGES,
-    judge_rows,
-    prepare_judging,
-    summarise_kernel,
+    prepare_sampling,
+    row_maxima_kernel,
+    sample_and_verify,
     test_drafts_kernel,
 )
 from torch_specops.csrc_npu.tiles import TILE, load_tile, store_tile
-from torch_specops.csrc_npu.token_logprobs import new_summaries, score_token, summarise_tile
+from torch_specops.csrc_npu.token_logprobs import add_to_stats, new_group_stats, score_token
 from torch_specops.triton_kernels.portable.acceptance import AFTER
 from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
 from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
@@ -34,18 +34,18 @@ from torch_specops.triton_kernels.portable.launch import Call, own_work, unspeci
 from torch_specops.triton_kernels.portable.plan import DEPTH, planned, rows_of
 from torch_specops.triton_kernels.portable.thinking import plan_thinking
 from torch_specops.triton_kernels.portable.values import INF, row_of
-from torch_specops.triton_kernels.portable.walk import verdict_of
+from torch_specops.triton_kernels.portable.walk import result_of
 
 
 def decode_step_(call: Call) -> None:
-    prepare_judging(call)
+    prepare_sampling(call)
     prepare_scores(call)
     call.scratch("edited", call["num_rows"], call["vocab"], dtype=torch.float32)
     call.set(num_generated=None, raw_start=0)
     plan_thinking(call, "seeds")
     edit_rows(call)
     call.launch(narrow_rows_kernel, call["num_rows"])
-    judge_rows(call, decide_rows_kernel)
+    sample_and_verify(call, decide_rows_kernel)
     finish_step(call)
 
 
@@ -53,15 +53,15 @@ def edit_rows(call: Call) -> None:
     """Copies the logits into `edited`, from its column `raw_start` on. Afterwards `logits` names that copy."""
     if call["word_starts"] is None:
         call.alias(word_starts="prompt_lengths")
-    new_summaries(call, call["num_rows"] * call["scored"])
+    new_group_stats(call, call["num_rows"] * call["scored"])
     call.alias(raw="logits", logits="edited")
-    call.set(pages=None, by_tiles=False)
+    call.set(token_counts=None, by_tiles=False)
     call.launch(edit_rows_kernel, call["batch"], call.row_splits())
 
 
 @unspecialized
 def copy_rows_kernel(
-    logits, logits_stride, summaries, group_span, row_groups, scored, raw, raw_stride, raw_width, raw_start,
+    logits, logits_stride, group_stats, group_span, row_groups, scored, raw, raw_stride, raw_width, raw_start,
     plan, batch, splits,
 ):  # fmt: skip
     """The only dense pass over the caller's logits, so it also summarises them for the logprobs."""
@@ -69,24 +69,24 @@ def copy_rows_kernel(
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         for row in range(first + split, end, splits):
-            summary, top, mass = row_of(summaries, 2 * row_groups, row), -INF, 0.0
+            stats, top, mass = row_of(group_stats, 2 * row_groups, row), -INF, 0.0
             for base in range(0, tl.where(planned(plan, row, DEPTH) >= 0, raw_width, 0), TILE):
                 values = load_tile(row_of(raw, raw_stride, row), base, raw_width)
                 store_tile(row_of(logits, logits_stride, row) + raw_start, base, raw_width, values)
                 if scored != 0:
-                    top, mass = summarise_tile(summary, group_span, row_groups, base, values, top, mass)
+                    top, mass = add_to_stats(stats, group_span, row_groups, base, values, top, mass)
 
 
 @unspecialized
 def score_rows_kernel(
     row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts,
-    summaries, group_span, row_groups, raw, raw_stride, num_rows, vocab,
+    group_stats, group_span, row_groups, raw, raw_stride, num_rows, vocab,
 ):  # fmt: skip
     for row in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
-        token, _ = verdict_of(verdicts, row)
+        token, _ = result_of(verdicts, row)
         score_token(
             row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
-            row_of(raw, raw_stride, row), vocab, row_of(summaries, 2 * row_groups, row), group_span, row_groups,
+            row_of(raw, raw_stride, row), vocab, row_of(group_stats, 2 * row_groups, row), group_span, row_groups,
         )  # fmt: skip
 
 
@@ -101,6 +101,6 @@ edit_rows_kernel = fuse(
     force_tokens_kernel,
 )
 narrow_rows_kernel = fuse(
-    "narrow_rows_kernel", ban_stop_ids_kernel, cut_rows_kernel, summarise_kernel, test_drafts_kernel
+    "narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, row_maxima_kernel, test_drafts_kernel
 )
 decide_rows_kernel = fuse("decide_rows_kernel", *DECIDING_STAGES, (score_rows_kernel, AFTER))

@@ -9,7 +9,7 @@ from torch_specops.triton_kernels.portable.values import INF
 
 TILE_BLOCKS = tl.constexpr(TILE.value // DRAW_BLOCK.value)
 # A Threefry call costs about the same for 16 lanes as for 256, so the blocks of several tiles share one.
-_RACE_TILES = tl.constexpr(16)
+_NOISE_TILES = tl.constexpr(16)
 
 
 @triton.jit
@@ -36,7 +36,7 @@ def with_noise(log_weights, seed, position, stream, base):
 
 
 @triton.jit
-def _race(weights, seed, position, stream, base):
+def _gumbel_max(weights, seed, position, stream, base):
     """(score, lane) of the winner."""
     scores = tl.where(weights > 0, with_noise(tl.log(weights), seed, position, stream, base), -INF)
     score = tl.max(scores, 0)
@@ -52,20 +52,20 @@ def draw(
     The row begins at block `origin` of the vocabulary. `lowest` cuts it, and `q_row` is q; either may be None.
     """
     best, block, total = -INF, 0, 0.0
-    for start in range(0, size, _RACE_TILES * TILE):
-        masses = tl.zeros((_RACE_TILES, TILE_BLOCKS), tl.float32)
-        for base in range(start, tl.minimum(start + _RACE_TILES * TILE, size), TILE):
+    for start in range(0, size, _NOISE_TILES * TILE):
+        masses = tl.zeros((_NOISE_TILES, TILE_BLOCKS), tl.float32)
+        for base in range(start, tl.minimum(start + _NOISE_TILES * TILE, size), TILE):
             weights = _weights(
                 row, lowest, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, base, size, TILE
             )
             sums = tl.sum(tl.reshape(weights, (TILE_BLOCKS, DRAW_BLOCK)), 1)
-            own = tl.where(positions(_RACE_TILES) == ((base - start) // TILE).to(tl.float32), 1.0, 0.0)
+            own = tl.where(positions(_NOISE_TILES) == ((base - start) // TILE).to(tl.float32), 1.0, 0.0)
             masses += own[:, None] * sums[None, :]
-        flat_masses = tl.reshape(masses, (_RACE_TILES * TILE_BLOCKS,))
-        score, lane = _race(flat_masses, seed, position, stream, origin + start // DRAW_BLOCK)
+        flat_masses = tl.reshape(masses, (_NOISE_TILES * TILE_BLOCKS,))
+        score, lane = _gumbel_max(flat_masses, seed, position, stream, origin + start // DRAW_BLOCK)
         best, block = tl.maximum(best, score), tl.where(score > best, start // DRAW_BLOCK + lane, block)
         total += tl.sum(flat_masses, 0)
     base, first = block * DRAW_BLOCK, (origin + block) * DRAW_BLOCK
     inside = _weights(row, lowest, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits, base, size, DRAW_BLOCK)
-    score, lane = _race(inside, seed, position, stream + 1, first)
+    score, lane = _gumbel_max(inside, seed, position, stream + 1, first)
     return first + lane, score, best, total

@@ -5,10 +5,10 @@ import triton.language as tl
 from torch_specops.csrc_npu.draw import draw
 from torch_specops.csrc_npu.ranking import best_after
 from torch_specops.csrc_npu.tiles import status_of
-from torch_specops.triton_kernels.portable.bids import PIECES, piece_of, set_bid
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK, PLAIN_STREAM, gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW
+from torch_specops.triton_kernels.portable.shard_candidates import PIECES, piece_of, set_candidate
 from torch_specops.triton_kernels.portable.values import INF, load_long, row_of
 
 
@@ -36,4 +36,4 @@ def draw_bids_kernel(
             )
             noise = gumbel(seed, position, PLAIN_STREAM, token // DRAW_BLOCK)
             log_mass = block_score - noise
-        set_bid(bids, item, top, log_mass, noise, score, token)
+        set_candidate(bids, item, top, log_mass, noise, score, token)

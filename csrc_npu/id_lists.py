@@ -8,7 +8,7 @@ from torch_specops.triton_kernels.portable.values import INF
 
 WORDS = tl.constexpr(512)
 # The size of a tile whose tokens are counted. With whole tiles the counts would all but fill the on-chip buffer.
-MARKS = tl.constexpr(2048)
+COUNTED = tl.constexpr(2048)
 
 
 @triton.jit
@@ -38,12 +38,12 @@ def load_ids(ids, format, start, end):
 
 
 @triton.jit
-def tally(counts, base, ids, format, start, end):
+def count_ids(counts, base, ids, format, start, end):
     """Add to the tile at `base` how often each of its tokens occurs in `ids[start:end]`."""
-    lanes = positions(MARKS)
+    lanes = positions(COUNTED)
     for block in range(start, end, WORDS // format):
         wanted = load_ids(ids, format, block, end) - tl.cast(base, tl.float32)
-        occurrences = tl.sum(tl.where((wanted >= 0) & (wanted < MARKS), 1.0, 0.0), 0).to(tl.int32)
+        occurrences = tl.sum(tl.where((wanted >= 0) & (wanted < COUNTED), 1.0, 0.0), 0).to(tl.int32)
         # One turn for each distinct id. The vendor's memory planner fails on a `while` that carries the tile.
         lane, left = -1.0, occurrences
         for _ in range(occurrences):

@@ -18,24 +18,24 @@ from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_
 def token_logprobs(call: Call) -> None:
     entries = call["token_ids"].numel()
     plan_rows(call)
-    new_summaries(call, call.programs_for(entries))
+    new_group_stats(call, call.programs_for(entries))
     call.launch(score_tokens_kernel, entries)
 
 
-def new_summaries(call: Call, count: int) -> None:
+def new_group_stats(call: Call, count: int) -> None:
     call.set(**group_sizes(1, call["vocab"]))
-    call.scratch("summaries", count, 2 * call["row_groups"], dtype=torch.float32)
+    call.scratch("group_stats", count, 2 * call["row_groups"], dtype=torch.float32)
 
 
 @triton.jit
-def summarise_tile(summary, group_span, row_groups, base, values, top, mass):
+def add_to_stats(stats, group_span, row_groups, base, values, top, mass):
     """Add a tile to its group. `top` and `mass` are what the call for the tile before it returned."""
     top = tl.where(base % group_span == 0, -INF, top)
     new_top = tl.maximum(top, tl.max(nan_as_inf(values), 0))
     shift = tl.where(new_top > -INF, new_top, 0.0)
     mass = tl.where(top > -INF, mass * tl.exp(top - shift), 0.0) + sum_of(tl.exp(values - shift))
-    tl.store(summary + base // group_span, new_top)
-    tl.store(summary + row_groups + base // group_span, mass)
+    tl.store(stats + base // group_span, new_top)
+    tl.store(stats + row_groups + base // group_span, mass)
     return new_top, mass
 
 
@@ -71,18 +71,18 @@ def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, l
 
 @triton.jit
 def score_token(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, vocab, summary, group_span, row_groups
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, vocab, stats, group_span, row_groups
 ):
     """Fills one entry of the four results; with padding, if the token is negative."""
     ids, logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
     logprob, rank, listed = 0.0, -1, 0
     if token >= 0:
         groups = tl.arange(0, GROUPS)
-        maxima = tl.load(summary + groups, groups < row_groups, other=-INF)
+        maxima = tl.load(stats + groups, groups < row_groups, other=-INF)
         top = tl.max(maxima, 0)
         logprob, status = not_a_number(), status_of(top)
         if status == 0:
-            masses = tl.load(summary + row_groups + groups, groups < row_groups, other=0.0)
+            masses = tl.load(stats + row_groups + groups, groups < row_groups, other=0.0)
             log_mass = tl.log(tl.sum(masses * tl.exp(maxima - top), 0))
             logit = tl.load(row + token).to(tl.float32)
             logprob, rank = logit - top - log_mass, _rank(row, vocab, group_span, maxima, logit)
@@ -96,11 +96,11 @@ def score_token(
 
 @unspecialized
 def score_tokens_kernel(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, summaries, group_span, row_groups,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, group_stats, group_span, row_groups,
     logits, logits_stride, vocab, plan, batch, token_ids, token_ids_format, token_ids_stride, token_ids_width,
     num_tokens, num_tokens_format, path, path_format, path_stride,
 ):  # fmt: skip
-    summary = row_of(summaries, 2 * row_groups, tl.program_id(0))
+    stats = row_of(group_stats, 2 * row_groups, tl.program_id(0))
     for entry in range(tl.program_id(0), batch * token_ids_width, tl.num_programs(0)):
         index, token = scored_entries(
             token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
@@ -108,9 +108,9 @@ def score_tokens_kernel(
         )  # fmt: skip
         row, top, mass = row_of(logits, logits_stride, index), -INF, 0.0
         for base in range(0, tl.where(token >= 0, vocab, 0), TILE):
-            top, mass = summarise_tile(summary, group_span, row_groups, base, load_tile(row, base, vocab), top, mass)
+            top, mass = add_to_stats(stats, group_span, row_groups, base, load_tile(row, base, vocab), top, mass)
         tl.debug_barrier()
         score_token(
             token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
-            row, vocab, summary, group_span, row_groups,
+            row, vocab, stats, group_span, row_groups,
         )  # fmt: skip

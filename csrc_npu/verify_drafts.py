@@ -3,11 +3,11 @@
 As one kernel the middle two are more than the vendor's synchronisation solver handles in reasonable time.
 """
 
-from torch_specops.csrc_npu.judge import (
+from torch_specops.csrc_npu.sample_and_verify import (
     DECIDING_STAGES,
-    judge_rows,
-    prepare_judging,
-    summarise_kernel,
+    prepare_sampling,
+    row_maxima_kernel,
+    sample_and_verify,
     test_drafts_kernel,
 )
 from torch_specops.triton_kernels.portable.fuse import fuse
@@ -17,13 +17,13 @@ from torch_specops.triton_kernels.portable.walk import walk_kernel
 
 
 def verify_drafts(call: Call) -> None:
-    prepare_judging(call)
+    prepare_sampling(call)
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
     call.launch(examine_rows_kernel, call["num_rows"])
-    judge_rows(call, judge_rows_kernel)
+    sample_and_verify(call, sample_and_verify_kernel)
     call.launch(walk_kernel, call["batch"])
 
 
-examine_rows_kernel = fuse("examine_rows_kernel", summarise_kernel, test_drafts_kernel)
-judge_rows_kernel = fuse("judge_rows_kernel", *DECIDING_STAGES)
+examine_rows_kernel = fuse("examine_rows_kernel", row_maxima_kernel, test_drafts_kernel)
+sample_and_verify_kernel = fuse("sample_and_verify_kernel", *DECIDING_STAGES)

@@ -44,7 +44,7 @@ def _is_listed(token, ids, ids_format, count):
 
 
 @triton.jit
-def holds_witness(row, blocks, ids, ids_format, count, ALIGNED: tl.constexpr):
+def allows_other_token(row, blocks, ids, ids_format, count, ALIGNED: tl.constexpr):
     open_tokens = tl.where(load_blocks(row, blocks, ALIGNED) <= highest_masked(row[0]), INT_MAX, tokens_of(blocks))
     token = tl.min(open_tokens)
     while _is_listed(token, ids, ids_format, tl.where(token == INT_MAX, 0, count)):
@@ -69,7 +69,7 @@ def ban_stop_ids_kernel(
             row, probe, found = logits_row(logits, logits_stride, logits_stride1, vocab, None, index), split, count < 0
             while (count > 0) & ~found & (probe < count_of(vocab, _PROBE_BLOCKS * BLOCK)):
                 blocks = probe * _PROBE_BLOCKS + tl.arange(0, _PROBE_BLOCKS)
-                found = holds_witness(row, blocks, ids, stop_ids_format, count, ALIGNED)
+                found = allows_other_token(row, blocks, ids, stop_ids_format, count, ALIGNED)
                 probe += splits
             for base in range(0, tl.where(found, count, 0), _IDS):
                 columns = base + tl.arange(0, _IDS)

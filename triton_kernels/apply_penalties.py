@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
-from torch_specops.triton_kernels.portable.pages import place_of
 from torch_specops.triton_kernels.portable.penalties import any_penalty, penalised, penalties_of
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
@@ -25,6 +24,7 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
     rows_of,
 )
+from torch_specops.triton_kernels.portable.quads import place_of
 from torch_specops.triton_kernels.portable.values import entry_of, load_token, rounded_for, row_of, to_float
 from torch_specops.triton_kernels.tiles import count_of
 
@@ -43,17 +43,17 @@ def apply_penalties_(call: Call) -> None:
         return
     plan_rows(call, any_penalty(call))
     batch, tiles = call["batch"], cdiv(call["tokens"].shape[1], _POSITIONS.value)
-    call.set(pages=None)
-    call.scratch("tally", num_lines(call), call["vocab"])
+    call.set(token_counts=None)
+    call.scratch("count_table", num_lines(call), call["vocab"])
     classes = call.splits_for(batch, min(tiles, _MAX_CLASSES), share=8)
-    call.launch(tally_tokens_kernel, batch, 1 << (classes.bit_length() - 1), warps=4)
+    call.launch(count_tokens_kernel, batch, 1 << (classes.bit_length() - 1), warps=4)
     call.launch(penalise_kernel, batch, call.splits_for(batch, tiles), warps=4)
 
 
 @triton.jit
-def tally_of(tally, columns, line):
+def table_of(count_table, columns, line):
     """The step lends memory of another type."""
-    return row_of(tally.to(tl.int64).to(tl.pointer_type(tl.int32)), columns, line)
+    return row_of(count_table.to(tl.int64).to(tl.pointer_type(tl.int32)), columns, line)
 
 
 @triton.jit
@@ -64,8 +64,8 @@ def _text(history, history_format, length, plan, first, end, positions):
 
 
 @unspecialized
-def tally_tokens_kernel(
-    tally, logits_width, vocab, pages, pages_width, plan, batch, num_rows, splits,
+def count_tokens_kernel(
+    count_table, logits_width, vocab, token_counts, token_counts_width, plan, batch, num_rows, splits,
     tokens, tokens_format, tokens_stride,
     repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
@@ -87,8 +87,8 @@ def tally_tokens_kernel(
                     positions = base + tl.arange(0, _POSITIONS)
                     token = _text(history, tokens_format, length, plan, first, end, positions)
                     own = (positions < stop) & (token >= 0) & (token < vocab) & (token & (splits - 1) == split)
-                    place = place_of(token, own, pages, pages_width, line, logits_width)
-                    entry, own = tally_of(tally, logits_width, line) + place, own & (place >= 0)
+                    place = place_of(token, own, token_counts, token_counts_width, line, logits_width)
+                    entry, own = table_of(count_table, logits_width, line) + place, own & (place >= 0)
                     if stage == 2:
                         tl.atomic_add(entry, _IN_OUTPUT, mask=own, sem="relaxed")
                     else:
@@ -98,7 +98,7 @@ def tally_tokens_kernel(
 
 @unspecialized
 def penalise_kernel(
-    tally, logits, logits_stride, logits_stride1, logits_width, vocab, pages, pages_width,
+    count_table, logits, logits_stride, logits_stride1, logits_width, vocab, token_counts, token_counts_width,
     plan, batch, num_rows, splits, tokens, tokens_format, tokens_stride,
     repetition, repetition_format, frequency, frequency_format, presence, presence_format,
 ):  # fmt: skip
@@ -118,10 +118,10 @@ def penalise_kernel(
                 positions = tl.arange(0, _POSITIONS) + tile * _POSITIONS
                 token = _text(history, tokens_format, length, plan, first, end, positions)
                 known = (token >= 0) & (token < vocab)
-                place = place_of(token, known, pages, pages_width, line, logits_width)
+                place = place_of(token, known, token_counts, token_counts_width, line, logits_width)
                 known &= place >= 0
                 # Of all the occurrences of a token, in any program, exactly one gets its entry.
-                entry = tl.atomic_xchg(tally_of(tally, logits_width, line) + place, 0, mask=known, sem="relaxed")
+                entry = tl.atomic_xchg(table_of(count_table, logits_width, line) + place, 0, mask=known, sem="relaxed")
                 entry = tl.where(known, entry, 0)
                 uses = entry // _IN_OUTPUT
                 for row in range(first, tl.where(tl.max(entry, 0) > 0, end, first)):

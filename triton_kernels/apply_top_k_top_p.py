@@ -6,8 +6,15 @@ The last reads only the blocks that keep a token, so in all the logits are read 
 import torch
 import triton.language as tl
 
-from torch_specops.triton_kernels.cut_search import lowest_kept
-from torch_specops.triton_kernels.portable.cuts import any_cut, cuts_of
+from torch_specops.triton_kernels.block_stats import (
+    block_stats_kernel,
+    new_block_lists,
+    new_block_stats,
+    own_blocks,
+    stats_of,
+)
+from torch_specops.triton_kernels.filter_search import lowest_kept
+from torch_specops.triton_kernels.portable.filtering import any_filter, filters_of
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
 from torch_specops.triton_kernels.portable.plan import (
@@ -21,13 +28,6 @@ from torch_specops.triton_kernels.portable.plan import (
     set_rows,
 )
 from torch_specops.triton_kernels.portable.values import INF, row_of, to_float
-from torch_specops.triton_kernels.summary import (
-    new_block_lists,
-    new_summaries,
-    own_blocks,
-    summarise_kernel,
-    summary_of,
-)
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
@@ -46,12 +46,12 @@ _SPARE_BITS = {torch.float32: 0, torch.float16: 13, torch.bfloat16: 16}
 
 
 def apply_top_k_top_p_(call: Call) -> None:
-    if not any_cut(call):
+    if not any_filter(call):
         return
-    plan_rows(call, "temperature", plan_cuts_kernel)
-    new_summaries(call)
+    plan_rows(call, "temperature", plan_filters_kernel)
+    new_block_stats(call)
     set_alignment(call, "logits")
-    launch_over_tiles(call, summarise_kernel)
+    launch_over_tiles(call, block_stats_kernel)
     call.scratch("candidates", prepare_thresholds(call, call["logits"].dtype), dtype=call["logits"].dtype)
     # Two programs fit a multiprocessor with 128 registers each, but only aligned 16-bit rows do without more.
     lean = call["ALIGNED"] and call["logits"].dtype != torch.float32
@@ -63,7 +63,7 @@ def prepare_thresholds(call: Call, dtype: torch.dtype, parts: int = 4) -> int:
     """Returns how many logits `candidates` must hold, which the caller provides. Every logit fits `dtype`."""
     num_rows = call["num_rows"]
     # When more than one of a row's `parts` may survive, copying gains little and the search reads the row itself.
-    capacity = cdiv(call["vocab"], parts * BLOCK.value) * BLOCK.value if any_cut(call) else 0
+    capacity = cdiv(call["vocab"], parts * BLOCK.value) * BLOCK.value if any_filter(call) else 0
     call.scratch("thresholds", num_rows, dtype=torch.float32)
     new_block_lists(call, num_rows)
     call.set(capacity=capacity, spare_bits=_SPARE_BITS[dtype])
@@ -71,25 +71,25 @@ def prepare_thresholds(call: Call, dtype: torch.dtype, parts: int = 4) -> int:
 
 
 @unspecialized
-def skip_uncut_kernel(
+def skip_unfiltered_kernel(
     plan, batch, vocab, temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format
 ):  # fmt: skip
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         if first < end:
-            is_cut = cuts_of(
+            is_filtered = filters_of(
                 temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
                 planned(plan, request, PARAM_SLOT), vocab,
             )[0]  # fmt: skip
-            set_rows(plan, first, tl.where(is_cut, first, end), DEPTH, -1)
+            set_rows(plan, first, tl.where(is_filtered, first, end), DEPTH, -1)
 
 
-plan_cuts_kernel = fuse("plan_cuts_kernel", plan_kernel, skip_uncut_kernel)
+plan_filters_kernel = fuse("plan_filters_kernel", plan_kernel, skip_unfiltered_kernel)
 
 
 @unspecialized
 def find_thresholds_kernel(
-    thresholds, summaries, block_lists, candidates, capacity,
+    thresholds, block_stats, block_lists, candidates, capacity,
     logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
     spare_bits, ALIGNED: tl.constexpr,
@@ -97,14 +97,14 @@ def find_thresholds_kernel(
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         threshold = tl.cast(-INF, tl.float32)
         if planned(plan, index, DEPTH) >= 0:
-            is_cut, divisor, count, share, fraction = cuts_of(
+            is_filtered, divisor, count, share, fraction = filters_of(
                 temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
                 planned(plan, index, PARAM_ROW), vocab,
             )  # fmt: skip
-            if is_cut:
+            if is_filtered:
                 threshold = lowest_kept(
                     logits_row(logits, logits_stride, logits_stride1, vocab, edits, index),
-                    summary_of(summaries, vocab, index), own_blocks(block_lists, vocab),
+                    stats_of(block_stats, vocab, index), own_blocks(block_lists, vocab),
                     row_of(candidates, capacity, tl.program_id(0)), capacity,
                     divisor, count, share, fraction, spare_bits, ALIGNED,
                 )  # fmt: skip
@@ -113,14 +113,14 @@ def find_thresholds_kernel(
 
 @unspecialized
 def ban_below_kernel(
-    thresholds, summaries, logits, logits_stride, logits_stride1, num_rows, vocab, splits, ALIGNED: tl.constexpr
+    thresholds, block_stats, logits, logits_stride, logits_stride1, num_rows, vocab, splits, ALIGNED: tl.constexpr
 ):
     first_row, row_step, split = own_work(splits)
     for index in range(first_row, num_rows, row_step):
-        threshold, summary = tl.load(thresholds + index), summary_of(summaries, vocab, index)
+        threshold, stats = tl.load(thresholds + index), stats_of(block_stats, vocab, index)
         row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
         for tile in range(split, tl.where(threshold > -INF, count_of(vocab, TILE), 0), splits):
             blocks = blocks_of(tile)
-            maxima = tl.load(summary + blocks[:, None], mask=blocks[:, None] < count_of(vocab, BLOCK), other=-INF)
+            maxima = tl.load(stats + blocks[:, None], mask=blocks[:, None] < count_of(vocab, BLOCK), other=-INF)
             values = load_unless(row, tokens_of(blocks), maxima < threshold, ALIGNED)
             store_banned(row, tokens_of(blocks), values, to_float(values) < threshold, maxima > -INF, ALIGNED)

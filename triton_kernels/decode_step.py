@@ -11,12 +11,22 @@ import triton
 import triton.language as tl
 
 from torch_specops.triton_kernels.apply_allowed_tokens import list_to_bitmask_kernel
-from torch_specops.triton_kernels.apply_min_tokens import holds_witness
-from torch_specops.triton_kernels.apply_penalties import penalise_kernel, tally_tokens_kernel
+from torch_specops.triton_kernels.apply_min_tokens import allows_other_token
+from torch_specops.triton_kernels.apply_penalties import count_tokens_kernel, penalise_kernel
 from torch_specops.triton_kernels.apply_top_k_top_p import find_thresholds_kernel, prepare_thresholds
+from torch_specops.triton_kernels.block_stats import (
+    SCAN,
+    list_blocks,
+    listed_blocks,
+    new_block_stats,
+    own_blocks,
+    scan_stats,
+    stats_of,
+    store_stats,
+    temperature_of,
+)
 from torch_specops.triton_kernels.edits import LOWEST, copy_of, set_float
-from torch_specops.triton_kernels.judge import judge_kernel
-from torch_specops.triton_kernels.patch import note_masks_kernel, open_patch_kernel, prepare_patch
+from torch_specops.triton_kernels.overrides import note_masks_kernel, open_overrides_kernel, prepare_overrides
 from torch_specops.triton_kernels.portable.acceptance import AFTER, BEFORE
 from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
 from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
@@ -36,25 +46,9 @@ from torch_specops.triton_kernels.portable.plan import (
 )
 from torch_specops.triton_kernels.portable.stop import tokens_until
 from torch_specops.triton_kernels.portable.thinking import find_forced_kernel, new_forced
-from torch_specops.triton_kernels.portable.values import (
-    INF,
-    highest_masked,
-    load_count,
-    load_int,
-    row_of,
-)
-from torch_specops.triton_kernels.portable.walk import prepare_walk, verdict_of
-from torch_specops.triton_kernels.summary import (
-    SCAN,
-    list_blocks,
-    listed_blocks,
-    new_summaries,
-    own_blocks,
-    scan_summary,
-    summarise_blocks,
-    summary_of,
-    temperature_of,
-)
+from torch_specops.triton_kernels.portable.values import INF, highest_masked, load_count, load_int, row_of
+from torch_specops.triton_kernels.portable.walk import prepare_walk, result_of
+from torch_specops.triton_kernels.sample_and_verify import sample_kernel
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE_BLOCKS,
@@ -65,7 +59,7 @@ from torch_specops.triton_kernels.tiles import (
     set_alignment,
 )
 from torch_specops.triton_kernels.token_logprobs import new_heads, score_token
-from torch_specops.triton_kernels.verify_drafts import DECIDING_STAGES, judge_rows, summarise
+from torch_specops.triton_kernels.verify_drafts import DECIDING_STAGES, launch_block_stats, sample_and_verify
 
 
 def decode_step_(call: Call) -> None:
@@ -76,34 +70,34 @@ def decode_step_(call: Call) -> None:
     rewritten = call["bias_ids"] is not None or any_penalty(call) is not None
     # The candidates are fp32, and must leave room for the marks within the size of 16-bit logits.
     edit_requests(call, spare=prepare_thresholds(call, torch.float32 if rewritten else call["logits"].dtype, parts=10))
-    call.alias(candidates="tally")
+    call.alias(candidates="count_table")
 
     prepare_scores(call)
-    new_summaries(call, "raw_summaries", call["scored"])
-    summarise(call)
+    new_block_stats(call, "raw_stats", call["scored"])
+    launch_block_stats(call)
 
     new_heads(call, call["num_rows"] * call["scored"])
-    judge_rows(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
+    sample_and_verify(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
     finish_step(call)
 
 
 def edit_requests(call: Call, spare: int = 0) -> None:
     if call["word_starts"] is None:
         call.alias(word_starts="prompt_lengths")
-    prepare_patch(call, spare)
+    prepare_overrides(call, spare)
     new_forced(call)
     plan_rows(call, "seeds", edit_requests_kernel, warps=8)
 
 
 @triton.jit
-def _has_witness(row, summary, ids, ids_format, count):
+def _row_allows_other_token(row, stats, ids, ids_format, count):
     """Reads only blocks that hold an open token, so no more than one for each stop id and one other."""
     num_blocks, base, found = count_of(row[2], BLOCK), tl.cast(0, tl.int32), count < 0
     while ~found & (base < num_blocks):
-        blocks, maxima, masses = scan_summary(summary, num_blocks, base)
+        blocks, maxima, masses = scan_stats(stats, num_blocks, base)
         block = tl.min(tl.where((maxima <= highest_masked(row[0])) & (masses < INF), base + SCAN, blocks), 0)
         if block < base + SCAN:
-            found = holds_witness(row, only(block), ids, ids_format, count, False)
+            found = allows_other_token(row, only(block), ids, ids_format, count, False)
             block += 1
         base = block
     return found
@@ -111,7 +105,7 @@ def _has_witness(row, summary, ids, ids_format, count):
 
 @unspecialized
 def hold_back_stop_ids_kernel(
-    summaries, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan, temperature, temperature_format,
+    block_stats, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan, temperature, temperature_format,
     min_tokens, min_tokens_format, stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
     num_stop_ids, num_stop_ids_format,
 ):  # fmt: skip
@@ -126,9 +120,11 @@ def hold_back_stop_ids_kernel(
             )
             if (depth < tokens_until(min_tokens, min_tokens_format, p, generated)) & (count > 0):
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
-                summary = summary_of(summaries, vocab, index)
+                stats = stats_of(block_stats, vocab, index)
                 divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
-                for column in range(tl.where(_has_witness(row, summary, ids, stop_ids_format, count), count, 0)):
+                for column in range(
+                    tl.where(_row_allows_other_token(row, stats, ids, stop_ids_format, count), count, 0)
+                ):
                     token = load_int(ids, stop_ids_format, column)
                     if (token >= 0) & (token < vocab):
                         copy, copied = copy_of(row[3], token)
@@ -136,65 +132,63 @@ def hold_back_stop_ids_kernel(
                         tl.store(copy, -INF, mask=copied)
                         tl.debug_barrier()
                         block = only(token // BLOCK)
-                        summarise_blocks(
-                            summary, count_of(vocab, BLOCK), block, load_blocks(row, block, False), divisor
-                        )
+                        store_stats(stats, count_of(vocab, BLOCK), block, load_blocks(row, block, False), divisor)
 
 
 @unspecialized
-def cut_summaries_kernel(
-    thresholds, summaries, block_lists, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+def filter_stats_kernel(
+    thresholds, block_stats, block_lists, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """From here on a row is read without the logits below its threshold, and its summary is of the survivors."""
     num_blocks, block_list = count_of(vocab, BLOCK), own_blocks(block_lists, vocab)
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        threshold, summary = tl.load(thresholds + index), summary_of(summaries, vocab, index)
+        threshold, stats = tl.load(thresholds + index), stats_of(block_stats, vocab, index)
         if threshold > -INF:
             set_float(edits, index, LOWEST, threshold, True)
-            listed = list_blocks(block_list, summary, num_blocks, threshold)
+            listed = list_blocks(block_list, stats, num_blocks, threshold)
             for base in range(0, num_blocks, SCAN):
                 blocks = base + tl.arange(0, SCAN)
-                tl.store(summary + blocks, -INF, mask=blocks < num_blocks)
+                tl.store(stats + blocks, -INF, mask=blocks < num_blocks)
             tl.debug_barrier()
             row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
             divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
             for done in range(0, listed, TILE_BLOCKS):
                 chosen = listed_blocks(block_list, listed, num_blocks, done, TILE_BLOCKS)
-                summarise_blocks(summary, num_blocks, chosen, load_blocks(row, chosen, ALIGNED), divisor)
+                store_stats(stats, num_blocks, chosen, load_blocks(row, chosen, ALIGNED), divisor)
 
 
 @unspecialized
 def score_rows_kernel(
-    row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts, raw_summaries, block_lists, heads,
+    row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts, raw_stats, block_lists, heads,
     logits, logits_stride, logits_stride1, num_rows, vocab, plan, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     for index in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
         if planned(plan, index, DEPTH) >= 0:
             score_token(
-                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, verdict_of(verdicts, index)[0],
+                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, result_of(verdicts, index)[0],
                 logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
-                summary_of(raw_summaries, vocab, index), block_lists, heads, ALIGNED,
+                stats_of(raw_stats, vocab, index), block_lists, heads, ALIGNED,
             )  # fmt: skip
 
 
 edit_requests_kernel = fuse(
     "edit_requests_kernel",
     plan_kernel,
-    open_patch_kernel,
-    (add_biases_kernel, {"logits": "patch", "token_ids": "bias_ids", "num_ids": "num_bias_ids"}),
-    (tally_tokens_kernel, {"logits": "patch"}),
-    (penalise_kernel, {"logits": "patch"}),
-    (ban_words_kernel, {"logits": "patch"}),
+    open_overrides_kernel,
+    (add_biases_kernel, {"logits": "overrides", "token_ids": "bias_ids", "num_ids": "num_bias_ids"}),
+    (count_tokens_kernel, {"logits": "overrides"}),
+    (penalise_kernel, {"logits": "overrides"}),
+    (ban_words_kernel, {"logits": "overrides"}),
     (list_to_bitmask_kernel, {"bitmask": "allowed", "token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),
     find_forced_kernel,
     note_masks_kernel,
 )
-_CUT_AND_JUDGE = hold_back_stop_ids_kernel, find_thresholds_kernel, cut_summaries_kernel, judge_kernel
-decide_rows_kernel = fuse("decide_rows_kernel", *_CUT_AND_JUDGE, score_rows_kernel)
+_FILTER_AND_SAMPLE = hold_back_stop_ids_kernel, find_thresholds_kernel, filter_stats_kernel, sample_kernel
+decide_rows_kernel = fuse("decide_rows_kernel", *_FILTER_AND_SAMPLE, score_rows_kernel)
 decide_proposals_kernel = fuse(
     "decide_proposals_kernel",
-    *((stage, BEFORE) for stage in _CUT_AND_JUDGE),
+    *((stage, BEFORE) for stage in _FILTER_AND_SAMPLE),
     *DECIDING_STAGES,
     (score_rows_kernel, AFTER),
 )

@@ -6,11 +6,11 @@ A *race* is (largest logit, temperature, greedy, seed, position, stream). A gree
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import SCAN, block_sums, scan_stats, weight
 from torch_specops.triton_kernels.portable.acceptance import is_whole, mass_of
 from torch_specops.triton_kernels.portable.noise import RESIDUAL_STREAM, gumbel
 from torch_specops.triton_kernels.portable.values import INF
 from torch_specops.triton_kernels.ranking import improve, nothing_yet
-from torch_specops.triton_kernels.summary import SCAN, block_sums, scan_summary, weight
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
@@ -24,8 +24,8 @@ from torch_specops.triton_kernels.tiles import (
 
 
 @triton.jit
-def block_scores(race, blocks, maxima, masses):
-    top, temperature, greedy, seed, position, stream = race
+def block_scores(sampling, blocks, maxima, masses):
+    top, temperature, greedy, seed, position, stream = sampling
     scores = maxima
     if not greedy:
         scores = (maxima - top) / temperature + tl.log(masses) + gumbel(seed, position, stream, blocks)
@@ -33,35 +33,35 @@ def block_scores(race, blocks, maxima, masses):
 
 
 @triton.jit
-def token_scores(race, tokens, values):
-    top, temperature, greedy, seed, position, stream = race
+def token_scores(sampling, tokens, values):
+    top, temperature, greedy, seed, position, stream = sampling
     if not greedy:
         values = (values - top) / temperature + gumbel(seed, position, stream + 1, tokens)
     return values
 
 
 @triton.jit
-def best_block(race, summary, num_blocks, origin):
+def best_block(sampling, stats, num_blocks, origin):
     """The winner's place in a summary whose first block is block `origin` of the vocabulary."""
     score, block = nothing_yet()
     for base in range(0, num_blocks, SCAN):
-        blocks, maxima, masses = scan_summary(summary, num_blocks, base)
-        score, block = improve(score, block, block_scores(race, origin + blocks, maxima, masses), blocks)
+        blocks, maxima, masses = scan_stats(stats, num_blocks, base)
+        score, block = improve(score, block, block_scores(sampling, origin + blocks, maxima, masses), blocks)
     return block
 
 
 @triton.jit
-def best_token(race, block, values):
+def best_token(sampling, block, values):
     """(score, token) of the winner among a block's logits."""
     tokens = tokens_of(only(block))
-    return improve(-INF, 0, token_scores(race, tokens, values), tokens)
+    return improve(-INF, 0, token_scores(sampling, tokens, values), tokens)
 
 
 @triton.jit
-def draw(race, summary, row):
+def draw(sampling, stats, row):
     """A token from softmax(row / temperature), or the argmax. Of the logits, it reads only the winning block."""
-    block = best_block(race, summary, count_of(row[2], BLOCK), 0)
-    return best_token(race, block, load_blocks(row, only(block), False))[1]
+    block = best_block(sampling, stats, count_of(row[2], BLOCK), 0)
+    return best_token(sampling, block, load_blocks(row, only(block), False))[1]
 
 
 @triton.jit

@@ -3,18 +3,18 @@
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import new_block_stats, row_totals, stats_of, store_stats
 from torch_specops.triton_kernels.draw import best_block, best_token
-from torch_specops.triton_kernels.portable.bids import PIECES, piece_of, set_bid
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import PLAIN_STREAM, gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW
+from torch_specops.triton_kernels.portable.shard_candidates import PIECES, piece_of, set_candidate
 from torch_specops.triton_kernels.portable.values import INF, entry_of, load_float, load_long
-from torch_specops.triton_kernels.summary import new_summaries, row_totals, summarise_blocks, summary_of
 from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_raw, only, set_alignment
 
 
 def draw_bids(call: Call) -> None:
-    new_summaries(call)
+    new_block_stats(call)
     set_alignment(call, "logits")
     call.launch(draw_bids_kernel, PIECES.value * call["num_rows"], warps=8)
 
@@ -27,30 +27,30 @@ def _survivors(piece, blocks, lowest, ALIGNED: tl.constexpr):
 
 @unspecialized
 def draw_bids_kernel(
-    bids, summaries, logits, logits_stride, logits_stride1, num_rows, vocab, first_block, lowest, lowest_format,
+    bids, block_stats, logits, logits_stride, logits_stride1, num_rows, vocab, first_block, lowest, lowest_format,
     temperature, temperature_format, seeds, seeds_format, positions, positions_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     for item in range(tl.program_id(0), num_rows * PIECES, tl.num_programs(0)):
         index, start, size = piece_of(item, vocab)
         piece = entry_of(logits, logits_stride, logits_stride1, index, start), logits_stride1.to(tl.int64), size
-        summary, num_blocks = summary_of(summaries, vocab, index) + 2 * (start // BLOCK), size // BLOCK
+        stats, num_blocks = stats_of(block_stats, vocab, index) + 2 * (start // BLOCK), size // BLOCK
         floor = load_float(lowest, lowest_format, index, 0.0)
         divisor = load_float(temperature, temperature_format, index, 0.0)
         greedy = divisor < GREEDY_BELOW
         divisor = tl.where(greedy, 1.0, divisor)
         for tile in range(count_of(size, TILE)):
             blocks = blocks_of(tile)
-            summarise_blocks(summary, num_blocks, blocks, _survivors(piece, blocks, floor, ALIGNED), divisor)
+            store_stats(stats, num_blocks, blocks, _survivors(piece, blocks, floor, ALIGNED), divisor)
         tl.debug_barrier()
 
-        top, _, status = row_totals(summary, num_blocks, divisor)
+        top, _, status = row_totals(stats, num_blocks, divisor)
         log_mass, noise, score, token = 0.0, 0.0, 0.0, 0
         if status == 0:
             seed, position = load_long(seeds, seeds_format, index), load_long(positions, positions_format, index)
-            race, origin = (top, divisor, greedy, seed, position, PLAIN_STREAM), first_block + start // BLOCK
-            block = best_block(race, summary, num_blocks, origin)
-            best, token = best_token(race, origin + block, _survivors(piece, only(block), floor, False))
+            sampling, origin = (top, divisor, greedy, seed, position, PLAIN_STREAM), first_block + start // BLOCK
+            block = best_block(sampling, stats, num_blocks, origin)
+            best, token = best_token(sampling, origin + block, _survivors(piece, only(block), floor, False))
             if not greedy:
-                log_mass = (tl.load(summary + block) - top) / divisor + tl.log(tl.load(summary + num_blocks + block))
+                log_mass = (tl.load(stats + block) - top) / divisor + tl.log(tl.load(stats + num_blocks + block))
                 noise, score = gumbel(seed, position, PLAIN_STREAM, origin + block), best
-        set_bid(bids, item, tl.where(status == 2, INF, top), log_mass, noise, score, token)
+        set_candidate(bids, item, tl.where(status == 2, INF, top), log_mass, noise, score, token)

@@ -13,13 +13,13 @@ If too many tokens have that many, which takes an output of about V tokens, each
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.pages import PAGE, page_in
 from torch_specops.triton_kernels.portable.penalties import penalised
+from torch_specops.triton_kernels.portable.quads import QUAD, quad_in
 from torch_specops.triton_kernels.portable.values import INF, load_token, row_of
 
-PAGES = tl.constexpr(0)  # The request's line of `pages`.
-PATCH = tl.constexpr(1)
-NUM_PAGES = tl.constexpr(2)
+TOKEN_COUNTS = tl.constexpr(0)  # The request's line of `token_counts`.
+OVERRIDES = tl.constexpr(1)
+NUM_QUADS = tl.constexpr(2)
 REPETITION = tl.constexpr(3)  # 0 for a request without penalties.
 FREQUENCY = tl.constexpr(4)
 PRESENCE = tl.constexpr(5)
@@ -74,17 +74,17 @@ def _ints_at(address):
 @triton.jit
 def _copies(own, words):
     """Where the tokens of these words were copied to, and whether they were."""
-    page = page_in(words, _int_at(own, NUM_PAGES))
-    return tl.load(own + PATCH).to(tl.pointer_type(tl.float32)) + page * PAGE, page >= 0
+    quad = quad_in(words, _int_at(own, NUM_QUADS))
+    return tl.load(own + OVERRIDES).to(tl.pointer_type(tl.float32)) + quad * QUAD, quad >= 0
 
 
 @triton.jit
 def copy_of(address, token):
     """The same for one token."""
     own = address.to(tl.pointer_type(tl.int64))
-    pages = tl.load(own + PAGES)
-    page, copied = _copies(own, tl.load(_ints_at(pages) + token // PAGE, mask=pages != 0, other=0))
-    return page + token % PAGE, copied
+    token_counts = tl.load(own + TOKEN_COUNTS)
+    quad, copied = _copies(own, tl.load(_ints_at(token_counts) + token // QUAD, mask=token_counts != 0, other=0))
+    return quad + token % QUAD, copied
 
 
 @triton.jit
@@ -94,28 +94,30 @@ def _by_token(first, second):
 
 
 @triton.jit
-def _patched(own, words):
+def _overridden(own, words):
     copies, copied = _copies(own, words)
-    pointers = tl.multiple_of(copies[:, None] + tl.arange(0, PAGE)[None, :], [4 * PAGE, 4 * PAGE])
+    pointers = tl.multiple_of(copies[:, None] + tl.arange(0, QUAD)[None, :], [4 * QUAD, 4 * QUAD])
     return tl.load(pointers, mask=copied[:, None]), copied[:, None]
 
 
 @triton.jit
-def _with_pages(values, groups, vocab, own):
-    both = tl.load(tl.load(own + PAGES).to(own.dtype) + groups, mask=groups < (vocab + (GROUP - 1)) // GROUP, other=0)
+def _with_penalties_and_overrides(values, groups, vocab, own):
+    both = tl.load(
+        tl.load(own + TOKEN_COUNTS).to(own.dtype) + groups, mask=groups < (vocab + (GROUP - 1)) // GROUP, other=0
+    )
     low, high, places = both.to(tl.int32), (both >> 32).to(tl.int32), tl.arange(0, GROUP)[None, :]
     factor = _float_at(own, REPETITION)
     if factor != 0:
-        marks = (tl.where(places < PAGE, low[:, None], high[:, None]) >> (8 * (places % PAGE))) & 0xFF
-        uses, history = marks - 1, _ints_at(tl.load(own + HISTORY))
+        counts = (tl.where(places < QUAD, low[:, None], high[:, None]) >> (8 * (places % QUAD))) & 0xFF
+        uses, history = counts - 1, _ints_at(tl.load(own + HISTORY))
         for position in range(_int_at(own, COUNT_FROM), _int_at(own, COUNT_TO)):
             token = load_token(history, tl.load(own + HISTORY_FORMAT), position)
             uses += (groups[:, None] * GROUP + places == token).to(tl.int32)
         lowered = penalised(values, uses.to(tl.float32), factor, _float_at(own, FREQUENCY), _float_at(own, PRESENCE))
-        values = tl.where(marks != 0, lowered, values)
-    first, has_first = _patched(own, low)
-    second, has_second = _patched(own, high)
-    return tl.where(tl.where(places < PAGE, has_first, has_second), _by_token(first, second), values)
+        values = tl.where(counts != 0, lowered, values)
+    first, has_first = _overridden(own, low)
+    second, has_second = _overridden(own, high)
+    return tl.where(tl.where(places < QUAD, has_first, has_second), _by_token(first, second), values)
 
 
 @triton.jit
@@ -123,8 +125,8 @@ def edited(values, groups, vocab, address):
     """`values` is [groups, 8] in fp32."""
     if address != 0:
         own, places = address.to(tl.pointer_type(tl.int64)), tl.arange(0, GROUP)[None, :]
-        if tl.load(own + PAGES) != 0:
-            values = _with_pages(values, groups, vocab, own)
+        if tl.load(own + TOKEN_COUNTS) != 0:
+            values = _with_penalties_and_overrides(values, groups, vocab, own)
         allowed, grammar = tl.load(own + ALLOWED), tl.load(own + GRAMMAR)
         if (allowed | grammar) != 0:
             bits = tl.full(groups.shape, 0xFF, tl.int32)

@@ -7,8 +7,8 @@ holds the next entry, and only that chunk is read again.
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import SCAN
 from torch_specops.triton_kernels.portable.values import INF, INT_MAX
-from torch_specops.triton_kernels.summary import SCAN
 
 
 @triton.jit

@@ -3,21 +3,21 @@
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import (
+    SCAN,
+    block_stats_kernel,
+    new_block_stats,
+    row_totals,
+    scan_stats,
+    stats_of,
+    temperature_of,
+)
 from torch_specops.triton_kernels.draw import block_scores, token_scores
 from torch_specops.triton_kernels.portable.children import depth_of, noise_of, pad_children
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import plan_rows
 from torch_specops.triton_kernels.portable.values import INF, row_of
 from torch_specops.triton_kernels.ranking import best_head, take
-from torch_specops.triton_kernels.summary import (
-    SCAN,
-    new_summaries,
-    row_totals,
-    scan_summary,
-    summarise_kernel,
-    summary_of,
-    temperature_of,
-)
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     count_of,
@@ -34,33 +34,33 @@ from torch_specops.triton_kernels.tiles import (
 def sample_drafts(call: Call) -> None:
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
-    new_summaries(call)
+    new_block_stats(call)
     set_alignment(call, "logits")
-    launch_over_tiles(call, summarise_kernel)
+    launch_over_tiles(call, block_stats_kernel)
     call.launch(take_children_kernel, call["num_rows"], warps=8)
 
 
 @triton.jit
-def _take_children(tokens, logprobs, most, sampling, log_total, statistics, row, vocab):
+def _take_children(tokens, logprobs, most, sampling, log_total, stats, row, vocab):
     """Returns how many it took. The block statistics are used up: they become the heads and the blocks' scores."""
     top, divisor, greedy, _, _, _ = sampling
     num_blocks = count_of(vocab, BLOCK)
     for base in range(0, num_blocks, SCAN):
-        blocks, maxima, masses = scan_summary(statistics, num_blocks, base)
+        blocks, maxima, masses = scan_stats(stats, num_blocks, base)
         noisy = block_scores(sampling, blocks, maxima, masses)
         tl.debug_barrier()
-        tl.store(statistics + blocks, noisy, mask=blocks < num_blocks)
-        tl.store(statistics + num_blocks + blocks, noisy, mask=blocks < num_blocks)
+        tl.store(stats + blocks, noisy, mask=blocks < num_blocks)
+        tl.store(stats + num_blocks + blocks, noisy, mask=blocks < num_blocks)
     tl.debug_barrier()
     count, last_score, token = tl.cast(0, tl.int32), tl.cast(INF, tl.float32), tl.cast(0, tl.int32)
     while (count < most) & (last_score > -INF):
-        score, block = best_head(statistics, num_blocks)
+        score, block = best_head(stats, num_blocks)
         if score > -INF:
             own = tokens_of(only(block))
             scores = token_scores(sampling, own, load_blocks(row, only(block), False))
             if not greedy:
-                scores = tl.load(statistics + num_blocks + block) + (scores - tl.max(scores))
-            token = take(statistics + block, scores, own, score, last_score, token)
+                scores = tl.load(stats + num_blocks + block) + (scores - tl.max(scores))
+            token = take(stats + block, scores, own, score, last_score, token)
             tl.store(tokens + count, token)
             tl.store(logprobs + count, (load_one(row, token) - top) / divisor - log_total)
             count += 1
@@ -70,7 +70,7 @@ def _take_children(tokens, logprobs, most, sampling, log_total, statistics, row,
 
 @unspecialized
 def take_children_kernel(
-    children, child_logprobs, num_children, summaries, logits, logits_stride, logits_stride1, num_rows, vocab, plan,
+    children, child_logprobs, num_children, block_stats, logits, logits_stride, logits_stride1, num_rows, vocab, plan,
     depths, depths_format, temperature, temperature_format, seeds, seeds_format, with_distribution,
 ):  # fmt: skip
     """A program takes a row's tokens in the order of their Gumbel-max scores, or of their logits if it is greedy."""
@@ -79,11 +79,11 @@ def take_children_kernel(
         depth, count = depth_of(depths, depths_format, plan, index), tl.cast(0, tl.int32)
         if depth >= 0:
             greedy, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
-            statistics = summary_of(summaries, vocab, index)
-            top, total, status = row_totals(statistics, count_of(vocab, BLOCK), divisor)
+            stats = stats_of(block_stats, vocab, index)
+            top, total, status = row_totals(stats, count_of(vocab, BLOCK), divisor)
             if status == 0:
                 seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, index, depth)
                 sampling = top, divisor, greedy, seed, position, stream
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
-                count = _take_children(tokens, logprobs, num_children, sampling, tl.log(total), statistics, row, vocab)
+                count = _take_children(tokens, logprobs, num_children, sampling, tl.log(total), stats, row, vocab)
         pad_children(tokens, logprobs, count, num_children)

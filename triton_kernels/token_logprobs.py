@@ -4,6 +4,18 @@ import torch
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import (
+    SCAN,
+    block_stats_kernel,
+    list_blocks,
+    listed_blocks,
+    new_block_lists,
+    new_block_stats,
+    own_blocks,
+    row_totals,
+    scan_stats,
+    stats_of,
+)
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
@@ -11,18 +23,6 @@ from torch_specops.triton_kernels.portable.plan import DEPTH, cell, plan_kernel,
 from torch_specops.triton_kernels.portable.scored import scored_entries
 from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_of
 from torch_specops.triton_kernels.ranking import best_head, order_key, take, value_of_key
-from torch_specops.triton_kernels.summary import (
-    SCAN,
-    list_blocks,
-    listed_blocks,
-    new_block_lists,
-    new_summaries,
-    own_blocks,
-    row_totals,
-    scan_summary,
-    summarise_kernel,
-    summary_of,
-)
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE_BLOCKS,
@@ -41,9 +41,9 @@ def token_logprobs(call: Call) -> None:
     if call["token_ids"].numel() == 0:
         return
     plan_rows(call, kernel=plan_scores_kernel)
-    new_summaries(call)
+    new_block_stats(call)
     set_alignment(call, "logits")
-    launch_over_tiles(call, summarise_kernel)
+    launch_over_tiles(call, block_stats_kernel)
     # Each program has scratch, so there are no more of them than rows.
     programs = min(call["token_ids"].numel(), max(call["num_rows"], 1))
     new_block_lists(call, programs)
@@ -76,9 +76,9 @@ plan_scores_kernel = fuse("plan_scores_kernel", plan_kernel, skip_unscored_kerne
 
 
 @triton.jit
-def _rank(logit, row, summary, block_list, ALIGNED: tl.constexpr):
+def _rank(logit, row, stats, block_list, ALIGNED: tl.constexpr):
     num_blocks, larger = count_of(row[2], BLOCK), tl.zeros((TILE_BLOCKS,), tl.float32)
-    listed = list_blocks(block_list, summary, num_blocks, value_of_key(order_key(logit) + 1))
+    listed = list_blocks(block_list, stats, num_blocks, value_of_key(order_key(logit) + 1))
     for done in range(0, listed, TILE_BLOCKS):
         values = load_blocks(row, listed_blocks(block_list, listed, num_blocks, done, TILE_BLOCKS), ALIGNED)
         larger += tl.sum(tl.where(values > logit, 1.0, 0.0), 1)
@@ -86,11 +86,11 @@ def _rank(logit, row, summary, block_list, ALIGNED: tl.constexpr):
 
 
 @triton.jit
-def _list_likeliest(ids, logprobs, top_n, row, summary, heads, top, log_total):
+def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, log_total):
     """Returns how many it listed. The heads start as the blocks' maxima."""
     num_blocks = count_of(row[2], BLOCK)
     for base in range(0, tl.where(top_n > 0, num_blocks, 0), SCAN):
-        blocks, maxima, _ = scan_summary(summary, num_blocks, base)
+        blocks, maxima, _ = scan_stats(stats, num_blocks, base)
         tl.store(heads + blocks, maxima, mask=blocks < num_blocks)
     tl.debug_barrier()
     listed, last_score, last_token = tl.cast(0, tl.int32), tl.cast(INF, tl.float32), tl.cast(0, tl.int32)
@@ -108,22 +108,22 @@ def _list_likeliest(ids, logprobs, top_n, row, summary, heads, top, log_total):
 
 @triton.jit
 def score_token(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, summary, block_lists, heads,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, stats, block_lists, heads,
     ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """Fills one entry of the four results; with padding, if the token is negative."""
     ids, logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
     logprob, rank, listed = tl.cast(0.0, tl.float32), tl.cast(-1, tl.int32), tl.cast(0, tl.int32)
     if token >= 0:
-        top, total, status = row_totals(summary, count_of(row[2], BLOCK), 1.0)
+        top, total, status = row_totals(stats, count_of(row[2], BLOCK), 1.0)
         logprob = not_a_number()
         if status == 0:
             logit, log_total = load_one(row, token), tl.log(total)
             logprob, rank = (
                 logit - top - log_total,
-                _rank(logit, row, summary, own_blocks(block_lists, row[2]), ALIGNED),
+                _rank(logit, row, stats, own_blocks(block_lists, row[2]), ALIGNED),
             )
-            listed = _list_likeliest(ids, logprobs, top_n, row, summary, own_blocks(heads, row[2]), top, log_total)
+            listed = _list_likeliest(ids, logprobs, top_n, row, stats, own_blocks(heads, row[2]), top, log_total)
     tl.store(token_logprobs + entry, logprob)
     tl.store(ranks + entry, rank)
     for base in range(listed, top_n, BLOCK):
@@ -134,7 +134,7 @@ def score_token(
 
 @unspecialized
 def score_tokens_kernel(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, summaries, block_lists, heads,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, block_stats, block_lists, heads,
     logits, logits_stride, logits_stride1, vocab, plan, batch,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
     path, path_format, path_stride, ALIGNED: tl.constexpr,
@@ -147,5 +147,5 @@ def score_tokens_kernel(
         score_token(
             token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
             logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
-            summary_of(summaries, vocab, index), block_lists, heads, ALIGNED,
+            stats_of(block_stats, vocab, index), block_lists, heads, ALIGNED,
         )  # fmt: skip

@@ -7,20 +7,20 @@ from typing import Any
 
 import triton.language as tl
 
-from torch_specops.triton_kernels.judge import judge_kernel, reject_drafts_kernel, summarise_proposals_kernel
+from torch_specops.triton_kernels.block_stats import block_stats_kernel, new_block_stats
 from torch_specops.triton_kernels.portable.acceptance import (
     AFTER,
     BEFORE,
     DECIDING,
+    launches_of,
     prepare_acceptance,
     settle_blocks_kernel,
-    turns_of,
 )
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import PENDING, REQUEST, cell, plan_rows, planned
 from torch_specops.triton_kernels.portable.walk import prepare_walk, walk
-from torch_specops.triton_kernels.summary import new_summaries, summarise_kernel
+from torch_specops.triton_kernels.sample_and_verify import proposal_stats_kernel, reject_drafts_kernel, sample_kernel
 from torch_specops.triton_kernels.tiles import launch_over_tiles, set_alignment
 
 
@@ -30,28 +30,28 @@ def verify_drafts(call: Call) -> None:
     prepare_walk(call)
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
-    summarise(call)
-    judge_rows(call, verify_kernel, verify_proposals_kernel, max(call["num_rows"], 1))
+    launch_block_stats(call)
+    sample_and_verify(call, verify_kernel, verify_proposals_kernel, max(call["num_rows"], 1))
 
 
-def judge_rows(call: Call, plain: Any, with_proposals: Any, items: int) -> None:
+def sample_and_verify(call: Call, plain: Any, with_proposals: Any, items: int) -> None:
     if call["proposal"] is None:
         return call.launch(plain, items, warps=8)
     prepare_acceptance(call)
-    for turn in turns_of(call):
+    for turn in launches_of(call):
         call.set(**turn)
         call.launch(with_proposals, items, warps=8)
 
 
-def summarise(call: Call) -> None:
-    new_summaries(call)
-    new_summaries(call, "proposal_summaries", call["from_logits"])
+def launch_block_stats(call: Call) -> None:
+    new_block_stats(call)
+    new_block_stats(call, "proposal_stats", call["from_logits"])
     set_alignment(call, "logits", "proposal")
-    launch_over_tiles(call, summarise_both_kernel if call["from_logits"] else summarise_kernel)
+    launch_over_tiles(call, both_stats_kernel if call["from_logits"] else block_stats_kernel)
 
 
 @unspecialized
-def walk_when_judged_kernel(new_tokens, path, num_new, status, k, verdicts, plan, num_rows, batch):
+def walk_when_done_kernel(new_tokens, path, num_new, status, k, verdicts, plan, num_rows, batch):
     """A request is counted down once for each of its rows, and once more so that one without rows is walked too."""
     for index in range(tl.program_id(0), num_rows + batch, tl.num_programs(0)):
         request = index - num_rows
@@ -63,8 +63,8 @@ def walk_when_judged_kernel(new_tokens, path, num_new, status, k, verdicts, plan
 
 
 DECIDING_STAGES = (reject_drafts_kernel, DECIDING), (settle_blocks_kernel, AFTER)
-summarise_both_kernel = fuse("summarise_both_kernel", summarise_kernel, summarise_proposals_kernel)
-verify_kernel = fuse("verify_kernel", judge_kernel, walk_when_judged_kernel)
+both_stats_kernel = fuse("both_stats_kernel", block_stats_kernel, proposal_stats_kernel)
+verify_kernel = fuse("verify_kernel", sample_kernel, walk_when_done_kernel)
 verify_proposals_kernel = fuse(
-    "verify_proposals_kernel", (judge_kernel, BEFORE), *DECIDING_STAGES, (walk_when_judged_kernel, AFTER)
+    "verify_proposals_kernel", (sample_kernel, BEFORE), *DECIDING_STAGES, (walk_when_done_kernel, AFTER)
 )

@@ -40,7 +40,7 @@ _ALLOCATING = {"new_empty", "empty"}
 # Its programs may all write the same -inf; see triton_kernels/apply_min_tokens.py.
 _RACES_HARMLESSLY = ("apply_min_tokens_",)
 # Its lanes may store different values to one address, since any of them serves.
-_ANY_LANE_MAY_WIN = "_copy_pages"
+_ANY_LANE_MAY_WIN = "_copy_quads"
 # (MAX_PROGRAMS, FULL_GRID): tiny ones make small inputs take the loops that large inputs take on a GPU.
 _GRIDS = ((launches.MAX_PROGRAMS, launches.FULL_GRID), (launches.MAX_PROGRAMS, 24), (3, launches.FULL_GRID), (2, 1))
 

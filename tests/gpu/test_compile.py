@@ -29,9 +29,9 @@ TARGETS_AND_DTYPES = [
 ]
 # Shared memory that a program may use on every target without opting in to more.
 SHARED_BYTES = 48 * 1024
-STREAMING = ("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel", "summarise_kernel")
+STREAMING = ("apply_bitmask_kernel", "ban_below_kernel", "tile_heads_kernel", "block_stats_kernel")
 WITH_DRAFT_DISTRIBUTIONS = {
-    *("summarise_proposals_kernel", "summarise_both_kernel"),
+    *("proposal_stats_kernel", "both_stats_kernel"),
     *("reject_drafts_kernel", "settle_blocks_kernel", "verify_proposals_kernel", "decide_proposals_kernel"),
 }
 # Their builders run the op, which here computes nothing.

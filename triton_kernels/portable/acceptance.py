@@ -16,7 +16,7 @@ from torch_specops.triton_kernels.portable.launch import Args, Call, unspecializ
 from torch_specops.triton_kernels.portable.noise import ACCEPTANCE_STREAM, uniform
 from torch_specops.triton_kernels.portable.plan import DEPTH, END, NEXT_DRAFT, POSITION, REQUEST, planned
 from torch_specops.triton_kernels.portable.values import INF
-from torch_specops.triton_kernels.portable.walk import GOES_ON, set_verdict
+from torch_specops.triton_kernels.portable.walk import GOES_ON, set_result
 
 # The ratio of a row that has no draft to test.
 UNTESTED = INF
@@ -33,7 +33,7 @@ def prepare_acceptance(call: Call) -> None:
     call.scratch("standing", call["num_rows"])
 
 
-def turns_of(call: Call) -> list[Args]:
+def launches_of(call: Call) -> list[Args]:
     """The values to set before each launch. In a block's first turn the deciding stage only finds the ratios."""
     rows, batch = call["num_rows"], call["batch"]
     turns = ((1, 1, 0), (0, 1, 0), (0, 0, 1)) if call["block"] else ((1, 1, 1),)
@@ -102,5 +102,5 @@ def settle_blocks_kernel(verdicts, standing, ratios, plan, num_rows, block):
                 later = base + lanes()
                 stands = any_lane(load_if(standing + later, later < end) != 0)
                 if stands:
-                    set_verdict(verdicts, row, planned(plan, row, NEXT_DRAFT), GOES_ON)
+                    set_result(verdicts, row, planned(plan, row, NEXT_DRAFT), GOES_ON)
                 base = tl.where(stands, end, base + LANES)

@@ -5,12 +5,7 @@ import triton.language as tl
 from torch_specops.triton_kernels.portable.lanes import ASCEND, LANES, lanes
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import slot_of
-from torch_specops.triton_kernels.portable.values import (
-    load_count,
-    load_int,
-    row_of,
-    store_int,
-)
+from torch_specops.triton_kernels.portable.values import load_count, load_int, row_of, store_int
 
 
 def append_tokens_(call: Call) -> None:

@@ -4,7 +4,6 @@ import triton.language as tl  # noqa: F401 (Triton's interpreter looks for it)
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, store_if
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
-from torch_specops.triton_kernels.portable.pages import place_of
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
     LENGTH,
@@ -15,21 +14,22 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
     rows_of,
 )
+from torch_specops.triton_kernels.portable.quads import place_of
 from torch_specops.triton_kernels.portable.text import ends_the_text
 from torch_specops.triton_kernels.portable.values import clamp, entry_of, load_count, load_int, minus_infinity, row_of
 
 
 def apply_bad_words_(call: Call) -> None:
     plan_rows(call, "word_tokens")
-    call.set(pages=None)
+    call.set(token_counts=None)
     call.alias(word_starts="prompt_lengths")
     call.launch(ban_words_kernel, call["batch"], call.row_splits(), writes=("logits",))
 
 
 @unspecialized
 def ban_words_kernel(
-    logits, logits_stride, logits_stride1, logits_width, origin, vocab, pages, pages_width, plan, batch, num_rows,
-    splits, tokens, tokens_format, tokens_stride, word_starts, word_starts_format,
+    logits, logits_stride, logits_stride1, logits_width, origin, vocab, token_counts, token_counts_width, plan,
+    batch, num_rows, splits, tokens, tokens_format, tokens_stride, word_starts, word_starts_format,
     word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width,
     word_offsets, word_offsets_format, word_offsets_stride, word_offsets_width, num_words, num_words_format,
 ):  # fmt: skip
@@ -49,7 +49,7 @@ def ban_words_kernel(
                 last = clamp(load_int(offsets, word_offsets_format, word + 1, word < count), 0, word_tokens_width) - 1
                 banned = load_int(words, word_tokens_format, last, last >= begin, -1)
                 known = (banned >= origin) & (banned < vocab)
-                place = place_of(banned - origin, known, pages, pages_width, line, logits_width)
+                place = place_of(banned - origin, known, token_counts, token_counts_width, line, logits_width)
                 known &= place >= 0
                 for row in range(first + split, end, splits):
                     depth = planned(plan, row, DEPTH)

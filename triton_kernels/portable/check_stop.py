@@ -5,12 +5,7 @@ import triton.language as tl
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import slot_of
 from torch_specops.triton_kernels.portable.stop import output_span, stop_of_token, tokens_until
-from torch_specops.triton_kernels.portable.values import (
-    INT_MAX,
-    load_count,
-    load_long,
-    row_of,
-)
+from torch_specops.triton_kernels.portable.values import INT_MAX, load_count, load_long, row_of
 
 
 def check_stop(call: Call) -> None:

@@ -4,12 +4,7 @@ import triton.language as tl
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lanes, load_if
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.values import (
-    entry_of,
-    load_int,
-    load_long,
-    row_of,
-)
+from torch_specops.triton_kernels.portable.values import entry_of, load_int, load_long, row_of
 
 
 def grammar_reject_drafts(call: Call) -> None:

@@ -25,12 +25,12 @@ def prepare_walk(call: Call) -> None:
 
 
 @triton.jit
-def verdict_of(verdicts, row):
+def result_of(verdicts, row):
     return tl.load(row_of(verdicts, 2, row)), tl.load(row_of(verdicts, 2, row) + 1)
 
 
 @triton.jit
-def set_verdict(verdicts, row, token, outcome):
+def set_result(verdicts, row, token, outcome):
     tl.store(row_of(verdicts, 2, row), token)
     tl.store(row_of(verdicts, 2, row) + 1, outcome)
 
@@ -62,7 +62,7 @@ def walk(new_tokens, path, num_new, status, k, verdicts, plan, request):
     emitted, visited = row_of(new_tokens, k + 1, request), row_of(path, k + 1, request)
     row, count, outcome = first, 0, 0
     while row < end:
-        token, outcome = verdict_of(verdicts, row)
+        token, outcome = result_of(verdicts, row)
         if outcome <= 0:
             tl.store(emitted + count, token)
             tl.store(visited + count, row - first)

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import row_totals, stats_of, store_stats, temperature_of
 from torch_specops.triton_kernels.draw import draw, draw_residual
 from torch_specops.triton_kernels.portable.acceptance import (
     NOT_PROBABILITIES,
@@ -16,27 +17,26 @@ from torch_specops.triton_kernels.portable.launch import own_work, unspecialized
 from torch_specops.triton_kernels.portable.noise import LOG_OF_ZERO, PLAIN_STREAM, RESIDUAL_STREAM
 from torch_specops.triton_kernels.portable.plan import DEPTH, NEXT_DRAFT, PARAM_ROW, POSITION, REQUEST, planned
 from torch_specops.triton_kernels.portable.values import INF, entry_of, load_long
-from torch_specops.triton_kernels.portable.walk import ENDS, GOES_ON, set_verdict, verdict_of
-from torch_specops.triton_kernels.summary import row_totals, summarise_blocks, summary_of, temperature_of
+from torch_specops.triton_kernels.portable.walk import ENDS, GOES_ON, result_of, set_result
 from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_blocks, load_one, logits_row
 
 
 @unspecialized
-def judge_kernel(
-    verdicts, summaries, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+def sample_kernel(
+    verdicts, block_stats, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, scaled_logits, seeds, seeds_format,
 ):  # fmt: skip
     """The token that the row gives whatever the drafts are."""
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         if planned(plan, index, DEPTH) >= 0:
             greedy, divisor = temperature_of(temperature, temperature_format, scaled_logits, plan, index)
-            summary, token = summary_of(summaries, vocab, index), tl.cast(-1, tl.int32)
-            top, _, status = row_totals(summary, count_of(vocab, BLOCK), divisor)
+            stats, token = stats_of(block_stats, vocab, index), tl.cast(-1, tl.int32)
+            top, _, status = row_totals(stats, count_of(vocab, BLOCK), divisor)
             if status == 0:
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
                 seed = load_long(seeds, seeds_format, planned(plan, index, PARAM_ROW))
-                token = draw((top, divisor, greedy, seed, planned(plan, index, POSITION), PLAIN_STREAM), summary, row)
-            set_verdict(verdicts, index, token, tl.where(status == 0, GOES_ON, status))
+                token = draw((top, divisor, greedy, seed, planned(plan, index, POSITION), PLAIN_STREAM), stats, row)
+            set_result(verdicts, index, token, tl.where(status == 0, GOES_ON, status))
 
 
 @triton.jit
@@ -51,8 +51,8 @@ def _proposal_row(proposal, stride, stride1, stride2, from_logits, k, vocab, pla
 
 
 @unspecialized
-def summarise_proposals_kernel(
-    proposal_summaries, proposal, proposal_stride, proposal_stride1, proposal_stride2, k, num_rows, vocab, plan,
+def proposal_stats_kernel(
+    proposal_stats, proposal, proposal_stride, proposal_stride1, proposal_stride2, k, num_rows, vocab, plan,
     temperature, temperature_format, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """For `draft_logits`."""
@@ -62,8 +62,8 @@ def summarise_proposals_kernel(
             greedy, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
             row = _proposal_row(proposal, proposal_stride, proposal_stride1, proposal_stride2, 1, k, vocab, plan, index)
             for tile in range(split, tl.where(greedy, 0, count_of(vocab, TILE)), splits):
-                summary, blocks = summary_of(proposal_summaries, vocab, index), blocks_of(tile)
-                summarise_blocks(summary, count_of(vocab, BLOCK), blocks, load_blocks(row, blocks, ALIGNED), divisor)
+                stats, blocks = stats_of(proposal_stats, vocab, index), blocks_of(tile)
+                store_stats(stats, count_of(vocab, BLOCK), blocks, load_blocks(row, blocks, ALIGNED), divisor)
 
 
 @triton.jit
@@ -88,31 +88,31 @@ def _ratio(target, drafted, from_logits, draft, vocab):
 
 @unspecialized
 def reject_drafts_kernel(
-    verdicts, summaries, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+    verdicts, block_stats, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, scaled_logits, seeds, seeds_format,
-    proposal_summaries, proposal, proposal_stride, proposal_stride1, proposal_stride2, from_logits, k,
+    proposal_stats, proposal, proposal_stride, proposal_stride1, proposal_stride2, from_logits, k,
     ratios, standing, block, decides, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """A row that has no draft to test keeps the token of `judge_kernel`, and ends the walk."""
+    """A row that has no draft to test keeps the token of `sample_kernel`, and ends the walk."""
     num_blocks = count_of(vocab, BLOCK)
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         ratio, kept, weight, u, left = UNTESTED, block < 0, tl.cast(0.0, tl.float32), 0.0, INF
         if planned(plan, index, DEPTH) >= 0:
             greedy, divisor = temperature_of(temperature, temperature_format, scaled_logits, plan, index)
-            token, outcome = verdict_of(verdicts, index)
+            token, outcome = result_of(verdicts, index)
             tl.debug_barrier()
             seed = load_long(seeds, seeds_format, planned(plan, index, PARAM_ROW))
             draft, position = planned(plan, index, NEXT_DRAFT), planned(plan, index, POSITION)
             log_weight, u = weigh_prefix(ratios, plan, index, seed, block * decides)
             weight, sound = tl.exp(log_weight), block >= 0
             if (outcome == GOES_ON) & (draft >= 0) & ~greedy:
-                summary = summary_of(summaries, vocab, index)
-                top, total, q_status = row_totals(summary, num_blocks, divisor)
+                stats = stats_of(block_stats, vocab, index)
+                top, total, q_status = row_totals(stats, num_blocks, divisor)
                 q_top, q_total = top, total
                 q_divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
                 if from_logits:
-                    q_summary = summary_of(proposal_summaries, vocab, index)
-                    q_top, q_total, q_status = row_totals(q_summary, num_blocks, q_divisor)
+                    q_stats = stats_of(proposal_stats, vocab, index)
+                    q_top, q_total, q_status = row_totals(q_stats, num_blocks, q_divisor)
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
                 q_row = _proposal_row(
                     proposal, proposal_stride, proposal_stride1, proposal_stride2, from_logits, k, vocab, plan, index
@@ -129,10 +129,10 @@ def reject_drafts_kernel(
                         )
                         left = tl.where(sound, left, INF)
                         if token < 0:
-                            token = draw((top, divisor, greedy, seed, position, RESIDUAL_STREAM), summary, row)
+                            token = draw((top, divisor, greedy, seed, position, RESIDUAL_STREAM), stats, row)
             if (outcome == GOES_ON) & ~greedy & (decides != 0):
                 outcome = tl.where(kept, GOES_ON, tl.where(sound, ENDS, NOT_PROBABILITIES))
-                set_verdict(verdicts, index, tl.where(kept, draft, token), outcome)
+                set_result(verdicts, index, tl.where(kept, draft, token), outcome)
         if decides == 0:
             tl.store(ratios + index, ratio)
         elif block != 0:

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.apply_penalties import tally_of
+from torch_specops.triton_kernels.apply_penalties import table_of
 from torch_specops.triton_kernels.edits import (
     ALLOWED,
     COUNT_FROM,
@@ -18,16 +18,15 @@ from torch_specops.triton_kernels.edits import (
     HISTORY,
     HISTORY_FORMAT,
     LOWEST,
-    NUM_PAGES,
-    PAGES,
-    PATCH,
+    NUM_QUADS,
+    OVERRIDES,
     PRESENCE,
     REPETITION,
+    TOKEN_COUNTS,
     set_float,
 )
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
-from torch_specops.triton_kernels.portable.pages import COPIED, PAGE
 from torch_specops.triton_kernels.portable.penalties import any_penalty, penalties_of
 from torch_specops.triton_kernels.portable.plan import (
     LENGTH,
@@ -43,6 +42,7 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
     rows_of,
 )
+from torch_specops.triton_kernels.portable.quads import COPIED, QUAD
 from torch_specops.triton_kernels.portable.stop import tokens_until
 from torch_specops.triton_kernels.portable.values import INF, load_int, load_token, row_of, to_float
 from torch_specops.triton_kernels.tiles import logits_row, shard_access
@@ -51,28 +51,30 @@ _IDS = tl.constexpr(256)
 _POSITIONS = tl.constexpr(1024)
 _CLEARED = tl.constexpr(4096)
 # The highest mark, since a full byte could pass for `COPIED`.
-_LAST_MARK = tl.constexpr(254)
+_HIGHEST_COUNT = tl.constexpr(254)
 
 
-def prepare_patch(call: Call, spare: int) -> None:
+def prepare_overrides(call: Call, spare: int) -> None:
     """The tally is dead after the first launch. It has room for `spare` logits, so that a later one can reuse it."""
     lines, vocab = num_lines(call), call["vocab"]
     penalises = any_penalty(call) is not None
     # No more than the history can hold, and few enough that the scratch stays within the size of the logits.
-    frequent = 0 if call["frequency"] is None else min(call["tokens"].shape[1] // (_LAST_MARK.value - 1), vocab // 256)
+    frequent = (
+        0 if call["frequency"] is None else min(call["tokens"].shape[1] // (_HIGHEST_COUNT.value - 1), vocab // 256)
+    )
     listed = sum(call[name].shape[1] for name in ("stop_ids", "bias_ids", "word_offsets") if call[name] is not None)
-    width = PAGE.value * min(max(listed + call["k"] * penalises + frequent, 1), cdiv(vocab, PAGE.value))
+    width = QUAD.value * min(max(listed + call["k"] * penalises + frequent, 1), cdiv(vocab, QUAD.value))
     call.set(plan_column=LIST_ROW.value, most_frequent=frequent)
-    call.scratch("patch", call["num_rows"], width, dtype=torch.float32)
-    call.scratch("pages", lines, 4 * cdiv(vocab, 4 * PAGE.value))
-    call.scratch("tally", max(lines * width * penalises, spare), dtype=torch.float32)
+    call.scratch("overrides", call["num_rows"], width, dtype=torch.float32)
+    call.scratch("token_counts", lines, 4 * cdiv(vocab, 4 * QUAD.value))
+    call.scratch("count_table", max(lines * width * penalises, spare), dtype=torch.float32)
     call.scratch("allowed", lines, 0 if call["allowed_ids"] is None else cdiv(vocab, 32))
     call.scratch("edits", call["num_rows"], EDIT_WORDS.value, dtype=torch.int64)
 
 
 @triton.jit
-def _mark_history(
-    own_pages, num_words, frequent, most_frequent, history, history_format, prompt, length, counts, output_mark, vocab
+def _count_history(
+    own_counts, num_words, frequent, most_frequent, history, history_format, prompt, length, counts, output_count, vocab
 ):
     """Clears the words and marks the tokens. If it `counts` their uses, it lists those that outgrow a mark.
 
@@ -81,7 +83,7 @@ def _mark_history(
     """
     for base in range(0, num_words, _CLEARED):
         words = base + tl.arange(0, _CLEARED)
-        tl.store(tl.multiple_of(own_pages + words, 16), 0, mask=words < num_words // 4 * 4)
+        tl.store(tl.multiple_of(own_counts + words, 16), 0, mask=words < num_words // 4 * 4)
     tl.debug_barrier()
     listed = tl.cast(0, tl.int32)
     for stage in range(tl.where(counts, 2, 1)):
@@ -89,12 +91,12 @@ def _mark_history(
             positions = base + tl.arange(0, _POSITIONS)
             token = load_token(history, history_format, positions, positions < length)
             known = (positions < length) & (token >= 0) & (token < vocab)
-            word, shift = own_pages + token // PAGE, 8 * (token & (PAGE - 1))
+            word, shift = own_counts + token // QUAD, 8 * (token & (QUAD - 1))
             if stage == 0:
-                tl.atomic_or(word, tl.where(positions < prompt, 1, output_mark) << shift, mask=known, sem="relaxed")
+                tl.atomic_or(word, tl.where(positions < prompt, 1, output_count) << shift, mask=known, sem="relaxed")
             else:
                 before = tl.atomic_add(word, 1 << shift, mask=known, sem="relaxed")
-                full = (known & ((before >> shift) & 0xFF == _LAST_MARK)).to(tl.int32)
+                full = (known & ((before >> shift) & 0xFF == _HIGHEST_COUNT)).to(tl.int32)
                 place = listed + tl.cumsum(full, 0) - 1
                 tl.store(frequent + place, token, mask=(full != 0) & (place < most_frequent))
                 listed += tl.sum(full, 0)
@@ -103,24 +105,26 @@ def _mark_history(
 
 
 @triton.jit
-def _copy_pages(
-    tokens, places, own_pages, patch, patch_width, logits, stride, stride1, width, start, vocab, first, end
+def _copy_quads(
+    tokens, places, own_counts, overrides, overrides_width, logits, stride, stride1, width, start, vocab, first, end
 ):
     """A token's page is its place in the list, unless the patch holds whole rows. Of two for a word, either serves."""
-    words, known = tokens // PAGE, (tokens >= 0) & (tokens < vocab)
-    page, offsets = tl.where(patch_width < vocab, places, words), tl.arange(0, PAGE)[None, :]
-    tl.store(own_pages + words, page + COPIED, mask=known)
+    words, known = tokens // QUAD, (tokens >= 0) & (tokens < vocab)
+    quad, offsets = tl.where(overrides_width < vocab, places, words), tl.arange(0, QUAD)[None, :]
+    tl.store(own_counts + words, quad + COPIED, mask=known)
     for index in range(first, end):
         row = logits_row(logits, stride, stride1, width, None, index)
-        sources, inside = shard_access(row, start, words[:, None] * PAGE + offsets, False)
+        sources, inside = shard_access(row, start, words[:, None] * QUAD + offsets, False)
         values = tl.where(inside, to_float(tl.load(sources, mask=inside & known[:, None])), -INF)
-        tl.store(row_of(patch, patch_width, index) + (page[:, None] * PAGE + offsets), values, mask=known[:, None])
+        tl.store(
+            row_of(overrides, overrides_width, index) + (quad[:, None] * QUAD + offsets), values, mask=known[:, None]
+        )
     tl.debug_barrier()
 
 
 @unspecialized
-def open_patch_kernel(
-    edits, patch, patch_width, pages, pages_width, tally, most_frequent,
+def open_overrides_kernel(
+    edits, overrides, overrides_width, token_counts, token_counts_width, count_table, most_frequent,
     logits, logits_stride, logits_stride1, logits_width, vocab_start, vocab, plan, batch, num_rows,
     tokens, tokens_format, tokens_stride, repetition, repetition_format, frequency, frequency_format,
     presence, presence_format, bias_ids, bias_ids_format, bias_ids_stride, bias_ids_width,
@@ -145,13 +149,16 @@ def open_patch_kernel(
             frequent_start = stops_start + tl.where(too_short, stop_ids_width, 0)
             paged = on | (frequent_start > 0)
 
-            own_pages, frequent = row_of(pages, pages_width, line), tally_of(tally, patch_width, line)
+            own_counts, frequent = (
+                row_of(token_counts, token_counts_width, line),
+                table_of(count_table, overrides_width, line),
+            )
             history = row_of(tokens, tokens_stride, planned(plan, request, SLOT))
             # Without a frequency penalty any number of uses serves. With too many frequent tokens, none is counted.
             attempts, listed = tl.cast(0, tl.int32), tl.where(paged, most_frequent + 1, 0)
             while listed > most_frequent:
-                listed = _mark_history(
-                    own_pages, pages_width, frequent, most_frequent, history, tokens_format, prompt,
+                listed = _count_history(
+                    own_counts, token_counts_width, frequent, most_frequent, history, tokens_format, prompt,
                     tl.where(on, length, 0), (each != 0) & (attempts == 0), tl.where(each != 0, 1, 3), vocab,
                 )  # fmt: skip
                 attempts += 1
@@ -171,16 +178,16 @@ def open_patch_kernel(
                 token = tl.load(
                     frequent + (at - frequent_start), mask=(at >= frequent_start) & (at < total), other=token
                 )
-                _copy_pages(
-                    token, at, own_pages, patch, patch_width, logits, logits_stride, logits_stride1, logits_width,
-                    vocab_start, vocab, first, end,
+                _copy_quads(
+                    token, at, own_counts, overrides, overrides_width, logits, logits_stride, logits_stride1,
+                    logits_width, vocab_start, vocab, first, end,
                 )  # fmt: skip
             for base in range(first, end, LANES):
                 rows = base + lanes()
                 own, live = row_of(edits, EDIT_WORDS, rows), rows < end
-                tl.store(own + PAGES, tl.where(paged, own_pages.to(tl.int64), 0), mask=live)
-                tl.store(own + PATCH, row_of(patch, patch_width, rows).to(tl.int64), mask=live)
-                tl.store(own + NUM_PAGES, patch_width // PAGE, mask=live)
+                tl.store(own + TOKEN_COUNTS, tl.where(paged, own_counts.to(tl.int64), 0), mask=live)
+                tl.store(own + OVERRIDES, row_of(overrides, overrides_width, rows).to(tl.int64), mask=live)
+                tl.store(own + NUM_QUADS, overrides_width // QUAD, mask=live)
                 tl.store(own + HISTORY, history.to(tl.int64), mask=live)
                 tl.store(own + HISTORY_FORMAT, tokens_format, mask=live)
                 tl.store(own + COUNT_FROM, prompt, mask=live)

@@ -17,11 +17,11 @@ from torch_specops.triton_kernels.portable.acceptance import (
     is_probability,
     is_whole,
     keeps_draft,
+    launches_of,
     mass_of,
     prepare_acceptance,
     set_standing,
     settle_blocks_kernel,
-    turns_of,
     weigh_prefix,
 )
 from torch_specops.triton_kernels.portable.lanes import load_if
@@ -37,7 +37,7 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
 )
 from torch_specops.triton_kernels.portable.values import INF, entry_of, load_long, row_of
-from torch_specops.triton_kernels.portable.walk import ENDS, prepare_walk, set_verdict
+from torch_specops.triton_kernels.portable.walk import ENDS, prepare_walk, set_result
 
 # The columns of `scales`, which put the draft's distribution q on the scale of the row's weights.
 _MASS, _Q_TOP, _Q_MASS, _SCALE_COLUMNS = map(tl.constexpr, range(4))
@@ -45,7 +45,7 @@ _MASS, _Q_TOP, _Q_MASS, _SCALE_COLUMNS = map(tl.constexpr, range(4))
 _UNSOUND = tl.constexpr(-1.0)
 
 
-def prepare_judging(call: Call) -> None:
+def prepare_sampling(call: Call) -> None:
     """Before the plan."""
     prepare_walk(call)
     prepare_acceptance(call)
@@ -57,15 +57,15 @@ def prepare_judging(call: Call) -> None:
     call.scratch("scales", call["num_rows"], _SCALE_COLUMNS.value, dtype=torch.float32)
 
 
-def judge_rows(call: Call, kernel: Any) -> None:
+def sample_and_verify(call: Call, kernel: Any) -> None:
     """The ratios come from the launch before, so a block needs only its last two turns."""
-    for turn in turns_of(call)[-2:]:
+    for turn in launches_of(call)[-2:]:
         call.set(**turn)
         call.launch(kernel, call["num_rows"])
 
 
 @unspecialized
-def summarise_kernel(tops, best_tokens, logits, logits_stride, num_rows, vocab, plan):
+def row_maxima_kernel(tops, best_tokens, logits, logits_stride, num_rows, vocab, plan):
     """Each row's largest logit and its first token. A row that is skipped counts as all -inf."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         end = tl.where(planned(plan, row, DEPTH) >= 0, vocab, 0)
@@ -154,7 +154,7 @@ def _draw_or_recover(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, s
 
 
 @unspecialized
-def judge_kernel(
+def sample_kernel(
     verdicts, standing, ratios, scales, tops, best_tokens, logits, logits_stride, num_rows, vocab, plan,
     temperature, scaled_logits, seeds, seeds_format,
     proposal, proposal_len, proposal_stride, proposal_stride1, from_logits, block,
@@ -182,8 +182,8 @@ def judge_kernel(
                 )  # fmt: skip
             token = tl.where(kept, planned(plan, row, NEXT_DRAFT), token)
             outcome = tl.where((status == 0) & (proposal_len > 0) & (kept == 0), ENDS, status)
-        set_verdict(verdicts, row, tl.where(status == 0, token, -1), outcome)
+        set_result(verdicts, row, tl.where(status == 0, token, -1), outcome)
         set_standing(standing, row, kept, weight, u, left)
 
 
-DECIDING_STAGES = (judge_kernel, DECIDING), (settle_blocks_kernel, AFTER)
+DECIDING_STAGES = (sample_kernel, DECIDING), (settle_blocks_kernel, AFTER)

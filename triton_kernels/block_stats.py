@@ -18,8 +18,8 @@ SCAN = tl.constexpr(512)
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
 
-def new_summaries(call: Call, name: str = "summaries", wanted: bool = True) -> None:
-    call.default(temperature=None, scaled_logits=False, edits=None, raw_summaries=None)
+def new_block_stats(call: Call, name: str = "block_stats", wanted: bool = True) -> None:
+    call.default(temperature=None, scaled_logits=False, edits=None, raw_stats=None)
     call.scratch(name, call["num_rows"] * wanted, 2 * cdiv(call["vocab"], BLOCK.value), dtype=torch.float32)
 
 
@@ -29,8 +29,8 @@ def new_block_lists(call: Call, items: int) -> None:
 
 
 @triton.jit
-def summary_of(summaries, vocab, row):
-    return row_of(summaries, 2 * count_of(vocab, BLOCK), row)
+def stats_of(block_stats, vocab, row):
+    return row_of(block_stats, 2 * count_of(vocab, BLOCK), row)
 
 
 @triton.jit
@@ -61,16 +61,16 @@ def block_sums(values):
 
 
 @triton.jit
-def summarise_blocks(summary, num_blocks, blocks, values, temperature):
+def store_stats(stats, num_blocks, blocks, values, temperature):
     maxima = tl.max(values, 1)
     masses = block_sums(weight(values, maxima[:, None], temperature))
-    tl.store(summary + blocks, maxima, mask=blocks < num_blocks)
-    tl.store(summary + num_blocks + blocks, masses, mask=blocks < num_blocks)
+    tl.store(stats + blocks, maxima, mask=blocks < num_blocks)
+    tl.store(stats + num_blocks + blocks, masses, mask=blocks < num_blocks)
 
 
 @unspecialized
-def summarise_kernel(
-    summaries, raw_summaries, raw_summaries_len, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+def block_stats_kernel(
+    block_stats, raw_stats, raw_stats_len, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, scaled_logits, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """The only dense pass. For the step's logprobs it also summarises the raw logits, if there is room for that."""
@@ -83,27 +83,27 @@ def summarise_kernel(
             for tile in range(split, count_of(vocab, TILE), splits):
                 blocks = blocks_of(tile)
                 raw = load_raw(row, blocks, ALIGNED)
-                if raw_summaries is not None:
-                    if raw_summaries_len > 0:
-                        summarise_blocks(summary_of(raw_summaries, vocab, index), num_blocks, blocks, raw, 1.0)
+                if raw_stats is not None:
+                    if raw_stats_len > 0:
+                        store_stats(stats_of(raw_stats, vocab, index), num_blocks, blocks, raw, 1.0)
                 values = with_edits(row, blocks, raw)
-                summarise_blocks(summary_of(summaries, vocab, index), num_blocks, blocks, values, divisor)
+                store_stats(stats_of(block_stats, vocab, index), num_blocks, blocks, values, divisor)
 
 
 @triton.jit
-def scan_summary(summary, num_blocks, base):
+def scan_stats(stats, num_blocks, base):
     """(blocks, maxima, masses) of SCAN blocks from `base` on."""
     blocks = base + tl.arange(0, SCAN)
-    maxima = tl.load(summary + blocks, mask=blocks < num_blocks, other=-INF)
-    return blocks, maxima, tl.load(summary + num_blocks + blocks, mask=blocks < num_blocks, other=0.0)
+    maxima = tl.load(stats + blocks, mask=blocks < num_blocks, other=-INF)
+    return blocks, maxima, tl.load(stats + num_blocks + blocks, mask=blocks < num_blocks, other=0.0)
 
 
 @triton.jit
-def row_totals(summary, num_blocks, temperature):
+def row_totals(stats, num_blocks, temperature):
     """(largest logit, total weight, `Status`) of a row."""
     top, total = tl.cast(-INF, tl.float32), tl.cast(0.0, tl.float32)
     for base in range(0, num_blocks, SCAN):
-        _, maxima, masses = scan_summary(summary, num_blocks, base)
+        _, maxima, masses = scan_stats(stats, num_blocks, base)
         new_top = tl.maximum(top, tl.max(maxima, 0))
         total = total * weight(top, new_top, temperature) + tl.sum(masses * weight(maxima, new_top, temperature), 0)
         top = new_top
@@ -111,12 +111,12 @@ def row_totals(summary, num_blocks, temperature):
 
 
 @triton.jit
-def list_blocks(block_list, summary, num_blocks, floor):
+def list_blocks(block_list, stats, num_blocks, floor):
     """List the blocks that hold a logit from `floor` up, in order, and return their number."""
     listed = tl.cast(0, tl.int32)
     tl.debug_barrier()
     for base in range(0, num_blocks, SCAN):
-        blocks, maxima, _ = scan_summary(summary, num_blocks, base)
+        blocks, maxima, _ = scan_stats(stats, num_blocks, base)
         holds = ((maxima >= floor) & (blocks < num_blocks)).to(tl.int32)
         tl.store(block_list + listed + tl.cumsum(holds, 0) - 1, blocks, mask=holds != 0)
         listed += tl.sum(holds, 0)

@@ -8,9 +8,9 @@ so a row's result is the same in any batch.
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.block_stats import SCAN, list_blocks, listed_blocks, row_totals, scan_stats, weight
 from torch_specops.triton_kernels.portable.values import INF, minus_infinity, rounded_for
 from torch_specops.triton_kernels.ranking import order_key, value_of_key
-from torch_specops.triton_kernels.summary import SCAN, list_blocks, listed_blocks, row_totals, scan_summary, weight
 from torch_specops.triton_kernels.tiles import BLOCK, GROUP, TILE_BLOCKS, count_of, load_blocks
 
 _LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
@@ -31,7 +31,7 @@ def lowest_with_weight(log_weight, top, temperature):
 
 
 @triton.jit
-def nucleus_floor(summary, num_blocks, top, temperature, spare_mass):
+def nucleus_floor(stats, num_blocks, top, temperature, spare_mass):
     """A logit such that all lower ones together weigh at most `spare_mass`.
 
     A block's tokens that are lighter than w weigh at most 256 w, and at most the whole block.
@@ -42,7 +42,7 @@ def nucleus_floor(summary, num_blocks, top, temperature, spare_mass):
         tried = exponent + (32 >> bit)
         bound = tl.cast(0.0, tl.float32)
         for base in range(0, num_blocks, SCAN):
-            _, maxima, masses = scan_summary(summary, num_blocks, base)
+            _, maxima, masses = scan_stats(stats, num_blocks, base)
             bound += tl.sum(
                 tl.minimum(masses * weight(maxima, top, temperature), BLOCK * tl.exp2(-tried.to(tl.float32))), 0
             )
@@ -51,16 +51,16 @@ def nucleus_floor(summary, num_blocks, top, temperature, spare_mass):
 
 
 @triton.jit
-def _gather(candidates, capacity, block_list, summary, row, floor, block_floor, ALIGNED: tl.constexpr):
+def _gather(candidates, capacity, block_list, stats, row, floor, block_floor, ALIGNED: tl.constexpr):
     """Copy the logits from `floor` up, but only the maximum of a block that lies below `block_floor`.
 
     Returns their number padded to whole groups; over `capacity` if there are too many.
     """
     num_blocks = count_of(row[2], BLOCK)
-    listed = list_blocks(block_list, summary, num_blocks, block_floor)
+    listed = list_blocks(block_list, stats, num_blocks, block_floor)
     done, count = tl.cast(0, tl.int32), tl.cast(0, tl.int32)
     for base in range(0, tl.where(floor < block_floor, num_blocks, 0), SCAN):
-        _, maxima, _ = scan_summary(summary, num_blocks, base)
+        _, maxima, _ = scan_stats(stats, num_blocks, base)
         alone = ((maxima >= floor) & (maxima < block_floor)).to(tl.int32)
         tl.store(candidates + count + tl.cumsum(alone, 0) - 1, rounded_for(candidates, maxima), mask=alone != 0)
         count += tl.sum(alone, 0)
@@ -142,20 +142,20 @@ def _highest_reaching(
 
 @triton.jit
 def lowest_kept(
-    row, summary, block_list, candidates, capacity, temperature, top_k, top_p, min_p,
+    row, stats, block_list, candidates, capacity, temperature, top_k, top_p, min_p,
     spare_bits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """-inf for a row that has no softmax."""
     num_blocks = count_of(row[2], BLOCK)
-    top, total, status = row_totals(summary, num_blocks, temperature)
+    top, total, status = row_totals(stats, num_blocks, temperature)
     lowest = lowest_with_weight(tl.log(tl.where(min_p > 0.0, tl.minimum(min_p, 1.0), 0.0)), top, temperature)
     if (status == 0) & ((top_k > 0) | (top_p < 1.0)):
         renormalised = (top_k > 0) | (min_p > 0.0)
         if not renormalised:
-            lowest = nucleus_floor(summary, num_blocks, top, temperature, (1.0 - top_p) * total)
+            lowest = nucleus_floor(stats, num_blocks, top, temperature, (1.0 - top_p) * total)
         wanted, block_floor = tl.where(top_k > 0, top_k, _SAMPLED_BLOCKS), lowest
         if (wanted <= num_blocks) & ((top_k > 0) | ~renormalised):
-            maxima = summary, 1, num_blocks
+            maxima = stats, 1, num_blocks
             block_floor = _highest_reaching(
                 wanted.to(tl.float32), False, lowest, maxima, top, temperature, spare_bits, SCAN // BLOCK, False
             )
@@ -168,7 +168,7 @@ def lowest_kept(
         for stage in range(first_stage, tl.where(top_p < 1.0, 3, 1), tl.where(top_k > 0, 2, 1)):
             if (stage == 0) | (top_k == 0):
                 block_floor = tl.where(stage == 1, block_floor, lowest)
-                count = _gather(candidates, capacity, block_list, summary, row, lowest, block_floor, ALIGNED)
+                count = _gather(candidates, capacity, block_list, stats, row, lowest, block_floor, ALIGNED)
                 searched = _copies_as(row, candidates, tl.minimum(count, capacity))
                 if (count > capacity) & (stage != 1):
                     searched = row

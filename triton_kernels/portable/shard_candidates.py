@@ -19,7 +19,7 @@ def piece_of(item, vocab):
 
 
 @triton.jit
-def set_bid(bids, item, top, log_mass, noise, score, token):
+def set_candidate(bids, item, top, log_mass, noise, score, token):
     bid = row_of(bids, _FIELDS, item)
     tl.store(bid, top)
     tl.store(bid + 1, log_mass)
