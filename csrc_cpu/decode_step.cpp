@@ -64,7 +64,7 @@ void decode_step_(const Args& args) {
       const int64_t length = context.lengths(context.slot(b));
       const Verdict verdict =
           judge(lowest > -kInf ? editor.cut(edited, raw, lowest) : edited, b, p, tree, j, length, prefixes);
-      if (scored && entry >= 0)
+      if (scored && entry >= 0 && verdict.status == kOk)
         scores.score(edited.row.is_edited() ? Profile(raw) : edited, verdict.token, next, entry);
       return verdict;
     };

@@ -173,3 +173,10 @@ def test_the_step_keeps_an_edit_that_16_bits_would_round_away(control, draw, dty
 def test_the_step_takes_a_penalised_finfo_min_for_a_mask(dtype, device):
     logits = torch.tensor([[torch.finfo(dtype).min] * 2 + [0.0]], dtype=dtype)
     assert one_step(device, logits, min_tokens=[5], stop_ids=[[2]], presence=[-2.0]) == 2
+
+
+def test_the_step_scores_nothing_for_a_row_whose_draft_probs_are_flagged(device):
+    args = {"cu_rows": [0, 2], "drafts": [[0]], "tokens": [[0] * 3], "lengths": [1], "prompt_lengths": [1]}
+    args |= {"temperature": [1.0], "seeds": [0], "min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
+    step = call("decode_step_", device, logits=[[0.0, 0.0]] * 2, **args, draft_probs=[[[-2.0, 7.5]]], top_n=1)
+    assert (step[1], step[5], step[8]) == ([0], [3], [[-1, -1]])
