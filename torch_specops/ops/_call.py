@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_specops import _C
 from torch_specops.backends import Kernel, kernel_for, require_kernels
 from torch_specops.ops._checks import Args, Sizes, check_tensors
+from torch_specops.ops._inductor import protect
 from torch_specops.ops._specs import Spec
 from torch_specops.ops._written import check_unshared, check_writable
 
@@ -70,6 +71,7 @@ class Op:
         return _results(outputs)
 
     def fake(self, *positional: Any, **keywords: Any) -> Any:
+        protect()
         try:
             device, layouts = self._check(self.bind(positional, keywords))
         except (ValueError, TypeError) as error:

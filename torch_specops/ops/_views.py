@@ -3,7 +3,7 @@
 Torch describes such a view by its offset in storage. Inductor loses that offset when it is symbolic (pytorch/pytorch
 198068), and it is wrong whenever the graph's input later starts elsewhere in its own storage. So the view never
 reaches torch's description: its base goes to a twin of the op, `specops_views.<op>`, with an offset from that base.
-A view whose offset is not a constant is copied, edited and written back, and so is a copy of such a view.
+A view whose offset is not a constant is copied, edited and written back.
 """
 
 from typing import Any
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops.auto_functionalize import get_base
 from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
+from torch_specops.ops import _inductor
 from torch_specops.ops._call import Op
 
 _library = torch.library.Library("specops_views", "DEF")
@@ -36,21 +36,17 @@ def register(op: Op, arguments: str, results: str) -> None:
         return op.overload(*given, **keywords)
 
     def functionalize(mode: Any, _: Any, types: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        given, views, copied = list(positional), [], []
-        unsafe = [place for place in places if _may_copy_a_moving_view(given[place])]
-        if not unsafe and all(get_base(given[place]) is None for place in places):
+        if all(get_base(positional[place]) is None for place in places):
             return mode.__torch_dispatch__(op.overload, types, positional, keywords)
+        given, views, copied = list(positional), [], []
         with mode:
             for place in places:
                 view = given[place]
-                given[place], offset = _base_and_offset(view)
-                if place in unsafe:
+                given[place] = view if get_base(view) is None else get_base(view)
+                if (offset := _constant_offset(_current(given[place]), _current(view))) is None:
                     copied.append(place)
-                    given[place], offset = (view := torch.ops.specops_views.copy(view)), 0
-                elif offset is None:
-                    copied.append(place)
-                    given[place] = view = view.clone(memory_format=torch.contiguous_format)
-                views += [offset or 0, *view.shape, *view.stride()]
+                    given[place] = view = torch.ops.specops_views.copy(view)
+                views += [offset or 0, *view.shape, *_current(view).stride()]
             returned = twin(views, *given, **keywords)
             for place in copied:
                 positional[place].copy_(given[place])
@@ -60,27 +56,17 @@ def register(op: Op, arguments: str, results: str) -> None:
     _library.impl(op.name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(twin, on_views, lib=_library)
     torch.library.register_torch_dispatch(op.overload, FunctionalTensorMode, functionalize)
+    _inductor.WRITERS.update((op.overload, twin))
 
 
-def _base_and_offset(view: Tensor) -> tuple[Tensor, int | None]:
-    base = view if get_base(view) is None else get_base(view)
+def _current(functional: Any) -> Any:
+    """The graph's value for this tensor now. An earlier write may have given it another layout than it reports."""
+    torch._functionalize_sync(functional.elem)
+    return torch._from_functional_tensor(functional.elem)
+
+
+def _constant_offset(base: Tensor, view: Tensor) -> int | None:
+    if base.dtype != view.dtype or base.untyped_storage() is not view.untyped_storage():
+        return None
     offset = view.storage_offset() - base.storage_offset()
-    if isinstance(offset, torch.SymInt):
-        offset = offset.node.maybe_as_int()
-    return base, offset if base.dtype == view.dtype else None
-
-
-def _may_copy_a_moving_view(written: Tensor) -> bool:
-    """Inductor drops a `clone` or a `+ 0`, and then miscopies a source that has a symbolic offset."""
-    base: Any = written if get_base(written) is None else get_base(written)
-    if (tracing := get_proxy_mode()) is None or not hasattr(base, "elem"):
-        return False
-    traced = get_proxy_slot(torch._from_functional_tensor(base.elem), tracing.tracer, None)
-    node: Any = None if traced is None else traced.proxy.node
-    while node is not None and node.args and isinstance(node := node.args[0], torch.fx.Node):
-        source = node.meta.get("val")
-        if not isinstance(source, Tensor) or source.dtype != base.dtype:
-            return False
-        if isinstance(offset := source.storage_offset(), torch.SymInt) and offset.node.maybe_as_int() is None:
-            return str(source.shape) == str(base.shape)
-    return False
+    return offset.node.maybe_as_int() if isinstance(offset, torch.SymInt) else offset
