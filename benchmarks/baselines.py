@@ -54,6 +54,10 @@ def grammar_reject_drafts(drafts, grammar_drafts, bitmask, mask_starts):
     return _leading((drafts >= 0) & (drafts == grammar_drafts) & ((words >> (drafts % 32)) & 1 == 1))
 
 
+def grammar_prune_drafts(drafts, **grammar):
+    return drafts.where(_count(drafts.shape[1], drafts) < grammar_reject_drafts(drafts, **grammar)[:, None], -1)
+
+
 def grammar_invalid_drafts(cu_rows, num_acceptable, num_rows):
     rows = _count(num_rows, cu_rows)
     request = (rows[:, None] >= cu_rows[1:-1]).sum(1)

@@ -1,3 +1,7 @@
+inline bool mask_allows(const Ints& bitmask, int64_t row, int64_t token) {
+  return token / 32 < bitmask.shape[1] && bitmask(row, token / 32) >> token % 32 & 1;
+}
+
 class Grammar {
  public:
   Grammar(const Args& args, const Requests& requests)

@@ -12,7 +12,7 @@ void grammar_reject_drafts(const Args& args) {
       const int64_t draft = drafts(b, j);
       if (draft < 0 || draft != grammar_drafts(b, j)) break;
       check_mask_row(bitmask, b, start, j);
-      if (draft / 32 >= bitmask.shape[1] || !(bitmask(start + j, draft / 32) >> draft % 32 & 1)) break;
+      if (!mask_allows(bitmask, start + j, draft)) break;
     }
     num_acceptable[b] = static_cast<int32_t>(j);
   });

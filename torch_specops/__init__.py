@@ -22,6 +22,7 @@ from torch_specops.ops.check_stop import StopCheck, check_stop
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
+from torch_specops.ops.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
 from torch_specops.ops.sample_drafts import Children, sample_drafts
@@ -47,7 +48,7 @@ from torch_specops.spec_info import SpecInfo
 from torch_specops.step import Controls, History, Sampling, Stops, decode_step_
 from torch_specops.warmup import warmup
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BadWords",
@@ -96,6 +97,7 @@ __all__ = [
     "decode_step_",
     "generate",
     "grammar_invalid_drafts",
+    "grammar_prune_drafts",
     "grammar_reject_drafts",
     "new_draft_table",
     "ngram_propose",

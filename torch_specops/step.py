@@ -114,7 +114,8 @@ def decode_step_(
         controls: biases, penalties, bans and thinking budgets. One that is None costs nothing.
         parents: [B, K] makes the drafts a tree, as in `verify_tree`.
         top_n: asks for the logprobs of the raw logits, with this many of each row's likeliest tokens.
-        num_acceptable: [B] the most drafts to accept. Needed only if the grammar's masks lag behind the drafts.
+        num_acceptable: [B] the most drafts to accept, for a chain whose grammar masks lag behind its drafts. A tree
+            under a grammar takes its drafts from `grammar_prune_drafts` instead.
         draft_probs: [B, K, V] as in `verify_drafts`; not with `parents`.
         draft_logits: [P, K, V] likewise.
         block: block verification of drafts that have one of those two, as in `verify_drafts`.

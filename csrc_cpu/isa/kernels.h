@@ -23,6 +23,7 @@ namespace {
 #include "../check_stop.cpp"
 #include "../few_rows_linear.cpp"
 #include "../grammar_invalid_drafts.cpp"
+#include "../grammar_prune_drafts.cpp"
 #include "../grammar_reject_drafts.cpp"
 #include "../ngram_propose.cpp"
 #include "../spec_info_filter.cpp"
@@ -59,6 +60,7 @@ std::vector<Kernel> kernels() {
       SPECOPS_KERNEL(few_rows_linear),
       SPECOPS_KERNEL(finish_shards_),
       SPECOPS_KERNEL(grammar_invalid_drafts),
+      SPECOPS_KERNEL(grammar_prune_drafts),
       SPECOPS_KERNEL(grammar_reject_drafts),
       SPECOPS_KERNEL(ngram_propose),
       SPECOPS_KERNEL(sample_drafts),

@@ -710,6 +710,26 @@ KEPT['drafts_past_last_real_mask'] = 'grammar_reject_drafts', 'equals_reference'
     mask_starts=torch.tensor([2]),
 )
 
+# Each draft is tested against the mask of the draft before it, not that of its parent.
+# -> pruned[0, 2] is -1, but the reference gives 0
+KEPT['tree_pruned_as_a_chain'] = 'grammar_prune_drafts', 'equals_reference', dict(
+    drafts=torch.tensor([[0, 0, 0, -1]]),
+    grammar_drafts=torch.tensor([[0, 0, 0, -1]]),
+    bitmask=torch.tensor([[32768], [1073741824], [1], [-2147483647], [0], [536870912], [-1338457934]], dtype=torch.int32),
+    mask_starts=torch.tensor([2]),
+    parents=torch.tensor([[-1, 0, 0, 0]]),
+)
+
+# Nodes that the grammar never saw stay in the tree.
+# -> pruned[0, 1] is 0, but the reference gives -1
+KEPT['tree_past_last_real_mask'] = 'grammar_prune_drafts', 'equals_reference', dict(
+    drafts=torch.tensor([[0, 0]]),
+    grammar_drafts=torch.tensor([[0, -1]]),
+    bitmask=torch.tensor([[-138], [-1327811365], [-1], [-1], [-202366603]], dtype=torch.int32),
+    mask_starts=torch.tensor([2]),
+    parents=torch.tensor([[-1, 0]]),
+)
+
 # The walk goes on past `num_acceptable`, into rows with no real mask.
 # -> request 0 gets {'new_tokens': [0, 0, 0], 'num_new': 3, 'status': 0}, but the reference gives {'new_tokens': [0, -1, -1], 'num_new': 1, 'status': 0}, beyond rounding
 KEPT['grammar_limit_ignored'] = 'verify_drafts', 'equals_reference', dict(

@@ -28,6 +28,18 @@ def drafts_past_last_real_mask(call):
     return call.run(grammar_drafts=call.drafts)
 
 
+@fault("grammar_prune_drafts")
+def tree_pruned_as_a_chain(call):
+    """Each draft is tested against the mask of the draft before it, not that of its parent."""
+    return call.run(parents=None)
+
+
+@fault("grammar_prune_drafts")
+def tree_past_last_real_mask(call):
+    """Nodes that the grammar never saw stay in the tree."""
+    return call.run(grammar_drafts=call.drafts)
+
+
 @fault("verify_drafts", "whole_engine")
 def grammar_limit_ignored(call):
     """The walk goes on past `num_acceptable`, into rows with no real mask."""

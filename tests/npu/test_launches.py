@@ -12,7 +12,7 @@ from torch_specops.triton_kernels.portable.launch import Call
 
 _UNPLANNED = (
     *("append_tokens_", "beam_candidates", "check_stop"),
-    *("grammar_reject_drafts", "ngram_propose", "spec_info_filter", "tree_propose"),
+    *("grammar_prune_drafts", "grammar_reject_drafts", "ngram_propose", "spec_info_filter", "tree_propose"),
 )
 # Every other op makes two: the plan and its own kernel.
 LAUNCHES = {

@@ -86,6 +86,12 @@ VALID = {
     "ngram_propose": {**_HISTORY, "min_n": 1, "max_n": 2, "k": 2, "max_drafts": [2, 2]},
     "apply_grammar_bitmask_": {**_ROWS, **_MASKS},
     "grammar_reject_drafts": {"drafts": [[1, 3], [1, 3]], "grammar_drafts": [[1, 3], [1, 3]], **_MASKS},
+    "grammar_prune_drafts": {
+        "drafts": [[1, 3]] * 2,
+        "grammar_drafts": [[1, 3]] * 2,
+        "parents": [[-1, 0]] * 2,
+        **_MASKS,
+    },
     "grammar_invalid_drafts": {
         "cu_rows": [0, 2, 5],
         "num_acceptable": [0, 0],
@@ -106,7 +112,7 @@ VALID = {
     "verify_tree": {**_ROWS, **_WALK, "parents": [[-1], [-1]], "seq_lens": [3, 3]},
     "decode_step_": {
         **_CONTEXT,
-        **_WALK,
+        **{name: value for name, value in _WALK.items() if name != "num_acceptable"},
         **_MASKS,
         **_WORDS,
         **_PENALTIES,

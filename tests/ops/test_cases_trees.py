@@ -77,9 +77,11 @@ def three_requests(parents=(-1, -1, 1), logit=0.0):
     """Every control has work on every request. The arguments are the middle one's."""
     controls = {"frequency": 0.25, "word_tokens": [2, 0], "word_offsets": [0, 2], "min_tokens": 2, "stop_ids": [3]}
     controls |= {"thinking_budget": 2, "turn_starts": 1, "start_marker": [-1], "end_marker": [0]}
+    controls |= {"grammar_drafts": [1, 2, 2]}
     logits = [[0.0, 1.0, 2.0, 0.0]] * 12
     logits[4] = [logit, 1.0, 2.0, 0.0]
-    return batch(logits, [[1, 2, 2]] * 3, [[-1, -1, 1], list(parents), [-1, -1, 1]], **controls)
+    values = batch(logits, [[1, 2, 2]] * 3, [[-1, -1, 1], list(parents), [-1, -1, 1]], **controls)
+    return values | {"bitmask": [[-1]] * 12, "mask_starts": [0, 4, 8]}
 
 
 def assert_same_neighbours(op, spoilt, device):
@@ -115,3 +117,22 @@ def test_nan_stays_in_its_request(op, device):
     values = three_requests(logit=NAN)
     assert run(op, values, device)["status"].tolist() == [0, 2, 0]
     assert_same_neighbours(op, values, device)
+
+
+@pytest.mark.parametrize(
+    ("fed", "masks", "wanted", "pruned", "emitted"),
+    [
+        ([1, -1], [0b0110, 0b0010, -1], [2, 1, 0], [1, -1], [2, -1, -1]),
+        ([1, 2], [0b0100, -1, 0b0001], [2, 1, 0], [-1, 2], [2, 0, -1]),
+    ],
+    ids=["a mask that lags", "a banned elder sibling"],
+)
+def test_a_tree_is_sampled_only_under_real_masks(device, fed, masks, wanted, pruned, emitted):
+    tree = {"parents": [[-1, -1]], "bitmask": [[mask] for mask in masks], "mask_starts": [0]}
+    assert call("grammar_prune_drafts", device, drafts=[[1, 2]], grammar_drafts=[fed], **tree) == [pruned]
+    step = {"logits": torch.eye(4)[wanted], "cu_rows": [0, 3], "temperature": [0.0], "seeds": [0], **tree}
+    step |= {"tokens": [[3, 0, 0, 0]], "lengths": [1], "prompt_lengths": [1]}
+    step |= {"min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
+    assert call("decode_step_", device, drafts=[pruned], **step)[0] == [emitted]
+    with pytest.raises(ValueError, match="grammar_prune_drafts"):
+        call("decode_step_", device, drafts=[[1, 2]], num_acceptable=[1], **step)

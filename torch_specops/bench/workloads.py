@@ -35,6 +35,10 @@ def grammar_reject_drafts(data: SyntheticData, batch: int) -> Workload:
     return Workload("grammar_reject_drafts", {"drafts": drafts, "grammar_drafts": drafts, **inputs.masks(data, batch)})
 
 
+def grammar_prune_drafts(data: SyntheticData, batch: int) -> Workload:
+    return Workload("grammar_prune_drafts", grammar_reject_drafts(data, batch).args)
+
+
 def grammar_invalid_drafts(data: SyntheticData, batch: int) -> Workload:
     rows_each = data.num_drafts + 1
     args = {
@@ -205,6 +209,7 @@ BUILDERS: dict[str, Builder] = {
     "ngram_propose": _placed(ngram_propose),
     "append_tokens_": _placed(append_tokens),
     "apply_grammar_bitmask_": _placed(apply_grammar_bitmask),
+    "grammar_prune_drafts": _placed(grammar_prune_drafts),
     "grammar_reject_drafts": _placed(grammar_reject_drafts),
     "grammar_invalid_drafts": _placed(grammar_invalid_drafts),
     "apply_min_tokens_": _placed(apply_min_tokens),

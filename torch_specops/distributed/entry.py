@@ -11,7 +11,7 @@ from torch_specops.distributed.agreement import refuse
 from torch_specops.distributed.step import sharded_step_
 from torch_specops.ops import OPS
 from torch_specops.ops._checks import Args
-from torch_specops.ops.decode_step import Decoded
+from torch_specops.ops.decode_step import Decoded, require_real_masks
 from torch_specops.step import Controls, History, Sampling, Stops
 
 # The second name is the older, and deprecated where the first exists.
@@ -84,6 +84,7 @@ def bind_step(arguments: tuple[Any, ...], keywords: Args) -> Args:
             "a sharded step takes no draft_probs or draft_logits, and so no block=True; leave them out, which is exact "
             "for any drafts, or gather the logits"
         )
+    require_real_masks(_DEFAULTS | step)
     return _DEFAULTS | step
 
 

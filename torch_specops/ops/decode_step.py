@@ -54,6 +54,14 @@ def require_whole_controls(args: Args) -> None:
     require_beside(args, "thinking_budget", "forced_ending")
 
 
+def require_real_masks(args: Args) -> None:
+    if all(args[name] is not None for name in ("parents", "bitmask", "num_acceptable")):
+        raise ValueError(
+            "in a tree num_acceptable is a depth, which cannot keep the walk to the rows whose masks are real; "
+            "pass the drafts through grammar_prune_drafts instead"
+        )
+
+
 def kept_outputs(args: Args, size: Sizes) -> dict[str, Output]:
     """Those before the logprobs."""
     require_together(args, *STOP_STRING_ARGUMENTS)
@@ -63,6 +71,7 @@ def kept_outputs(args: Args, size: Sizes) -> dict[str, Output]:
 
 def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_whole_controls(args)
+    require_real_masks(args)
     kept, top_n = kept_outputs(args, size), args["top_n"]
     return kept | logprob_outputs(size["B"], 0 if top_n is None else kept["path"].shape[1], top_n or 0)
 

@@ -16,7 +16,7 @@ def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tenso
 
     Mask row j+1 is real only if the grammar consumed draft j; accepting further drafts would sample with no
     grammar. A draft counts when it is not padding, is the one that the grammar was fed, and is allowed by its own
-    mask row. With a grammar, always pass the result to `verify_drafts`.
+    mask row. With a grammar, always pass the result to `verify_drafts`. A tree needs `grammar_prune_drafts`.
 
     Args:
         drafts: [B, K] the drafts on the device.

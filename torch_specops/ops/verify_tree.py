@@ -49,7 +49,7 @@ def verify_tree(
         temperature: [P]; below 1e-5 is greedy, with the lowest id on ties.
         seeds: [P].
         seq_lens: [B] lengths before this step; a row draws the noise of position `seq_lens[b]` plus its depth.
-        num_acceptable: [B] the most drafts to accept.
+        num_acceptable: [B] the greatest depth to accept. Under a grammar, use `grammar_prune_drafts` instead.
         num_prompt_rows: [B] leading rows that are not sampled.
         param_slots: [B] each request's row in the [P] tensors; negative emits nothing. Default: row b.
         flat_drafts: `drafts` and `parents` are [R], with draft i on sampling row i+1.

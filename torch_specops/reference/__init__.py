@@ -13,6 +13,7 @@ from torch_specops.reference.beam_candidates import beam_candidates
 from torch_specops.reference.check_stop import check_stop
 from torch_specops.reference.decode_step import decode_step_
 from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
+from torch_specops.reference.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.reference.ngram_propose import ngram_propose
 from torch_specops.reference.sample_drafts import sample_drafts
@@ -39,6 +40,7 @@ __all__ = [
     "check_stop",
     "decode_step_",
     "grammar_invalid_drafts",
+    "grammar_prune_drafts",
     "grammar_reject_drafts",
     "ngram_propose",
     "sample_drafts",

@@ -65,6 +65,8 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
         masks["parents"] |= args["drafts"] < 0
     if op == "sample_drafts":
         masks["logits"][args["depths"] < 0] = True
+    if op == "grammar_prune_drafts":
+        masks["grammar_drafts"][args["mask_starts"] < 0] = True
     if op == "grammar_reject_drafts":
         masks["drafts"][args["mask_starts"] < 0] = masks["grammar_drafts"][args["mask_starts"] < 0] = True
     return masks

@@ -1,5 +1,6 @@
 """One program tests each request's drafts, one in each lane."""
 
+import triton
 import triton.language as tl
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lanes, load_if
@@ -11,6 +12,14 @@ def grammar_reject_drafts(call: Call) -> None:
     batch, k = call["drafts"].shape
     call.set(batch=batch, k=k)
     call.launch(grammar_reject_drafts_kernel, batch)
+
+
+@triton.jit
+def mask_allows(bitmask, bitmask_stride, bitmask_stride1, bitmask_width, row, token, live):
+    """False where not `live`, and for a token outside the mask."""
+    live = live & (token >= 0) & ((token >> 5) < bitmask_width)
+    word = load_if(entry_of(bitmask, bitmask_stride, bitmask_stride1, row, token >> 5), live)
+    return ((word >> (token & 31).to(tl.int32)) & 1) != 0
 
 
 @unspecialized
@@ -26,8 +35,7 @@ def grammar_reject_drafts_kernel(
             j = base + lanes()
             draft = load_long(row_of(drafts, drafts_stride, request), drafts_format, j, j < count, -1)
             fed = load_long(row_of(grammar_drafts, grammar_drafts_stride, request), grammar_drafts_format, j, j < count)
-            masked = (draft >= 0) & (draft == fed) & ((draft >> 5) < bitmask_width) & (j < bitmask_len - start)
-            word = load_if(entry_of(bitmask, bitmask_stride, bitmask_stride1, start + j, draft >> 5), masked)
-            allowed = ((word >> (draft & 31).to(tl.int32)) & 1) != 0
+            real = (draft == fed) & (j < bitmask_len - start)
+            allowed = mask_allows(bitmask, bitmask_stride, bitmask_stride1, bitmask_width, start + j, draft, real)
             count = tl.minimum(count, lane_min(tl.where(allowed, k, j)))
         tl.store(num_acceptable + request, count)

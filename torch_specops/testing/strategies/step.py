@@ -40,7 +40,8 @@ def decode_step_(batch: Batch) -> Args:
     used |= {name for first in _GROUPS if first in used for name in _GROUPS[first] if choices.uses(name)}
     used |= {"bias"} if "bias_ids" in used else set()
     used |= {"word_offsets"} if "word_tokens" in used else set()
-    used |= {"num_acceptable"} if choices.uses("num_acceptable", 0.3) else set()
+    if choices.uses("num_acceptable", 0.3) and not (trees and "bitmask" in used):
+        used.add("num_acceptable")
     forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
     form = next((name for name, probability in forms if choices.uses(name, probability)), None)
     block = maybe_block(batch, form)

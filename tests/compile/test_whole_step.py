@@ -15,11 +15,6 @@ from tests.ops.calls import VALID, as_tensors, strings
 VOCAB, WIDTH = 301, 97
 
 
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
 @pytest.mark.parametrize("op", VALID)
 def test_opcheck(op):
     overload, args = getattr(torch.ops.specops, op).default, as_tensors(VALID[op], "cpu")
@@ -68,7 +63,8 @@ class Step(torch.nn.Module):
         new = specops.verify_drafts(
             logits, cu_rows, drafts, t["temperature"], t["seeds"], t["lengths"], num_acceptable=limit
         )
-        tree = specops.verify_tree(logits, cu_rows, drafts, t["parents"], t["temperature"], t["seeds"], t["lengths"])
+        pruned = specops.grammar_prune_drafts(drafts, drafts, *masks, parents=t["parents"])
+        tree = specops.verify_tree(logits, cu_rows, pruned, t["parents"], t["temperature"], t["seeds"], t["lengths"])
         on_path = specops.token_logprobs(logits, cu_rows, tree.new_tokens, 0, path=tree.path)
         stop = specops.check_stop(
             *new[:2], *stops, t["max_tokens"], t["stop_ids"], **text, tokens=history[0], lengths=history[1]
