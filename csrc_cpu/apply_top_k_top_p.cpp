@@ -1,85 +1,26 @@
-// The smallest finite logit whose weight, relative to the largest logit's, is at least `weight`.
-inline float logit_of_weight(double weight, float top, float temperature) {
-  const double exact = std::max<double>(top + temperature * std::log(weight), -FLT_MAX);
-  const float rounded = static_cast<float>(exact);
-  return rounded < exact ? std::nextafter(rounded, kInf) : rounded;
-}
+#include "core/dispatch.h"
+#include "processors/filtering.h"
 
-class Cuts {
- public:
-  Cuts(const Args& args, const Requests& requests)
-      : temperature_(args.floats("temperature")),
-        top_p_(args.floats("top_p")),
-        min_p_(args.floats("min_p")),
-        top_k_(args.ints("top_k")) {
-    requests.for_each([&](int64_t, int64_t p) {
-      check_temperature(temperature_, p);
-      for (const Floats* fraction : {&top_p_, &min_p_}) {
-        const float value = fraction->value_or(p, 0);
-        if (!(value >= 0 && value <= 1)) refuse(fraction->name, "[", p, "] is ", value, " but must be between 0 and 1");
-      }
-    });
-  }
-  bool apply_to(int64_t p, const Row& row) const {
-    return temperature_(p) >= kGreedyBelow &&
-           (by_rank(p, row) || top_p_.value_or(p, 1) < 1 || min_p_.value_or(p, 0) > 0);
-  }
-
-  // -inf if nothing is cut. `next` is the row to start loading meanwhile.
-  float lowest_kept(const Profile& profile, int64_t p, const Row& next) const {
-    if (!apply_to(p, profile.row)) return -kInf;
-    const float temperature = temperature_(p), top_p = top_p_.value_or(p, 1), min_p = min_p_.value_or(p, 0);
-    float floor = logit_of_weight(min_p, profile.top, temperature);
-    if (by_rank(p, profile.row))
-      floor = find_cut(profile, floor, static_cast<double>(top_k_(p)), [=](F32) { return splat(1.f); });
-    if (top_p == 1) return floor;
-    if (top_p == 0) return profile.top;
-    const Scale scale(profile.top, temperature);
-    const auto weight_of = [=](F32 logits) { return scale.weight(logits); };
-    const bool renormalised = by_rank(p, profile.row) || min_p > 0;
-    Candidates& left = Candidates::of_this_thread();
-    if (renormalised && left.gather(profile, floor, [=](F32 logits) { return logits >= floor; })) {
-      return left.select(top_p * left.weigh(weight_of), profile.top);
-    }
-    const double mass = profile.mass(scale, renormalised ? floor : -kInf, &next);
-    // The logit of which `count` tokens would make up the mass that is cut.
-    const auto spread_over = [&](double count) {
-      return logit_of_weight((1.0 - top_p) * mass / count, profile.top, temperature);
-    };
-    // That mass lies in no more tokens than there are, and in a language model's row, in about a thousand.
-    floor = std::max(floor, spread_over(1.01 * profile.row.size));
-    return find_cut(profile, floor, top_p * mass, weight_of, spread_over(1024));
-  }
-
- private:
-  bool by_rank(int64_t p, const Row& row) const { return top_k_.value_or(p, 0) > 0 && top_k_(p) < row.size; }
-
-  Floats temperature_, top_p_, min_p_;
-  Ints top_k_;
-};
-
-inline void ban_below(const Row& row, int64_t block, const float lowest) {
-  uint32_t words[kBlockWords] = {};
-  row.for_each_vector(block, [&](int i, F32 logits) { words[i / 32] |= lane_bits(logits >= lowest) << i % 32; });
-  keep_in_block(row, block, words);
-}
-
+SPECOPS_BEGIN_SIMD
 void apply_top_k_top_p_(const Args& args) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.floats("temperature"));
-  const Cuts cuts(args, requests);
+  const Filtering filtering(args, requests);
   if (args.check_only) return;
 
   for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t j, const Row row) {
-    if (!cuts.apply_to(requests.param_slot(b), row)) return;
-    const Profile profile(row);
-    if (profile.status() != kOk) return;
+    if (!filtering.apply_to(requests.param_slot(b), row)) return;
+    const BlockStats stats(row);
+    if (stats.status() != kOk) return;
     const Row next(logits, std::min(requests.sampling(b).first + j + 1, requests.used() - 1));
-    const float lowest = cuts.lowest_kept(profile, requests.param_slot(b), next);
+    const float lowest = filtering.lowest_kept(stats, requests.param_slot(b), next);
     constexpr uint32_t kNone[kBlockWords] = {};
     for (int64_t block = 0; block < row.blocks(); ++block) {
-      if (profile.block_max[block] == -kInf) continue;
-      profile.block_max[block] < lowest ? keep_in_block(row, block, kNone) : ban_below(row, block, lowest);
+      if (stats.block_max[block] == -kInf) continue;
+      stats.block_max[block] < lowest ? keep_in_block(row, block, kNone) : ban_below(row, block, lowest);
     }
   });
 }
+
+SPECOPS_KERNEL(apply_top_k_top_p_);
+SPECOPS_END_SIMD

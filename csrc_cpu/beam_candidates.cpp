@@ -1,3 +1,9 @@
+#include "core/dispatch.h"
+#include "core/leaders.h"
+#include "core/stop_rules.h"
+#include "simd/block_stats.h"
+
+SPECOPS_BEGIN_SIMD
 struct BeamCandidate {
   float score = -kInf;
   int32_t parent = -1, token = -1;
@@ -5,24 +11,24 @@ struct BeamCandidate {
 };
 
 // One request's best candidates overall, and the best of those that go on.
-class BeamRace {
+class BeamRanking {
  public:
-  explicit BeamRace(size_t width) : overall_(width), live_(width) {}
+  explicit BeamRanking(size_t width) : overall_(width), live_(width) {}
 
-  Status enter(const Profile& profile, int32_t beam, float beam_score, StopWalk& walk) {
-    if (profile.status() == kNotFinite || beam_score + profile.top == kInf) return kNotFinite;
+  Status enter(const BlockStats& stats, int32_t beam, float beam_score, StopWalk& walk) {
+    if (stats.status() == kNotFinite || beam_score + stats.top == kInf) return kNotFinite;
     // At the length limit nothing goes on, so only the best overall matter.
     const Leaders<BeamCandidate>& wanted = walk.room() == 1 ? overall_ : live_;
-    for (int64_t block = 0; block < profile.row.blocks(); ++block) {
+    for (int64_t block = 0; block < stats.row.blocks(); ++block) {
       const float bar = wanted.bar();
-      if (beam_score + profile.block_max[block] <= bar) continue;
+      if (beam_score + stats.block_max[block] <= bar) continue;
       const auto offer = [&](int64_t token, float logprob) {
         if (beam_score + logprob <= wanted.bar()) return;
         const BeamCandidate candidate{beam_score + logprob, beam, static_cast<int32_t>(token), walk.peek(token)};
         overall_.offer(candidate);
         if (candidate.stop.reason == kGoesOn) live_.offer(candidate);
       };
-      profile.row.for_each_selected(block, [=](F32 logprobs) { return beam_score + logprobs > bar; }, offer);
+      stats.row.for_each_selected(block, [=](F32 logprobs) { return beam_score + logprobs > bar; }, offer);
     }
     return kOk;
   }
@@ -51,7 +57,7 @@ void beam_candidates(const Args& args) {
   int32_t* status = args.output("status");
 
   parallel_for(batch, bytes_in_rows(logprobs, batch * width), args.threads, [&](int64_t b) {
-    BeamRace race(width);
+    BeamRanking ranking(width);
     bool entered = false;
     status[b] = kOk;
     for (int32_t beam = 0; beam < width; ++beam) {
@@ -59,10 +65,10 @@ void beam_candidates(const Args& args) {
       StopWalk walk(tables, b * width + beam, b);
       if (args.check_only || walk.room() == 0 || status[b] != kOk) continue;
       entered = true;
-      status[b] = race.enter(Profile(Row(logprobs, b * width + beam)), beam, beam_scores(b, beam), walk);
+      status[b] = ranking.enter(BlockStats(Row(logprobs, b * width + beam)), beam, beam_scores(b, beam), walk);
     }
     std::vector<BeamCandidate> columns(2 * width);
-    if (entered && status[b] == kOk) status[b] = race.finish(columns);
+    if (entered && status[b] == kOk) status[b] = ranking.finish(columns);
     int64_t at = b * 2 * width;
     for (const BeamCandidate& candidate : columns) {
       scores[at] = candidate.score;
@@ -74,3 +80,6 @@ void beam_candidates(const Args& args) {
     }
   });
 }
+
+SPECOPS_KERNEL(beam_candidates);
+SPECOPS_END_SIMD

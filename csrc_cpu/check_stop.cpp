@@ -1,3 +1,8 @@
+#include "core/dispatch.h"
+#include "core/stop_rules.h"
+
+namespace specops {
+
 // Only the vocabulary entries that the walk uses are checked, so it also runs when only checking.
 void check_stop(const Args& args) {
   const Ints new_tokens = args.ints("new_tokens"), num_new = args.ints("num_new");
@@ -18,3 +23,7 @@ void check_stop(const Args& args) {
     stops.set(b, kept, stop);
   });
 }
+
+SPECOPS_KERNEL(check_stop);
+
+}  // namespace specops

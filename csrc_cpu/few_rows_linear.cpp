@@ -1,5 +1,10 @@
 // x @ weight.T for a few rows of x, in one read of the weights as they lie. It is no op: `generate` alone calls it.
+#include "core/args.h"
+#include "core/dispatch.h"
+#include "core/parallel.h"
+#include "simd/vector.h"
 
+SPECOPS_BEGIN_SIMD
 // As many sums as there are registers for.
 constexpr int kWeightRows = kVectorBytes == 64 ? 4 : 2, kInputRows = 5;
 
@@ -81,3 +86,6 @@ void few_rows_linear(const Args& args) {
     }
   });
 }
+
+SPECOPS_KERNEL(few_rows_linear);
+SPECOPS_END_SIMD

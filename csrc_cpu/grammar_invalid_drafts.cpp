@@ -1,3 +1,8 @@
+#include "core/batch.h"
+#include "core/dispatch.h"
+
+namespace specops {
+
 void grammar_invalid_drafts(const Args& args) {
   const int64_t num_rows = args.integer("num_rows");
   const Rows rows(args, num_rows);
@@ -11,3 +16,7 @@ void grammar_invalid_drafts(const Args& args) {
     for (int64_t j = own.count - 1, limit = num_acceptable.count(b); j > limit; --j) invalid[own.first + j] = true;
   });
 }
+
+SPECOPS_KERNEL(grammar_invalid_drafts);
+
+}  // namespace specops

@@ -1,3 +1,8 @@
+#include "core/dispatch.h"
+#include "core/tree.h"
+
+namespace specops {
+
 // Which mask rows are needed shows only during the walk, so it also runs when only checking.
 void grammar_prune_drafts(const Args& args) {
   const Drafts drafts(args);
@@ -22,3 +27,7 @@ void grammar_prune_drafts(const Args& args) {
     }
   });
 }
+
+SPECOPS_KERNEL(grammar_prune_drafts);
+
+}  // namespace specops

@@ -1,3 +1,8 @@
+#include "core/batch.h"
+#include "core/dispatch.h"
+
+namespace specops {
+
 // Which mask rows are needed shows only during the walk, so it also runs when only checking.
 void grammar_reject_drafts(const Args& args) {
   const Ints drafts = args.ints("drafts"), grammar_drafts = args.ints("grammar_drafts");
@@ -17,3 +22,7 @@ void grammar_reject_drafts(const Args& args) {
     num_acceptable[b] = static_cast<int32_t>(j);
   });
 }
+
+SPECOPS_KERNEL(grammar_reject_drafts);
+
+}  // namespace specops

@@ -1,11 +1,16 @@
-// The first is the token that `draw` gives. Only the blocks that can hold one of them are raced inside.
-inline std::vector<Likely> best_draws(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream,
+#include "core/dispatch.h"
+#include "simd/logprobs.h"
+#include "simd/noise.h"
+
+SPECOPS_BEGIN_SIMD
+// The first is the token that `draw` gives. Only the blocks that can hold one of them are scored inside.
+inline std::vector<Likely> best_draws(const BlockStats& stats, const Scale scale, const Noise& noise, uint32_t stream,
                                       int64_t count) {
   Leaders<Likely> leaders(count);
-  race_blocks(profile, scale, noise, stream, 0, -kInf, [&](int64_t block, float score) {
+  score_blocks(stats, scale, noise, stream, 0, -kInf, [&](int64_t block, float score) {
     if (score <= leaders.bar()) return leaders.bar();
     Block own;
-    const int64_t winner = race_tokens(profile.row, block, scale, noise, stream, own);
+    const int64_t winner = score_tokens(stats.row, block, scale, noise, stream, own);
     leaders.offer({score, static_cast<int32_t>(block * kBlock + winner)});
     for (int64_t i = 0; i < kBlock && score > leaders.bar(); ++i) {
       const float behind = own.values[winner] - own.values[i];
@@ -38,19 +43,22 @@ void sample_drafts(const Args& args) {
   for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t j, const Row& row) {
     const int64_t r = requests.sampling(b).first + j, p = requests.param_slot(b), depth = depths(r);
     if (depth < 0) return;
-    const Profile profile(row);
-    if (profile.status() != kOk) return;
+    const BlockStats stats(row);
+    if (stats.status() != kOk) return;
     const bool greedy = temperature(p) < kGreedyBelow;
-    const Scale scale(profile.top, greedy ? 1 : temperature(p));
+    const Scale scale(stats.top, greedy ? 1 : temperature(p));
     const Noise noise(own_noise ? seeds(p) ^ depth << 32 : seeds(p), seq_lens(b) + depth);
     const std::vector<Likely> best =
-        greedy ? likeliest(profile, count)
-               : best_draws(profile, scale, noise, own_noise ? kDrafterDraw : kPlainDraw, count);
+        greedy ? likeliest(stats, count)
+               : best_draws(stats, scale, noise, own_noise ? kDrafterDraw : kPlainDraw, count);
     const Row next(logits, std::min(r + 1, requests.used() - 1));
-    const double log_mass = std::log(profile.mass(scale, -kInf, &next));
+    const double log_mass = std::log(stats.mass(scale, -kInf, &next));
     for (size_t i = 0; i < best.size(); ++i) {
       children[r * count + i] = best[i].token;
       logprobs[r * count + i] = static_cast<float>(scale(row.get(best[i].token)) - log_mass);
     }
   });
 }
+
+SPECOPS_KERNEL(sample_drafts);
+SPECOPS_END_SIMD

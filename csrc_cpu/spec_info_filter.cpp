@@ -1,3 +1,12 @@
+#include <functional>
+#include <numeric>
+
+#include "core/args.h"
+#include "core/dispatch.h"
+#include "core/parallel.h"
+
+namespace specops {
+
 // Copies the dimensions from `dim` on into contiguous memory, and returns its end.
 inline char* copy_entry(const Tensor& field, size_t dim, const char* from, char* to) {
   int64_t dense = 1;
@@ -14,20 +23,25 @@ inline int64_t entry_bytes(const Tensor& field) {
   return std::accumulate(field.shape.begin() + 1, field.shape.end(), field.item_size, std::multiplies<>());
 }
 
+struct Held {
+  int64_t id, position;
+  bool operator<(const Held& other) const { return id != other.id ? id < other.id : position < other.position; }
+};
+
 void spec_info_filter(const Args& args) {
   if (args.check_only) return;
   const auto& fields = args.get<std::vector<Tensor>>("fields");
   const auto& kept_fields = args.get<std::vector<Tensor>>("kept_fields");
   const Ints have_ids = args.ints("have_ids"), keep_ids = args.ints("keep_ids"), ids = args.ints("ids");
 
-  std::vector<std::pair<int64_t, int64_t>> positions(have_ids.shape[0]);
+  std::vector<Held> positions(have_ids.shape[0]);
   for (int64_t i = 0; i < have_ids.shape[0]; ++i) positions[i] = {have_ids(i), i};
   std::sort(positions.begin(), positions.end());
   const auto position_of = [&](int64_t id) -> int64_t {
     if (id < 0) return -1;
     if (!have_ids) return id < fields[0].shape[0] ? id : -1;
-    const auto found = std::lower_bound(positions.begin(), positions.end(), std::pair<int64_t, int64_t>{id, 0});
-    return found != positions.end() && found->first == id ? found->second : -1;
+    const auto found = std::lower_bound(positions.begin(), positions.end(), Held{id, 0});
+    return found != positions.end() && found->id == id ? found->position : -1;
   };
   std::vector<int64_t> sizes;
   for (const Tensor& field : fields) sizes.push_back(entry_bytes(field));
@@ -49,3 +63,7 @@ void spec_info_filter(const Args& args) {
     }
   });
 }
+
+SPECOPS_KERNEL(spec_info_filter);
+
+}  // namespace specops

@@ -1,3 +1,8 @@
+#include "core/dispatch.h"
+#include "core/tree.h"
+
+namespace specops {
+
 void tree_layout(const Args& args) {
   const Drafts drafts(args);
   const int64_t batch = args.ints("drafts").shape[0], rows = drafts.slots + 1;
@@ -15,3 +20,7 @@ void tree_layout(const Args& args) {
     }
   });
 }
+
+SPECOPS_KERNEL(tree_layout);
+
+}  // namespace specops

@@ -1,3 +1,10 @@
+#include <memory>
+
+#include "core/dispatch.h"
+#include "simd/draft_table.h"
+#include "simd/ngram_search.h"
+
+SPECOPS_BEGIN_SIMD
 // The index of the first largest of `count` values, a multiple of the vector's width.
 inline int first_largest(const float* values, int count) {
   F32 best = load<F32>(values);
@@ -198,3 +205,6 @@ void tree_propose(const Args& args) {
     num_drafts[b] = history.tokens.dtype == DType::i32 ? grow(int32_t{}) : grow(int64_t{});
   });
 }
+
+SPECOPS_KERNEL(tree_propose);
+SPECOPS_END_SIMD

@@ -1,3 +1,8 @@
+#include "core/dispatch.h"
+#include "core/tree.h"
+#include "simd/draft_table.h"
+
+SPECOPS_BEGIN_SIMD
 // One row's likeliest tokens, each once, and where they go.
 struct Prediction {
   Entry tokens = {}, weights = {};
@@ -109,3 +114,6 @@ void update_draft_table_(const Args& args) {
   }
   for (int i = 0; i < kDelay; ++i) oldest_written();
 }
+
+SPECOPS_KERNEL(update_draft_table_);
+SPECOPS_END_SIMD

@@ -1,3 +1,7 @@
+#include "core/dispatch.h"
+#include "simd/sample_and_verify.h"
+
+SPECOPS_BEGIN_SIMD
 // Only the rows on the accepted path are read, unless block verification looks ahead.
 void verify_drafts(const Args& args) {
   const Floats logits = args.floats("logits");
@@ -8,7 +12,7 @@ void verify_drafts(const Args& args) {
     drafts.check(b, requests.sampling(b));
     seq_lens.count(b, INT32_MAX);
   });
-  const Judge judge(args, requests);
+  const Verifier verifier(args, requests);
   if (args.check_only) return;
 
   int32_t *new_tokens = args.filled("new_tokens", -1), *num_new = args.filled("num_new", 0);
@@ -16,19 +20,23 @@ void verify_drafts(const Args& args) {
   const int64_t bytes = bytes_in_rows(logits, requests.used());
   requests.for_each_in_parallel(bytes, args.threads, [&](int64_t b, int64_t p, Span rows) {
     const Tree tree = drafts.tree(b, rows);
-    const auto judge_row = [&](int64_t j, Prefix* prefixes) {
-      return judge(Profile(Row(logits, rows.first + j)), b, p, tree, j, seq_lens(b), prefixes);
+    const auto verify_row = [&](int64_t j, Prefix* prefixes) {
+      return verifier(BlockStats(Row(logits, rows.first + j)), b, p, tree, j, seq_lens(b), prefixes);
     };
-    const std::vector<Verdict> settled = judge.look_ahead(b, p, tree, judge_row);
+    const std::vector<RowResult> settled = verifier.look_ahead(b, p, tree, verify_row);
     for (int64_t j = 0; j >= 0;) {
-      const Verdict verdict = settled.empty() ? judge_row(j, nullptr) : settled[j];
-      if ((status[b] = verdict.status) != kOk) return;
+      const RowResult result = settled.empty() ? verify_row(j, nullptr) : settled[j];
+      if ((status[b] = result.status) != kOk) return;
       const int64_t entry = b * (drafts.slots + 1) + num_new[b]++;
-      new_tokens[entry] = static_cast<int32_t>(verdict.token);
+      new_tokens[entry] = static_cast<int32_t>(result.token);
       if (path) path[entry] = static_cast<int32_t>(j);
-      j = verdict.goes_on ? tree.child(j, verdict.token) : -1;
+      j = result.goes_on ? tree.child(j, result.token) : -1;
     }
   });
 }
 
 void verify_tree(const Args& args) { verify_drafts(args); }
+
+SPECOPS_KERNEL(verify_drafts);
+SPECOPS_KERNEL(verify_tree);
+SPECOPS_END_SIMD

@@ -4,7 +4,8 @@ QEMU_ARM ?= qemu-aarch64 -L /usr/aarch64-linux-gnu
 WARNINGS := -std=c++17 -fopenmp -Wall -Wextra -Werror
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 KERNEL_FILES := $(wildcard csrc_cpu/*.* csrc_cpu/*/*.*)
-RUNNER_SOURCES := tests/cpu/runner.cpp csrc_cpu/core/dispatch.cpp $(wildcard csrc_cpu/isa/*.cpp)
+RUNNER_SOURCES := tests/cpu/runner.cpp csrc_cpu/core/dispatch.cpp $(foreach bytes,16 32 64,build/kernels$(bytes).cpp)
+PYTHON_HEADERS = $(shell $(VENV_PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 SANITIZED_EXAMPLES ?= 12
 SANITIZED_SUITE = $(PYTEST) -p tests.cpu.remote tests/ops tests/cpu/test_rare_paths.py --examples $(SANITIZED_EXAMPLES)
 
@@ -12,11 +13,16 @@ SET_UP += build/runner
 
 .PHONY: test-sanitized test-neon lint-cpp
 
-build/runner: $(KERNEL_FILES) tests/cpu/runner.cpp
-	mkdir -p build && $(CXX) $(WARNINGS) $(SANITIZE) $(RUNNER_SOURCES) -o $@
+# One translation unit for each vector size, as in setup.py. Kernels without vector code go only into the first.
+build/kernels%.cpp: $(KERNEL_FILES) csrc_cpu
+	mkdir -p build && { printf '#if defined(__x86_64__) || $* == 16\n#define SPECOPS_VECTOR_BYTES $*\n'; \
+		printf '#include "../%s"\n' $$(grep -l '$(if $(filter 16,$*),,SPECOPS_BEGIN_SIMD)' csrc_cpu/*.cpp); echo '#endif'; } > $@
 
-build/runner-arm: $(KERNEL_FILES) tests/cpu/runner.cpp
-	mkdir -p build && $(CXX_ARM) $(WARNINGS) $(SANITIZE) $(RUNNER_SOURCES) -o $@
+build/runner: $(RUNNER_SOURCES)
+	$(CXX) $(WARNINGS) $(SANITIZE) $(RUNNER_SOURCES) -o $@
+
+build/runner-arm: $(RUNNER_SOURCES)
+	$(CXX_ARM) $(WARNINGS) $(SANITIZE) $(RUNNER_SOURCES) -o $@
 
 test-sanitized: .venv build/runner
 	sets=$$(build/runner) && for set in $$sets; do $(SANITIZED_SUITE) --runner "build/runner $$set" || exit; done
@@ -33,6 +39,15 @@ test-neon:
 	@test "$(CI)" != true
 endif
 
-lint-cpp: .venv
-	$(CXX) $(WARNINGS) -fsyntax-only $(RUNNER_SOURCES) csrc_cpu/core/module.cpp -DPy_LIMITED_API=0x030A0000 \
-		-isystem "$$($(VENV_PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+# Each file must compile alone. One is checked again only when it or a header that it includes changes.
+lint-cpp: $(KERNEL_FILES:%=build/alone/%.ok)
+
+build/alone/%.ok: % build/alone/std.h.gch | .venv/.installed
+	@mkdir -p $(@D) && echo '#include "$<"' | $(CXX) $(WARNINGS) -fsyntax-only -xc++ - -include build/alone/std.h \
+		-MMD -MP -MT $@ -MF $(@:.ok=.d) -DPy_LIMITED_API=0x030A0000 -isystem "$(PYTHON_HEADERS)" && touch $@
+
+# The standard headers that every kernel gets through args.h, parsed once.
+build/alone/std.h.gch: csrc_cpu/core/args.h csrc_cpu/core/half.h
+	mkdir -p $(@D) && grep -h '^#include <' $^ > $(@:.gch=) && $(CXX) $(WARNINGS) -xc++-header $(@:.gch=) -o $@
+
+-include $(wildcard $(KERNEL_FILES:%=build/alone/%.d))

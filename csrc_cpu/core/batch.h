@@ -112,6 +112,10 @@ inline void check_temperature(const Floats& temperature, int64_t p) {
   }
 }
 
+inline bool mask_allows(const Ints& bitmask, int64_t row, int64_t token) {
+  return token / 32 < bitmask.shape[1] && bitmask(row, token / 32) >> token % 32 & 1;
+}
+
 inline void check_mask_row(const Ints& bitmask, int64_t b, int64_t start, int64_t j) {
   if (start >= bitmask.shape[0] - j) {
     refuse("mask_starts[", b, "] is ", start, " and ", j + 1, " mask rows are needed, but bitmask has ",

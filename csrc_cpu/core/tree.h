@@ -28,6 +28,13 @@ struct Tree : std::vector<Node> {
   }
 };
 
+// What sampling and verifying one row gives.
+struct RowResult {
+  int64_t token;
+  bool goes_on;         // To a child that holds the token, if there is one.
+  Status status = kOk;  // With any other, there is no token.
+};
+
 class Drafts {
  public:
   explicit Drafts(const Args& args)

@@ -1,5 +1,9 @@
 // Bans the tokens whose bits in a mask are clear.
+#pragma once
 
+#include "row.h"
+
+SPECOPS_BEGIN_SIMD
 // For one block that is in the cache, or has any stride.
 [[gnu::always_inline]] inline void keep_in_block(const Row& row, int64_t block, const uint32_t* words) {
   uint32_t all = ~0u, any = 0;
@@ -91,3 +95,4 @@ inline void keep_in_row(const Row row, int64_t blocks, const uint32_t* words) {
   });
   for (; block < blocks; ++block) keep_in_block(row, block, words + block * kBlockWords);
 }
+SPECOPS_END_SIMD

@@ -1,5 +1,12 @@
 // exp2 and log, good to about two units in the last place.
+#pragma once
 
+#include <algorithm>
+#include <cfloat>
+
+#include "vector.h"
+
+SPECOPS_BEGIN_SIMD
 // In place, for x <= 0. Results too small for a normal float are 0. The polynomial is a minimax fit on [-1/2, 1/2].
 // Several vectors go through each step together, because one alone is a chain too long for the processor to hide.
 template <int Count>
@@ -63,3 +70,4 @@ struct Scale {
 
   float top, factor;
 };
+SPECOPS_END_SIMD

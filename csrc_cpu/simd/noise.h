@@ -1,5 +1,9 @@
-// Threefry-2x32 with 20 rounds, and the two-level Gumbel draw that is built on it.
+// Threefry-2x32 with 20 rounds, and the two-level Gumbel-max sampling that is built on it.
+#pragma once
 
+#include "block_stats.h"
+
+SPECOPS_BEGIN_SIMD
 // A draw also uses the stream after its own.
 enum Stream : uint32_t { kPlainDraw = 0, kAcceptance = 2, kRecoveryDraw = 3, kDrafterDraw = 5 };
 
@@ -44,7 +48,7 @@ class Noise {
 
   // Adds the Gumbel noise of the indices from `first` on to `scores`, which has room for whole vectors, and returns
   // the position of the first largest.
-  int64_t race(uint32_t stream, int64_t first, float* scores, int64_t count) const {
+  int64_t gumbel_max(uint32_t stream, int64_t first, float* scores, int64_t count) const {
     F32 best = splat(-kInf);
     for (int64_t i = 0; i < count; i += kLanes) {
       F32 score = load<F32>(scores + i);
@@ -66,19 +70,19 @@ class Noise {
 // The first level of a draw among the logits from `floor` up. The row's blocks are numbered from `origin`. It calls
 // enter(block, score), which returns the score that a further block needs, for all that may reach it.
 template <class Enter>
-void race_blocks(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream, int64_t origin,
-                 const float floor, Enter enter) {
-  const Row& row = profile.row;
+void score_blocks(const BlockStats& stats, const Scale scale, const Noise& noise, uint32_t stream, int64_t origin,
+                  const float floor, Enter enter) {
+  const Row& row = stats.row;
   // A block's logsumexp is its largest x plus at most log 256, so few blocks can win and need exponentials.
   constexpr float kMostGain = 5.55f;
-  std::vector<float> least(profile.block_max.size());
-  for (int64_t i = 0; i < row.blocks(); i += kLanes) store(&least[i], scale(load<F32>(&profile.block_max[i])));
+  std::vector<float> least(stats.block_max.size());
+  for (int64_t i = 0; i < row.blocks(); i += kLanes) store(&least[i], scale(load<F32>(&stats.block_max[i])));
   const auto exact = [&](int64_t block) {
     Scale own = scale;
-    own.top = profile.block_max[block];
+    own.top = stats.block_max[block];
     return least[block] + std::log(row.mass(block, own, floor));
   };
-  const int64_t favourite = noise.race(stream, origin, least.data(), row.blocks());
+  const int64_t favourite = noise.gumbel_max(stream, origin, least.data(), row.blocks());
   float bar = enter(favourite, exact(favourite));
   for (int64_t i = 0; i < row.blocks(); i += kLanes) {
     for (uint32_t bits = lane_bits(load<F32>(&least[i]) + kMostGain > bar); bits; bits &= bits - 1) {
@@ -88,11 +92,11 @@ void race_blocks(const Profile& profile, const Scale scale, const Noise& noise, 
   }
 }
 
-inline int64_t draw_block(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream,
+inline int64_t draw_block(const BlockStats& stats, const Scale scale, const Noise& noise, uint32_t stream,
                           int64_t origin = 0, const float floor = -kInf) {
   float best = -kInf;
   int64_t winner = INT64_MAX;
-  race_blocks(profile, scale, noise, stream, origin, floor, [&](int64_t block, float score) {
+  score_blocks(stats, scale, noise, stream, origin, floor, [&](int64_t block, float score) {
     if (score > best || (score == best && block < winner)) best = score, winner = block;
     return best;
   });
@@ -100,17 +104,18 @@ inline int64_t draw_block(const Profile& profile, const Scale scale, const Noise
 }
 
 // The second level: leaves the scores of a block's tokens in `scores`, and returns the winner's place.
-inline int64_t race_tokens(const Row& row, int64_t block, const Scale scale, const Noise& noise, uint32_t stream,
-                           Block& scores, int64_t origin = 0, const float floor = -kInf) {
+inline int64_t score_tokens(const Row& row, int64_t block, const Scale scale, const Noise& noise, uint32_t stream,
+                            Block& scores, int64_t origin = 0, const float floor = -kInf) {
   row.for_each_vector(block, [&](int i, F32 logits) {
     store(scores.values + i, logits >= floor ? scale(logits) : splat(-kInf));
   });
-  return noise.race(stream + 1, (origin + block) * kBlock, scores.values, kBlock);
+  return noise.gumbel_max(stream + 1, (origin + block) * kBlock, scores.values, kBlock);
 }
 
 // A token drawn from softmax(scale(row)).
-inline int64_t draw(const Profile& profile, const Scale scale, const Noise& noise, uint32_t stream) {
-  const int64_t winner = draw_block(profile, scale, noise, stream);
+inline int64_t draw(const BlockStats& stats, const Scale scale, const Noise& noise, uint32_t stream) {
+  const int64_t winner = draw_block(stats, scale, noise, stream);
   Block scores;
-  return winner * kBlock + race_tokens(profile.row, winner, scale, noise, stream, scores);
+  return winner * kBlock + score_tokens(stats.row, winner, scale, noise, stream, scores);
 }
+SPECOPS_END_SIMD

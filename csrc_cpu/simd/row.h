@@ -1,5 +1,10 @@
 // One row of logits, in any float dtype and with any stride, handled in blocks of 256 tokens.
+#pragma once
 
+#include "../core/batch.h"
+#include "math.h"
+
+SPECOPS_BEGIN_SIMD
 constexpr int kBlock = 256, kBlockWords = kBlock / 32;
 constexpr int kIntoL2 = 2;
 
@@ -233,3 +238,4 @@ void for_each_sampling_row(const Requests& requests, const View& logits, int thr
     if (j >= 0 && requests.param_slot(b) >= 0) visit(b, j, Row(logits, r));
   });
 }
+SPECOPS_END_SIMD

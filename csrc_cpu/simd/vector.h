@@ -1,5 +1,12 @@
 // Compiler vector extensions, and the few operations that they cannot express well.
+#pragma once
 
+#include <cstdint>
+#include <type_traits>
+
+#include "target.h"
+
+SPECOPS_BEGIN_SIMD
 constexpr int kVectorBytes = SPECOPS_VECTOR_BYTES;
 
 template <class T, int Bytes>
@@ -178,3 +185,4 @@ inline F32 load_f16(const char* address) {
   return (F32)((U32)(magnitude < 0x400 ? subnormal : normal) | (U32)(bits & 0x8000) << 16);
 #endif
 }
+SPECOPS_END_SIMD

@@ -55,7 +55,7 @@ void serve_call(const InstructionSet& set) {
   args.threads = static_cast<int>(next());
   args.check_only = next();
   for (int64_t count = next(); count > 0; --count) {
-    Args::Value& value = args.values.emplace_back(names.emplace_back(next_bytes()), std::monostate{}).second;
+    auto& [name, value] = args.values.emplace_back(names.emplace_back(next_bytes()), std::monostate{});
     switch (next()) {
       case kInteger: value = next(); break;
       case kFloat: value = next<double>(); break;

@@ -1,11 +1,15 @@
 // The one pass over a row that comes from memory. Its block maxima let every later pass skip most blocks.
+#pragma once
 
-class Profile {
+#include "row.h"
+
+SPECOPS_BEGIN_SIMD
+class BlockStats {
  public:
-  explicit Profile(const Row& row) : Profile(row, row, nullptr) {}
+  explicit BlockStats(const Row& row) : BlockStats(row, row, nullptr) {}
 
   // Of `edited`, as far as it agrees with `raw`: on the tokens whose bits in `same` are set. `include` adds the others.
-  Profile(const Row& edited, const Row& raw, const uint32_t* same)
+  BlockStats(const Row& edited, const Row& raw, const uint32_t* same)
       : row(edited), block_max(row.blocks() + kLanes, -kInf) {
     row.with_word([&](auto banned) { same ? scan<true>(raw, same, banned) : scan<false>(raw, same, banned); });
   }
@@ -21,9 +25,9 @@ class Profile {
   }
   Status status() const { return !finite_ ? kNotFinite : top == -kInf ? kAllBanned : kOk; }
 
-  // Of `cut`, which is the other's row without the logits below `lowest`.
-  Profile(const Profile& other, const Row& cut, const float lowest)
-      : row(cut), block_max(other.block_max), top(other.top) {
+  // Of `filtered`, which is the other's row without the logits below `lowest`.
+  BlockStats(const BlockStats& other, const Row& filtered, const float lowest)
+      : row(filtered), block_max(other.block_max), top(other.top) {
     for (float& highest : block_max) highest = highest < lowest ? -kInf : highest;
   }
 
@@ -105,3 +109,4 @@ class Profile {
 
   bool finite_ = true;
 };
+SPECOPS_END_SIMD

@@ -1,13 +1,20 @@
-// Judges one row alone: the token that it emits, and whether the walk may go on from it.
+// Samples and verifies one row alone: the token that it emits, and whether the walk may go on from it.
+#pragma once
 
+#include <cfloat>
+
+#include "../core/tree.h"
+#include "noise.h"
+
+SPECOPS_BEGIN_SIMD
 constexpr float kMostProbability = 1.f + 0x1p-10f, kMassSlack = 0.1f;
 
 // A row read as probabilities: as it stands, or through a softmax.
 class Distribution {
  public:
   explicit Distribution(const Row& row) : row_(row) {}
-  Distribution(const Profile& profile, const Scale scale)
-      : row_(profile.row), scale_(scale), normaliser_(static_cast<float>(1 / profile.mass(scale))) {}
+  Distribution(const BlockStats& stats, const Scale scale)
+      : row_(stats.row), scale_(scale), normaliser_(static_cast<float>(1 / stats.mass(scale))) {}
 
   // In double, so that a tiny probability stays positive.
   double operator()(int64_t token) const {
@@ -41,9 +48,14 @@ class Distribution {
   float normaliser_ = 1;
 };
 
-// A token drawn from max(weight * p - q, 0), or -1 if nothing is left, and the mass that is left.
-inline std::pair<int64_t, double> draw_residual(const Profile& target, const Distribution& p, const float weight,
-                                                const Distribution& q, const Noise& noise) {
+struct Residual {
+  int64_t token;  // -1 if no mass is left.
+  double mass;
+};
+
+// Draws from max(weight * p - q, 0).
+inline Residual draw_residual(const BlockStats& target, const Distribution& p, const float weight,
+                              const Distribution& q, const Noise& noise) {
   Block left;
   const auto subtract = [&](int64_t block) {
     F32 total{};
@@ -69,19 +81,13 @@ inline std::pair<int64_t, double> draw_residual(const Profile& target, const Dis
   }
   if (total == 0) return {-1, 0};
   take_logs(masses.data(), blocks);
-  const int64_t winner = noise.race(kRecoveryDraw, 0, masses.data(), blocks);
+  const int64_t winner = noise.gumbel_max(kRecoveryDraw, 0, masses.data(), blocks);
   subtract(winner);
   take_logs(left.values, kBlock);
-  return {winner * kBlock + noise.race(kRecoveryDraw + 1, winner * kBlock, left.values, kBlock), total};
+  return {winner * kBlock + noise.gumbel_max(kRecoveryDraw + 1, winner * kBlock, left.values, kBlock), total};
 }
 
-struct Verdict {
-  int64_t token;
-  bool goes_on;         // To a child that holds the token, if there is one.
-  Status status = kOk;  // With any other, there is no token.
-};
-
-constexpr Verdict kUnsoundDraft{-1, false, kNotProbabilities};
+constexpr RowResult kUnsoundDraft{-1, false, kNotProbabilities};
 
 // In block verification, the drafts that lead to a row. The longest prefix that stands is accepted.
 struct Prefix {
@@ -90,8 +96,8 @@ struct Prefix {
 };
 
 // What row j gives if its draft is not accepted, after `prefixes[j]`. Also weighs `prefixes[j + 1]`.
-inline Verdict judge_in_block(const Profile& target, const Distribution& p, const Distribution& q, int64_t draft,
-                              const Noise& noise, int64_t j, Prefix* prefixes) {
+inline RowResult verify_in_block(const BlockStats& target, const Distribution& p, const Distribution& q, int64_t draft,
+                                 const Noise& noise, int64_t j, Prefix* prefixes) {
   Prefix& own = prefixes[j];
   const double weight = target.row.has(draft) ? std::min(own.weight * p(draft) / q(draft), 1.0) : 0;
   prefixes[j + 1] = {weight, noise.uniform(kAcceptance, j)[0]};
@@ -103,24 +109,24 @@ inline Verdict judge_in_block(const Profile& target, const Distribution& p, cons
 }
 
 // Rejection sampling, or with `prefixes` block verification.
-inline Verdict test_draft(const Profile& target, const Scale scale, const std::optional<Distribution>& q, int64_t draft,
-                          const Noise& noise, int64_t j, Prefix* prefixes) {
+inline RowResult test_draft(const BlockStats& target, const Scale scale, const std::optional<Distribution>& q,
+                            int64_t draft, const Noise& noise, int64_t j, Prefix* prefixes) {
   const bool known = target.row.has(draft);
   const double drafted = !q ? 0 : known ? (*q)(draft) : 1;
   if (!(drafted >= 0 && drafted <= kMostProbability)) return kUnsoundDraft;
   if (drafted == 0) return {draw(target, scale, noise, kPlainDraw), false};
   const Distribution p(target, scale);
   if (!prefixes && known && noise.uniform(kAcceptance, 0)[0] * drafted < p(draft)) return {draft, true};
-  Verdict verdict = prefixes        ? judge_in_block(target, p, *q, draft, noise, j, prefixes)
-                    : q->is_sound() ? Verdict{draw_residual(target, p, 1, *q, noise).first, false}
+  RowResult result = prefixes        ? verify_in_block(target, p, *q, draft, noise, j, prefixes)
+                    : q->is_sound() ? RowResult{draw_residual(target, p, 1, *q, noise).token, false}
                                     : kUnsoundDraft;
-  if (verdict.status == kOk && verdict.token < 0) verdict.token = draw(target, scale, noise, kRecoveryDraw);
-  return verdict;
+  if (result.status == kOk && result.token < 0) result.token = draw(target, scale, noise, kRecoveryDraw);
+  return result;
 }
 
-class Judge {
+class Verifier {
  public:
-  Judge(const Args& args, const Requests& requests)
+  Verifier(const Args& args, const Requests& requests)
       : temperature_(args.floats("temperature")),
         draft_probs_(args.floats_if_declared("draft_probs")),
         draft_logits_(args.floats_if_declared("draft_logits")),
@@ -135,32 +141,32 @@ class Judge {
   }
 
   // `target` is sampling row j of request b, whose length before the step is `length`.
-  Verdict operator()(const Profile& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t length,
-                     Prefix* prefixes) const {
+  RowResult operator()(const BlockStats& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t length,
+                       Prefix* prefixes) const {
     if (target.status() != kOk) return {-1, false, target.status()};
-    const Verdict verdict = sample(target, b, p, tree, j, length + tree[j].depth, prefixes);
-    return {verdict.token, verdict.goes_on && tree[j].depth < num_acceptable_.value_or(b, INT32_MAX), verdict.status};
+    const RowResult result = sample(target, b, p, tree, j, length + tree[j].depth, prefixes);
+    return {result.token, result.goes_on && tree[j].depth < num_acceptable_.value_or(b, INT32_MAX), result.status};
   }
 
-  // Block verification must see all rows before the walk: it gives their verdicts, by judge_row(j, prefixes). There
-  // are none for a request whose rows can be judged as they are reached.
-  template <class JudgeRow>
-  std::vector<Verdict> look_ahead(int64_t b, int64_t p, const Tree& tree, JudgeRow judge_row) const {
+  // Block verification must see all rows before the walk: it gives their results, by verify_row(j, prefixes). There
+  // are none for a request whose rows can be verified as they are reached.
+  template <class VerifyRow>
+  std::vector<RowResult> look_ahead(int64_t b, int64_t p, const Tree& tree, VerifyRow verify_row) const {
     if (!block_ || temperature_(p) < kGreedyBelow) return {};
     const int64_t last = std::min(tree.rows() - 1, num_acceptable_.value_or(b, INT32_MAX));
     std::vector<Prefix> prefixes(last + 2);
-    std::vector<Verdict> verdicts;
+    std::vector<RowResult> results;
     prefixes[0] = {1, 0};
-    for (int64_t j = 0; j <= last && prefixes[j].weight > 0; ++j) verdicts.push_back(judge_row(j, prefixes.data()));
-    int64_t accepted = verdicts.size();
+    for (int64_t j = 0; j <= last && prefixes[j].weight > 0; ++j) results.push_back(verify_row(j, prefixes.data()));
+    int64_t accepted = results.size();
     while (accepted > 0 && !prefixes[accepted].stands) --accepted;
-    for (int64_t j = 0; j < accepted; ++j) verdicts[j] = {tree[j + 1].token, j < last};
-    return verdicts;
+    for (int64_t j = 0; j < accepted; ++j) results[j] = {tree[j + 1].token, j < last};
+    return results;
   }
 
  private:
-  Verdict sample(const Profile& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t position,
-                 Prefix* prefixes) const {
+  RowResult sample(const BlockStats& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t position,
+                   Prefix* prefixes) const {
     if (temperature_(p) < kGreedyBelow) return {target.argmax(), true};
     const Scale scale(target.top, scaled_logits_ ? 1 : temperature_(p));
     const Noise noise(seeds_(p), position);
@@ -171,7 +177,7 @@ class Judge {
     if (draft >= 0 && draft_probs_) {
       q.emplace(Row(draft_probs_, b, j));
     } else if (draft >= 0) {
-      const Profile drafted(Row(draft_logits_, p, j));
+      const BlockStats drafted(Row(draft_logits_, p, j));
       if (drafted.status() == kOk) q.emplace(drafted, Scale(drafted.top, temperature_(p)));
     }
     return test_draft(target, scale, q, draft, noise, j, prefixes);
@@ -181,3 +187,4 @@ class Judge {
   Ints seeds_, num_acceptable_;
   bool scaled_logits_, block_;
 };
+SPECOPS_END_SIMD

@@ -1,5 +1,9 @@
 // The draft table, whose layout reference/draft_table.py describes.
+#pragma once
 
+#include "noise.h"
+
+SPECOPS_BEGIN_SIMD
 constexpr int kContexts = 4, kEntryWords = 16, kTokenBits = 20;
 constexpr int32_t kCertain = 2047, kTokenMask = (1 << kTokenBits) - 1;
 
@@ -62,3 +66,4 @@ class DraftTable {
 
   Ints table_;
 };
+SPECOPS_END_SIMD

@@ -1,6 +1,12 @@
 // Finds the smallest logit whose strictly larger logits weigh less than a target, by quickselect.
-// With weights of 1 that is the top-k cut, and with probabilities the top-p cut.
+// With weights of 1 that is the top-k threshold, and with probabilities the top-p threshold.
+#pragma once
 
+#include <memory>
+
+#include "block_stats.h"
+
+SPECOPS_BEGIN_SIMD
 class Candidates {
  public:
   // Fixed, so that memory does not grow with the vocabulary; pages that are never reached cost nothing.
@@ -13,11 +19,11 @@ class Candidates {
 
   // Takes the logits that are at least `floor` and on which select(vector) is true. False if they did not all fit.
   template <class Select>
-  bool gather(const Profile& profile, const float floor, Select select) {
+  bool gather(const BlockStats& stats, const float floor, Select select) {
     int64_t count = 0;
-    for (int64_t block = 0; block < profile.row.blocks() && count <= kCapacity; ++block) {
-      if (profile.block_max[block] < floor) continue;
-      profile.row.for_each_vector(block, [&](int, F32 logits) {
+    for (int64_t block = 0; block < stats.row.blocks() && count <= kCapacity; ++block) {
+      if (stats.block_max[block] < floor) continue;
+      stats.row.for_each_vector(block, [&](int, F32 logits) {
         count += store_selected(values_ + count, logits, lane_bits((logits >= floor) & select(logits)));
       });
     }
@@ -25,10 +31,10 @@ class Candidates {
     return count <= kCapacity;
   }
 
-  void take_block_maxima(const Profile& profile, const float floor) {
+  void take_block_maxima(const BlockStats& stats, const float floor) {
     count_ = 0;
-    for (int64_t i = 0; i < profile.row.blocks(); i += kLanes) {
-      const F32 maxima = load<F32>(&profile.block_max[i]);
+    for (int64_t i = 0; i < stats.row.blocks(); i += kLanes) {
+      const F32 maxima = load<F32>(&stats.block_max[i]);
       count_ += store_selected(values_ + count_, maxima, lane_bits(maxima >= floor));
     }
   }
@@ -103,36 +109,38 @@ class Candidates {
   int64_t count_;
 };
 
-// The cut among the logits that are at least `floor`, which must be finite and not above the cut. `guess` is a higher
+// The threshold among the logits that are at least `floor`, which must be finite and not above it. `guess` is a higher
 // floor that is tried first.
 template <class Weigh>
-float find_cut(const Profile& profile, float floor, const double target, Weigh weight_of, const float guess = -kInf) {
+float find_threshold(const BlockStats& stats, float floor, const double target, Weigh weight_of,
+                     const float guess = -kInf) {
   Candidates& candidates = Candidates::of_this_thread();
-  // If the block maxima alone reach the target, their cut is a floor that leaves few blocks to read.
-  candidates.take_block_maxima(profile, floor);
-  if (candidates.weigh(weight_of) >= target) floor = candidates.select(target, profile.top);
-  if (guess > floor && candidates.gather(profile, guess, [=](F32 logits) { return logits >= guess; }) &&
+  // If the block maxima alone reach the target, their threshold is a floor that leaves few blocks to read.
+  candidates.take_block_maxima(stats, floor);
+  if (candidates.weigh(weight_of) >= target) floor = candidates.select(target, stats.top);
+  if (guess > floor && candidates.gather(stats, guess, [=](F32 logits) { return logits >= guess; }) &&
       candidates.weigh(weight_of) >= target) {
-    return candidates.select(target, profile.top);
+    return candidates.select(target, stats.top);
   }
 
   const auto weight_where = [&](auto select) {
     double total = 0;
-    for (int64_t block = 0; block < profile.row.blocks(); ++block) {
+    for (int64_t block = 0; block < stats.row.blocks(); ++block) {
       F32 partial{};
       const auto add = [&](int, F32 logits) { partial += select(logits) ? weight_of(logits) : F32{}; };
-      profile.row.for_each_vector(block, add);
+      stats.row.for_each_vector(block, add);
       total += sum(partial);
     }
     return total;
   };
-  // Logits from `kept` up stay and those up to `cut` go. While too many lie between, partition the row itself.
-  float cut = -kInf, kept = kInf;
-  while (!candidates.gather(profile, floor, [=](F32 logits) { return (logits > cut) & (logits < kept); })) {
+  // Logits from `kept` up stay and those up to `dropped` go. While too many lie between, partition the row itself.
+  float dropped = -kInf, kept = kInf;
+  while (!candidates.gather(stats, floor, [=](F32 logits) { return (logits > dropped) & (logits < kept); })) {
     const float middle = candidates.pivot();
-    (weight_where([=](F32 logits) { return logits > middle; }) < target ? kept : cut) = middle;
+    (weight_where([=](F32 logits) { return logits > middle; }) < target ? kept : dropped) = middle;
   }
   const double above = kept == kInf ? 0 : weight_where([=](F32 logits) { return logits >= kept; });
   candidates.weigh(weight_of);
-  return candidates.select(target - above, std::min(kept, profile.top));
+  return candidates.select(target - above, std::min(kept, stats.top));
 }
+SPECOPS_END_SIMD
