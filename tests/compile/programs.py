@@ -9,7 +9,8 @@ import random
 import torch
 
 import torch_specops as specops
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 from torch_specops.ops import OPS
 
 WRITERS = [op for op in VALID if OPS[op].written]

@@ -10,7 +10,8 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import torch_specops as specops
-from tests.ops.calls import VALID, as_tensors, strings
+from tests.ops.calls import as_tensors, strings
+from tests.ops.catalogue import VALID
 
 VOCAB, WIDTH = 301, 97
 

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import torch_specops as specops
-from tests.ops.calls import VALID, as_tensors, call
+from tests.ops.calls import as_tensors, call
+from tests.ops.catalogue import VALID
 
 LOGITS_OPS = [op for op, args in VALID.items() if "logits" in args]
 

@@ -1,5 +1,7 @@
 """Tiny random models, and transformers' own answers to compare with."""
 
+import functools
+import math
 import random
 
 import pytest
@@ -8,6 +10,7 @@ import transformers
 from packaging.version import Version
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from torch_specops import DraftModel
 from torch_specops.decoding import DraftPolicy
 from torch_specops.decoding.drafter import Drafter, Drafts
 
@@ -106,3 +109,21 @@ def tokens_of(completions):
 
 def accepted(completions):
     return sum(sum(completion.from_draft) for completion in completions)
+
+
+Free = functools.partial(DraftModel, pass_cost=0, draft_cost=0, token_cost=0)
+LIST_SCHEMA = {"type": "array", "items": {"enum": ["ab", "abc", 10]}, "minItems": 4, "maxItems": 6}
+CONTROLS = {
+    "top_k": {"top_k": 3},
+    "top_p": {"top_p": 0.6},
+    "min_p": {"min_p": 0.3},
+    "min_tokens": {"min_tokens": 30},
+    "stop": {"stop": ["aa", "b", "0"]},
+    "repetition": {"repetition_penalty": 1.3},
+    "frequency": {"frequency_penalty": 0.3},
+    "presence": {"presence_penalty": -1.5},
+    "bad_words": {"bad_words": [[0], *([first, first] for first in range(VOCAB_SIZE))]},
+    "logit_bias": {"logit_bias": {0: 3.0, 1: -math.inf}},
+    "allowed_ids": {"allowed_ids": [0, 1, 2, EOS]},
+    "json_schema": {"json_schema": LIST_SCHEMA},
+}

@@ -7,6 +7,7 @@ import transformers
 from tokenizers import AddedToken, pre_tokenizers
 
 from tests.generate.models import tiny_model
+from torch_specops.decoding.drafter import Drafter, Drafts
 
 EOS = "<|endoftext|>"
 TEMPLATE = (
@@ -48,3 +49,16 @@ def scripted(tokenizer, *scripts):
 
 def says(*scripts, words=()):
     return scripted(byte_tokenizer(*words), *scripts)
+
+
+class Once(Drafter):
+    """Proposes these drafts in the first step, and notes what it is shown."""
+
+    def __init__(self, *drafts):
+        self.waiting, self.seen = [Drafts(*drafts)], []
+
+    def propose(self, batch, limits):
+        return self.waiting.pop() if self.waiting else Drafts([[] for _ in limits.depths])
+
+    def observe(self, logits, rows, batch):
+        self.seen.append((logits.clone(), rows, batch.lengths.tolist()))

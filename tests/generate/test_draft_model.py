@@ -1,6 +1,5 @@
 """`DraftModel`: the same text by shared noise, the same distribution by rejection, and drafts that stop in time."""
 
-import functools
 import itertools
 from collections import Counter
 
@@ -14,6 +13,7 @@ from tests.generate.models import (
     PLAIN,
     PROMPTS,
     VOCAB_SIZE,
+    Free,
     accepted,
     tiny_model,
     tiny_tokenizer,
@@ -22,7 +22,6 @@ from tests.generate.models import (
 from torch_specops import DraftModel, generate
 from torch_specops.decoding.draft_model import ModelDrafter
 
-Free = functools.partial(DraftModel, pass_cost=0, draft_cost=0, token_cost=0)
 SETTINGS = {"max_tokens": 21, "stop_ids": [], "seed": [1, 2, 3, 4]}
 VERIFIERS = {"shared": {}, "rejection": {"rejection": True}, "block": {"block": True}}
 

@@ -20,6 +20,7 @@ from tests.generate.models import (
     tiny_model,
     tokens_of,
 )
+from tests.generate.scripted import Once
 from torch_specops.decoding import generate
 from torch_specops.decoding.drafter import Drafter, Drafts
 
@@ -35,19 +36,6 @@ class Oracle(Drafter):
 
     def advance(self, staying, new_tokens):
         self.left = [self.left[row][len(tokens) :] for row, tokens in zip(staying, new_tokens, strict=True)]
-
-
-class Once(Drafter):
-    """Proposes these drafts in the first step, and notes what it is shown."""
-
-    def __init__(self, *drafts):
-        self.waiting, self.seen = [Drafts(*drafts)], []
-
-    def propose(self, batch, limits):
-        return self.waiting.pop() if self.waiting else Drafts([[] for _ in limits.depths])
-
-    def observe(self, logits, rows, batch):
-        self.seen.append((logits.clone(), rows, batch.lengths.tolist()))
 
 
 def source_of(drafter, k=3):

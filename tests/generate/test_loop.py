@@ -11,9 +11,11 @@ import torch
 import transformers
 
 from tests.generate.models import (
+    CONTROLS,
     EAGER,
     EOS,
     LETTERS,
+    LIST_SCHEMA,
     PLAIN,
     PROMPTS,
     VOCAB_SIZE,
@@ -26,22 +28,6 @@ from tests.generate.models import (
 )
 from torch_specops.decoding import DraftPolicy, generate
 from torch_specops.decoding.model import CachedModel
-
-LIST_SCHEMA = {"type": "array", "items": {"enum": ["ab", "abc", 10]}, "minItems": 4, "maxItems": 6}
-CONTROLS = {
-    "top_k": {"top_k": 3},
-    "top_p": {"top_p": 0.6},
-    "min_p": {"min_p": 0.3},
-    "min_tokens": {"min_tokens": 30},
-    "stop": {"stop": ["aa", "b", "0"]},
-    "repetition": {"repetition_penalty": 1.3},
-    "frequency": {"frequency_penalty": 0.3},
-    "presence": {"presence_penalty": -1.5},
-    "bad_words": {"bad_words": [[0], *([first, first] for first in range(VOCAB_SIZE))]},
-    "logit_bias": {"logit_bias": {0: 3.0, 1: -math.inf}},
-    "allowed_ids": {"allowed_ids": [0, 1, 2, EOS]},
-    "json_schema": {"json_schema": LIST_SCHEMA},
-}
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gpt_neo"])

@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from tests.generate.models import EAGER, EOS, PLAIN, PROMPTS, RandomTrees, tiny_model, tokens_of, transformers_tokens
+from tests.generate.models import (
+    CONTROLS,
+    EAGER,
+    EOS,
+    PLAIN,
+    PROMPTS,
+    RandomTrees,
+    tiny_model,
+    tokens_of,
+    transformers_tokens,
+)
 from tests.generate.scripted import says
-from tests.generate.test_loop import CONTROLS
 from torch_specops import Settings, generate
 
 HI = [{"role": "user", "content": "hi"}]

@@ -4,10 +4,8 @@ import re
 
 import pytest
 
-from tests.generate.models import EAGER, PLAIN, PROMPTS, RandomTrees, accepted, padded, tokens_of
-from tests.generate.scripted import says
-from tests.generate.test_draft_model import Free
-from tests.generate.test_drafter import Once
+from tests.generate.models import EAGER, PLAIN, PROMPTS, Free, RandomTrees, accepted, padded, tokens_of
+from tests.generate.scripted import Once, says
 from torch_specops import GenerationError, Settings, generate
 from torch_specops.integrations.transformers import custom_generate
 

@@ -25,9 +25,9 @@ from torch.overrides import TorchFunctionMode
 from triton.runtime import interpreter
 
 from tests.gpu import shortcuts
-from tests.gpu.limits import LAUNCHES
 from tests.gpu.memory import ATOMIC, LOAD, STORE, Memory, MemoryFault, Region
 from tests.gpu.roomy_stack import on_roomy_stack
+from tests.ops.catalogue import GPU_LAUNCHES
 from torch_specops import backends
 from torch_specops.triton_kernels import entry, launches
 from torch_specops.triton_kernels.portable.launch import own_work
@@ -109,7 +109,7 @@ def _watched_kernel(op, find=entry.kernel):
                 group |= {f"{name}[{index}]": tensor for index, tensor in enumerate(value)}
         most, full = _random.choice(_GRIDS) if call.vary_grid else (launches.MAX_PROGRAMS, launches.FULL_GRID)
         # Kernel arguments hold the layouts of a limited number of fields.
-        limit = LAUNCHES[op] + len(args.get("fields", ())) // 32 + 2 * args.get("block", 0)
+        limit = GPU_LAUNCHES[op] + len(args.get("fields", ())) // 32 + 2 * args.get("block", 0)
         exact, races = _has_right_values(op, args), op in _RACES_HARMLESSLY
         with (
             mock.patch.multiple(launches, MAX_PROGRAMS=most, FULL_GRID=full),

@@ -11,7 +11,8 @@ import triton
 import triton.language as tl
 
 from tests.gpu.compiler import TARGETS, chains_clamps, compiled_for, resources
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 from tests.ops.ranks import every_stage
 from torch_specops import testing, triton_kernels, warmup
 from torch_specops.bench import BUILDERS, SyntheticData

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 from torch_specops import reference
 from torch_specops.bench import BUILDERS, SyntheticData
 from torch_specops.bench.timing import captured

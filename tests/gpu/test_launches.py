@@ -11,8 +11,8 @@ import triton
 from triton.runtime.interpreter import InterpretedFunction
 
 from tests.gpu.interpreter import call
-from tests.gpu.limits import LAUNCHES
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import GPU_LAUNCHES, VALID
 from tests.ops.scratch import STEPS, bookkeeping, scratch_bytes
 from torch_specops import backends, testing, warmup
 from torch_specops.bench import BUILDERS, SyntheticData
@@ -29,7 +29,7 @@ def _real_grids(monkeypatch):
 @pytest.mark.parametrize("op", testing.OPS)
 def test_number_of_launches(op):
     getattr(torch.ops.specops, op)(**as_tensors(VALID[op], "cpu"))
-    assert len(call.launches) == LAUNCHES[op]
+    assert len(call.launches) == GPU_LAUNCHES[op]
 
 
 def recorded(op, args):

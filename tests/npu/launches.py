@@ -5,7 +5,7 @@ from unittest import mock
 import torch
 from triton.runtime.jit import JITFunction
 
-from tests.ops.calls import VALID
+from tests.ops.catalogue import VALID
 from tests.ops.ranks import every_stage
 
 # Stands for the four stages of the sharded step, which take the arguments of `decode_step_`.

@@ -15,7 +15,8 @@ from triton.runtime.jit import JITFunction
 
 from tests.npu import hivm
 from tests.npu.launches import CALLS, launched
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 from torch_specops import csrc_npu
 from torch_specops.triton_kernels import portable
 

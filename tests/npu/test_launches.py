@@ -4,30 +4,17 @@ import pytest
 import torch
 
 from tests.npu.launches import launched
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import NPU_LAUNCHES, VALID
 from tests.ops.scratch import STEPS, bookkeeping, scratch_bytes
 from torch_specops.csrc_npu.spec_info_filter import FIELDS
 from torch_specops.csrc_npu.tiles import TILE
 from torch_specops.triton_kernels.portable.launch import Call
 
-_UNPLANNED = (
-    *("append_tokens_", "beam_candidates", "check_stop"),
-    *("grammar_prune_drafts", "grammar_reject_drafts", "ngram_propose", "spec_info_filter", "tree_propose"),
-)
-# Every other op makes two: the plan and its own kernel.
-LAUNCHES = {
-    **dict.fromkeys(_UNPLANNED, 1),
-    "sample_drafts": 3,
-    "update_draft_table_": 3,
-    "verify_drafts": 4,
-    "verify_tree": 4,
-    "decode_step_": 5,
-}
-
 
 @pytest.mark.parametrize("op", VALID)
 def test_launches_with_every_control_on(op):
-    assert len(launched(op, as_tensors(VALID[op], "cpu"))) == LAUNCHES.get(op, 2)
+    assert len(launched(op, as_tensors(VALID[op], "cpu"))) == NPU_LAUNCHES[op]
 
 
 @pytest.mark.parametrize(("fields", "launches"), [(0, 1), (FIELDS, 1), (FIELDS + 1, 2)])

@@ -5,7 +5,8 @@ import mmap
 import pytest
 import torch
 
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 from torch_specops import reference, testing
 
 INF = float("inf")

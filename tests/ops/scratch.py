@@ -6,7 +6,8 @@ from unittest import mock
 import pytest
 import torch
 
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 from torch_specops.ops import OPS
 from torch_specops.triton_kernels.portable.launch import launcher_in
 

@@ -6,7 +6,8 @@ import random
 import pytest
 import torch
 
-from tests.ops.calls import NAN, VALID, as_tensors
+from tests.ops.calls import NAN, as_tensors
+from tests.ops.catalogue import VALID
 from tests.ops.ranks import as_the_op, on_ranks, split_at
 from torch_specops import reference, testing
 from torch_specops.bench import BUILDERS, SyntheticData

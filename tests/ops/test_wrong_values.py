@@ -1,14 +1,12 @@
 """Wrong values: an error before any write wherever values are checked, and no stray access where they are not."""
 
-import re
-
 import pytest
 import torch
 
-from tests.ops.calls import INF, NAN, VALID, as_tensors
-from torch_specops import backends
+from tests.ops.calls import BIG, INF, NAN, as_tensors
+from tests.ops.catalogue import VALID, declared
+from tests.ops.wrong import run_wrong
 
-BIG = 2**31 - 1
 # Each applies to every op that has the argument.
 WRONG_ANYWHERE = {
     "cu_rows": [[1, 2, 5], [0, 3, 2], [0, 2, 6], [0, -BIG, 5], [0, 2, BIG]],
@@ -52,53 +50,9 @@ WRONG = [
         if name in args
         for value in values
     ),
-    ("append_tokens_", "slots", [1, 1]),
-    ("append_tokens_", "lengths", [5, 3]),
-    ("decode_step_", "slots", [1, 1]),
-    ("decode_step_", "lengths", [5, 3]),
-    ("decode_step_", "lengths", [3, 5]),
-    ("decode_step_", "cu_rows", [0, 1, 5]),
-    ("decode_step_", "bias_ids", [[1, 1], [3, 0]]),
-    ("sample_drafts", "depths", [0, 1025, 1, 1, BIG]),
-    ("update_draft_table_", "parents", [[-1], [0]]),
-    ("update_draft_table_", "parents", [[-2], [BIG]]),
-    ("verify_tree", "cu_rows", [0, 1, 5]),
-    ("verify_drafts", "cu_rows", [0, 1, 5]),
-    ("apply_penalties_", "cu_rows", [0, 1, 5]),
-    ("apply_bad_words_", "cu_rows", [0, 1, 5]),
-    ("apply_thinking_budget_", "cu_rows", [0, 1, 5]),
-    ("check_stop", "num_generated", [4, 1]),
-    ("check_stop", "num_generated", [BIG - 1, BIG - 1]),
-    ("apply_logit_bias_", "token_ids", [[1, 1], [3, 0]]),
-    ("token_logprobs", "token_ids", [[1, 2], [4, 0]]),
-    ("token_logprobs", "token_ids", [[1, 2], [BIG, 0]]),
+    *((op, *each) for op, own in declared("WRONG", ()).items() for each in own),
 ]
-# Each would be valid if it were cut to 32 bits.
-WRONG_IN_64_BITS = [
-    ("append_tokens_", "new_tokens", [[3, 1], [2**32 + 2, 1]]),
-    ("append_tokens_", "lengths", [2**32 + 3, 3]),
-    ("ngram_propose", "slots", [2**32, 0]),
-    ("apply_grammar_bitmask_", "cu_rows", [0, 2, 2**32 + 5]),
-    ("apply_grammar_bitmask_", "mask_starts", [0, 2**63 - 1]),
-]
-
-
-def checks_values(device):
-    return backends.CHECK_VALUES or backends.backend_for(torch.device(device).type) in ("cpu", "reference")
-
-
-def run_wrong(op, name, args, device):
-    overload = getattr(torch.ops.specops, op).default
-    before = {key: value.clone() for key, value in args.items() if isinstance(value, torch.Tensor)}
-    if checks_values(device):
-        with pytest.raises(ValueError, match=rf"specops\.{op}: .*{re.escape(name)}"):
-            overload(**args)
-    else:
-        # The result is unspecified; the backend's harness traps any access outside the arguments.
-        overload(**args)
-        before = {a.name: before[a.name] for a in overload._schema.arguments if a.name in before and not a.is_write}
-    for key, value in before.items():
-        torch.testing.assert_close(args[key], value, rtol=0, atol=0, equal_nan=True, msg=f"{key} was written")
+WRONG_IN_64_BITS = [(op, *each) for op, own in declared("WRONG_IN_64_BITS", ()).items() for each in own]
 
 
 @pytest.mark.parametrize("op", VALID)

@@ -7,7 +7,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 
-from tests.ops.calls import NAN, VALID, as_tensors
+from tests.ops.calls import NAN, as_tensors
+from tests.ops.catalogue import VALID
 from tests.ops.ranks import on_ranks, split_at
 from torch_specops.distributed.digests import DIGESTED, digests_of
 from torch_specops.distributed.entry import bind_step

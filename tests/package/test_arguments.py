@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import torch_specops
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 
 TENSORS = [
     (op, name)

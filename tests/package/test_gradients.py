@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.ops.calls import VALID, as_tensors
+from tests.ops.calls import as_tensors
+from tests.ops.catalogue import VALID
 
 
 def floats_in(value):

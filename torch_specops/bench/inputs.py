@@ -1,5 +1,7 @@
 """Groups of arguments that several workloads share, by the ops' names for them."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -99,3 +101,16 @@ def sampling(data: SyntheticData, batch: int, temperature: float = 0.8) -> dict[
 def tree(data: SyntheticData, batch: int) -> Tensor:
     """The parents of a binary tree, filled level by level."""
     return (torch.arange(data.num_drafts, dtype=torch.int32) // 2 - 1).repeat(batch, 1)
+
+
+def named(names: Iterable[str], data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    """Each argument from the first group that has its name."""
+    missing, found = set(names), {}
+    for group in (context, new_tokens, masks, stops, bad_words, thinking, sampling, stop_rules):
+        # A tiny call tells a group's names, without the cost of its real tensors.
+        if wanted := missing.intersection(group(SyntheticData(16, 2, 16), 1)):
+            found |= {name: value for name, value in group(data, batch).items() if name in wanted}
+            missing -= wanted
+    if missing:
+        raise KeyError(f"no group has {', '.join(sorted(missing))}: write a workload in bench/workloads.py")
+    return found

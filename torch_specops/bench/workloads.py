@@ -10,9 +10,16 @@ from torch import Tensor
 from torch_specops.bench import inputs, step
 from torch_specops.bench.data import SyntheticData
 from torch_specops.bench.workload import Workload
+from torch_specops.ops import OPS
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.tree_propose import tree_propose as propose
 from torch_specops.ops.update_draft_table import update_draft_table_
+
+
+def typical(op: str, data: SyntheticData, batch: int) -> Workload:
+    """The op's required arguments, from the groups that have their names."""
+    required = [each.name for each in OPS[op].overload._schema.arguments if not each.kwarg_only]
+    return Workload(op, inputs.named(required, data, batch))
 
 
 def ngram_propose(data: SyntheticData, batch: int) -> Workload:
@@ -47,10 +54,6 @@ def grammar_invalid_drafts(data: SyntheticData, batch: int) -> Workload:
         "num_rows": batch * rows_each,
     }
     return Workload("grammar_invalid_drafts", args)
-
-
-def apply_min_tokens(data: SyntheticData, batch: int) -> Workload:
-    return Workload("apply_min_tokens_", {**inputs.rows(data, batch), **inputs.stops(data, batch)})
 
 
 def apply_top_p(data: SyntheticData, batch: int) -> Workload:
@@ -139,15 +142,6 @@ def apply_penalties(data: SyntheticData, batch: int) -> Workload:
     return Workload("apply_penalties_", {**inputs.context(data, batch), **inputs.penalties(batch)})
 
 
-def apply_bad_words(data: SyntheticData, batch: int) -> Workload:
-    return Workload("apply_bad_words_", {**inputs.context(data, batch), **inputs.bad_words(data, batch)})
-
-
-def apply_thinking_budget(data: SyntheticData, batch: int) -> Workload:
-    context = {name: value for name, value in inputs.context(data, batch).items() if name != "prompt_lengths"}
-    return Workload("apply_thinking_budget_", {**context, **inputs.thinking(data, batch)})
-
-
 def apply_logit_bias(data: SyntheticData, batch: int) -> Workload:
     token_ids = inputs.ids(data, batch, 100)
     bias = torch.ones(token_ids.shape)
@@ -199,37 +193,24 @@ def _placed(make: Callable[[SyntheticData, int], Workload], *adjustments: Callab
     return build
 
 
-# Each builds a workload from (data, number of requests, device, the logits' dtype).
-BUILDERS: dict[str, Builder] = {
+_VARIANTS: dict[str, Builder] = {
     "decode_step_, controls": _placed(step.controls, _accept_drafts),
     "decode_step_, logprobs": _placed(step.logprobs, _accept_drafts),
     "decode_step_, top-p": _placed(step.top_p, _accept_drafts),
     "decode_step_, rejected": _placed(step.controls, _accept_drafts, _spoil_first_draft),
     "decode_step_, everything": _placed(step.everything, _accept_drafts),
-    "ngram_propose": _placed(ngram_propose),
-    "append_tokens_": _placed(append_tokens),
-    "apply_grammar_bitmask_": _placed(apply_grammar_bitmask),
-    "grammar_prune_drafts": _placed(grammar_prune_drafts),
-    "grammar_reject_drafts": _placed(grammar_reject_drafts),
-    "grammar_invalid_drafts": _placed(grammar_invalid_drafts),
-    "apply_min_tokens_": _placed(apply_min_tokens),
     "apply_top_k_top_p_, top-p": _placed(apply_top_p),
     "apply_top_k_top_p_, both": _placed(apply_top_k_top_p),
     "verify_drafts, greedy": _placed(partial(verify_drafts, temperature=0.0), _accept_drafts),
     "verify_drafts, sampling": _placed(verify_drafts, _accept_drafts),
-    "sample_drafts": _placed(sample_drafts),
-    "tree_layout": _placed(tree_layout),
     "verify_tree": _placed(verify_tree, _accept_drafts),
     "tree_propose, greedy": _placed(partial(tree_propose, temperature=0.0)),
     "tree_propose, sampling": _placed(tree_propose),
-    "update_draft_table_": _placed(update_draft_table),
-    "check_stop": _placed(check_stop),
-    "spec_info_filter": _placed(spec_info_filter),
-    "apply_penalties_": _placed(apply_penalties),
-    "apply_bad_words_": _placed(apply_bad_words),
-    "apply_logit_bias_": _placed(apply_logit_bias),
-    "apply_allowed_tokens_": _placed(apply_allowed_tokens),
-    "apply_thinking_budget_": _placed(apply_thinking_budget),
-    "token_logprobs": _placed(token_logprobs),
-    "beam_candidates": _placed(beam_candidates),
+}
+# Each builds a workload from (data, number of requests, device, the logits' dtype). An op without variants takes the
+# function above that is named as it, or else `typical`.
+BUILDERS = _VARIANTS | {
+    op: _placed(globals().get(op.rstrip("_")) or partial(typical, op))
+    for op in OPS
+    if all(name.partition(",")[0] != op for name in _VARIANTS)
 }

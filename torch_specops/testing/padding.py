@@ -20,11 +20,10 @@ from torch_specops.testing.calls import (
     slotted_requests,
     used_rows,
 )
+from torch_specops.testing.ops import rules_of
 
 # Every request needs these to say that it is padding.
 _ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
-# The step applies the stop rules even to a request that has no row.
-_READ_WITHOUT_ROWS = {"decode_step_": ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")}
 # Lists that end at their first negative id.
 _MARKERS = ("start_marker", "end_marker", "forced_ending")
 # Tensors whose last dimension is cut short by a count.
@@ -43,13 +42,13 @@ _COUNTED_BY = {
 
 def padding_of(op: str, args: Args) -> dict[str, Tensor]:
     """For each tensor that can hold padding, a mask of its shape that is true where nothing may be read."""
-    live = live_requests(args)
+    rules, live = rules_of(op), live_requests(args)
     masks = {}
     for name, value in args.items():
         axis = axis_of(op, name, args)
         if axis != "shared" and name not in _ALWAYS_READ:
             masks[name] = torch.ones(value.shape, dtype=torch.bool)
-            readers = slotted_requests(args) if name in _READ_WITHOUT_ROWS.get(op, ()) else live
+            readers = slotted_requests(args) if name in getattr(rules, "READ_WITHOUT_ROWS", ()) else live
             masks[name][_read_entries(args, axis, readers)] = False
             for count in _COUNTED_BY.get(name, ()):
                 if count in args:
@@ -60,15 +59,11 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
         ended = args[name] < 0
         masks[name] |= (ended.cumsum(1) > ended.long()) | (args["thinking_budget"] < 0)[:, None]
     if "cu_rows" in args:
-        _mask_columns_without_rows(op, args, masks, live)
+        _mask_columns_without_rows(args, masks, live)
     if "parents" in args and "drafts" in args:
         masks["parents"] |= args["drafts"] < 0
-    if op == "sample_drafts":
-        masks["logits"][args["depths"] < 0] = True
-    if op == "grammar_prune_drafts":
-        masks["grammar_drafts"][args["mask_starts"] < 0] = True
-    if op == "grammar_reject_drafts":
-        masks["drafts"][args["mask_starts"] < 0] = masks["grammar_drafts"][args["mask_starts"] < 0] = True
+    if hasattr(rules, "mark_padding"):
+        rules.mark_padding(args, masks)
     return masks
 
 
@@ -115,15 +110,12 @@ def _mask_unused_words(args: Args, masks: dict[str, Tensor]) -> None:
     masks["word_tokens"] |= _from_column(args["word_tokens"], edges.gather(1, counts[:, None])[:, 0])
 
 
-def _mask_columns_without_rows(op: str, args: Args, masks: dict[str, Tensor], live: list[int]) -> None:
+def _mask_columns_without_rows(args: Args, masks: dict[str, Tensor], live: list[int]) -> None:
     rows, param_slots = used_rows(args), slots_of(args, "param_slot")
     if "draft_logits" in args:
         masks["draft_logits"][:] = True
     for request in live:
         count, param_slot = len(rows[request]), param_slots[request]
-        if op == "token_logprobs":
-            places = args["path"][request] if "path" in args else torch.arange(args["token_ids"].shape[1])
-            masks["token_ids"][request] |= (places < 0) | (places >= count)
         for name in masks.keys() & BY_DRAFT:
             masks[name][rows[request].start if args.get("flat_drafts") else (request, slice(count - 1, None))] = True
         if "seeds" in args:

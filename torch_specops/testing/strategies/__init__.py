@@ -1,4 +1,4 @@
-"""Hypothesis strategies for every op.
+"""What the strategies in `testing/ops/` are built from.
 
 Hypothesis draws an example's structure, so that is what shrinks. Bulk values are expanded from drawn seeds, which
 keeps a row of 8192 logits as cheap to draw as a row of 2.
@@ -10,17 +10,7 @@ from hypothesis import strategies as st
 
 from torch_specops.testing.calls import Args, parameters_of
 from torch_specops.testing.features import lacking
-from torch_specops.testing.strategies import (
-    controls,
-    grammar,
-    histories,
-    sampling,
-    step,
-    stopping,
-    tables,
-    thinking,
-    trees,
-)
+from torch_specops.testing.ops import rules_of
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Choices, Scale
 from torch_specops.testing.strategies.layout import lay_out
@@ -46,8 +36,7 @@ def arguments(
         always: optional tensors to pass in every call.
     """
     lacks = lacking(op, without)
-    modules = (controls, grammar, histories, sampling, step, stopping, tables, thinking, trees)
-    build: Callable[[Batch], Args] = next(getattr(module, op) for module in modules if hasattr(module, op))
+    build: Callable[[Batch], Args] = rules_of(op).strategy
     order = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
 
     @st.composite

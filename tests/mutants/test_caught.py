@@ -1,0 +1,60 @@
+"""The properties can fail: with the very examples that our own kernels get, they catch every mutant."""
+
+import pytest
+import torch
+
+from tests.mutants.declare import Call
+from tests.mutants.own_sampler import Sampler
+from tests.ops.catalogue import MUTANTS
+from torch_specops import testing
+
+
+@pytest.mark.parametrize("mutant", MUTANTS, ids=str)
+def test_mutant_is_caught(mutant, examples):
+    found = mutant.counterexample(examples=examples, shrink_steps=15)
+    assert found is not None
+    # A crash in the faulty function would be caught too, and would prove nothing about the property.
+    assert type(found.__cause__) is AssertionError
+
+    with pytest.raises(AssertionError) as again:
+        exec(found.source, {})
+    assert str(again.value) == found.reason
+
+    testing.replay(mutant.op, getattr(torch.ops.specops, mutant.op), mutant.caught_by, found.example)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "apply_grammar_bitmask_",
+        "apply_allowed_tokens_",
+        "apply_logit_bias_",
+        "apply_bad_words_",
+        "apply_penalties_",
+        "apply_thinking_budget_",
+        "apply_min_tokens_",
+        "apply_top_k_top_p_",
+    ],
+)
+def test_engine_model_sees_each_control_on_draft_rows(op, examples):
+    def first_row_only(logits, cu_rows, *positional, **keywords):
+        before = logits.clone()
+        getattr(torch.ops.specops, op)(logits, cu_rows, *positional, **keywords)
+        for start, end in zip(cu_rows[:-1] + keywords.get("num_prompt_rows", 0) + 1, cu_rows[1:], strict=True):
+            logits[start:end] = before[start:end]
+
+    with pytest.raises(testing.Counterexample, match="but token by token it has"):
+        testing.check(op, first_row_only, properties=["whole_engine"], examples=examples, shrink_steps=0)
+
+
+def test_every_op_and_property_has_a_mutant():
+    assert {mutant.op for mutant in MUTANTS} == set(testing.OPS)
+    assert {mutant.caught_by for mutant in MUTANTS} == set(testing.PROPERTIES)
+
+
+def test_sampler_without_a_fault_passes(examples):
+    def verify(*positional, **keywords):
+        return Sampler(Call("verify_drafts", positional, keywords)).verify()
+
+    checked = testing.check("verify_drafts", verify, properties=["joint_distribution"], examples=examples // 2)
+    assert checked == ["joint_distribution"]

@@ -1,0 +1,182 @@
+from unittest import mock
+
+import pytest
+import torch
+
+from tests.mutants.declare import mutant
+from tests.ops.calls import (
+    CONTEXT,
+    FILTERS,
+    MASKS,
+    PENALTIES,
+    STOP_RULES,
+    THINKING,
+    WALK,
+    WORDS,
+    call,
+)
+from torch_specops import reference
+from torch_specops.reference import apply_thinking_budget as rule
+from torch_specops.reference import decode_step
+from torch_specops.reference.batch import paths_of, sampling_rows
+
+VALID = {
+    **CONTEXT,
+    **{name: value for name, value in WALK.items() if name != "num_acceptable"},
+    **MASKS,
+    **WORDS,
+    **PENALTIES,
+    **THINKING,
+    **FILTERS,
+    **{name: value for name, value in STOP_RULES.items() if name != "num_generated"},
+    "num_stop_ids": [1, 2],
+    "bias_ids": [[1, 2], [3, 0]],
+    "bias": [[1.0, 2.0], [3.0, 4.0]],
+    "num_bias_ids": [2, 2],
+    "word_starts": [0, 0],
+    "allowed_ids": [[1, 2, 3], [3, 1, 0]],
+    "num_allowed_ids": [3, 3],
+    "top_n": 2,
+}
+LAUNCHES = {"gpu": 4, "npu": 5}
+WRONG = [
+    ("slots", [1, 1]),
+    ("lengths", [5, 3]),
+    ("lengths", [3, 5]),
+    ("cu_rows", [0, 1, 5]),
+    ("bias_ids", [[1, 1], [3, 0]]),
+]
+
+
+def one_step(device, logits, **more):
+    args = {"cu_rows": [0, 1], "drafts": [[]], "tokens": [[0, 1, 0]], "lengths": [2], "prompt_lengths": [1]}
+    args |= {"temperature": [0.0], "seeds": [0], "min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
+    return call("decode_step_", device, logits=logits, **args | more)[0][0][0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("draw", [{}, {"temperature": [1.0], "top_k": [1]}], ids=["greedy", "cut"])
+@pytest.mark.parametrize(
+    "control", [{"frequency": [0.005]}, {"repetition": [1.0002]}, {"bias_ids": [[2]], "bias": [[0.005]]}], ids=min
+)
+def test_the_step_keeps_an_edit_that_16_bits_would_round_away(control, draw, dtype, device):
+    assert one_step(device, torch.tensor([[0.0, 20.0, 20.0]], dtype=dtype), **control, **draw) == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_step_takes_a_penalised_finfo_min_for_a_mask(dtype, device):
+    logits = torch.tensor([[torch.finfo(dtype).min] * 2 + [0.0]], dtype=dtype)
+    assert one_step(device, logits, min_tokens=[5], stop_ids=[[2]], presence=[-2.0]) == 2
+
+
+def test_the_step_scores_nothing_for_a_row_whose_draft_probs_are_flagged(device):
+    args = {"cu_rows": [0, 2], "drafts": [[0]], "tokens": [[0] * 3], "lengths": [1], "prompt_lengths": [1]}
+    args |= {"temperature": [1.0], "seeds": [0], "min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
+    step = call("decode_step_", device, logits=[[0.0, 0.0]] * 2, **args, draft_probs=[[[-2.0, 7.5]]], top_n=1)
+    assert (step[1], step[5], step[8]) == ([0], [3], [[-1, -1]])
+
+
+@mutant("decode_step_")
+def block_ignored_by_step(call):
+    """The step judges drafts one by one, although a block is asked for."""
+    return call.run(block=False)
+
+
+def _watched(op):
+    return mock.patch.object(decode_step, op, wraps=getattr(reference, op))
+
+
+@mutant("decode_step_", "inputs_unchanged")
+def step_writes_the_logits(call):
+    """The controls are applied to the caller's logits."""
+    with _watched("apply_top_k_top_p_") as cut:
+        results = call.run()
+    call.logits.copy_(cut.call_args.args[0])
+    return results
+
+
+@mutant("decode_step_", "whole_engine")
+def logprobs_of_edited_logits(call):
+    """Tokens are scored after the controls."""
+
+    def score(raw, *positional, **keywords):
+        return reference.token_logprobs(cut.call_args.args[0], *positional, **keywords)
+
+    with _watched("apply_top_k_top_p_") as cut, mock.patch.object(decode_step, "token_logprobs", score):
+        return call.run()
+
+
+@mutant("decode_step_")
+def bias_after_penalties(call):
+    """The bias is added after the penalties, so the repetition penalty does not scale it."""
+
+    def penalise(*positional, **keywords):
+        reference.apply_penalties_(*positional, **keywords)
+        for put_off in bias.call_args_list:
+            reference.apply_logit_bias_(*put_off.args, **put_off.kwargs)
+
+    with mock.patch.multiple(decode_step, apply_penalties_=penalise, apply_logit_bias_=(bias := mock.Mock())):
+        return call.run()
+
+
+@mutant("decode_step_", "step_equals_separate_ops")
+def tokens_past_the_stop_left(call):
+    """`new_tokens` still holds what was accepted after the stop."""
+    with _watched("check_stop") as stop:
+        _, *results = call.run()
+    return stop.call_args.args[0], *results
+
+
+@mutant("decode_step_")
+def lowest_float_taken_for_open(call):
+    """A token at `finfo.min` counts as open, so `min_tokens` bans the stop ids that a finished grammar left."""
+
+    def ban(logits, *positional, **keywords):
+        lowest = torch.finfo(torch.bfloat16).min
+        logits[logits.isfinite() & (logits <= lowest)] = lowest / 2
+        reference.apply_min_tokens_(logits, *positional, **keywords)
+
+    with mock.patch.object(decode_step, "apply_min_tokens_", ban):
+        return call.run()
+
+
+@mutant("decode_step_", "equals_fp32_copy")
+def penalties_rounded_to_the_dtype(call):
+    """A penalised logit is rounded to the logits' dtype, which loses a small penalty."""
+
+    def penalise(logits, **keywords):
+        reference.apply_penalties_(logits, **keywords)
+        logits.copy_(logits.to(call.logits.dtype))
+
+    with mock.patch.object(decode_step, "apply_penalties_", penalise):
+        return call.run()
+
+
+@mutant("decode_step_")
+def bans_outrank_the_budget(call):
+    """A forced token that the grammar or a list bans stays banned, so the request dies."""
+
+    def force(logits, **keywords):
+        banned = logits == -torch.inf
+        rule.apply_thinking_budget_(logits, **keywords)
+        logits[banned] = -torch.inf
+
+    with mock.patch("torch_specops.reference.decode_step.apply_thinking_budget_", force):
+        return call.run()
+
+
+def _depths(call, request):
+    rows = sampling_rows(call.cu_rows, call.num_prompt_rows, request)
+    return {j: len(path) for j, path in paths_of(call.drafts, call.parents, call.flat_drafts, request, rows).items()}
+
+
+@mutant("decode_step_")
+def masks_taken_by_depth(call):
+    """A node gets the grammar mask of its depth, as in a chain, and not that of its row."""
+    if call.bitmask is None:
+        return call.run()
+    bitmask = call.bitmask.clone()
+    for request, start in enumerate(call.mask_starts.tolist()):
+        for j, depth in _depths(call, request).items() if 0 <= start < len(bitmask) else ():
+            bitmask[start + j : start + j + 1] = call.bitmask[start + min(depth, len(bitmask) - start - 1)]
+    return call.run(bitmask=bitmask)

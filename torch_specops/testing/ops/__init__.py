@@ -1,0 +1,13 @@
+"""What the properties must know of each op, in a module named as the op. It defines:
+
+- `strategy(batch)`, which draws a valid call;
+- `mark_padding(args, masks)`, if the op leaves more unread than `padding.py` can tell from its arguments' names;
+- `require_within_rounding(args, got, expected)`, if fp32 allows more than one result.
+"""
+
+import importlib
+from types import ModuleType
+
+
+def rules_of(op: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{op.rstrip('_')}")

@@ -1,0 +1,20 @@
+from torch_specops.testing.calls import Args
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.request import Request
+
+
+def listed(request: Request, name: str, ids: list[int], counted: Args) -> Args:
+    """A full row of ids and its count, or, if the call passes no count, a row that padding ends."""
+    count = request.count(len(ids))
+    return {name: ids if counted else ids[:count], **dict.fromkeys(counted, count)}
+
+
+def strategy(batch: Batch) -> Args:
+    vocab, _ = batch.vocab_and_rows()
+    width, counted = batch.choices.width(1025), batch.optional("num_ids")(num_ids=0)
+
+    def values(request: Request) -> Args:
+        ids = request.spoiled([request.position(vocab) for _ in range(width)], vocab)
+        return {"logits": request.logits_rows(vocab), **listed(request, "token_ids", ids, counted)}
+
+    return batch.pack(values, logits=vocab, token_ids=width) | batch.rows()

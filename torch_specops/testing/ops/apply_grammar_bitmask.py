@@ -1,0 +1,58 @@
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from torch_specops.testing.calls import Args
+from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.request import Request
+
+Bits = npt.NDArray[np.bool_]
+
+
+class Masks:
+    """Mask rows laid out in an order of their own, with unused rows between requests."""
+
+    def __init__(self, batch: Batch, vocab: int) -> None:
+        needed = (vocab + 31) // 32
+        self.words = max(
+            needed + batch.choices.pick((0, 0, 0, 0, 1, -1, -needed // 2)), int("empty" in batch.choices.lacks)
+        )
+        self.batch = batch
+        self.rows: dict[Request, list[Bits]] = {}
+
+    def row(self, request: Request) -> Bits:
+        density = request.choice((0.0, 0.02, 0.5, 0.5, 0.98, 1.0))
+        bits = request.bulk.random(32 * self.words) < density
+        if self.words:
+            # Runs of whole words that allow all or nothing are where kernels take short cuts.
+            if request.chance(0.3):
+                bits[request.position(len(bits)) : request.position(len(bits))] = request.chance(0.5)
+            bits[request.position(len(bits))] ^= request.chance(0.5)
+        return bits
+
+    def pack(self) -> Args:
+        shared, starts = self.batch.shared, {}
+        rows: list[Bits] = []
+        for request in shared.sample(list(self.rows), len(self.rows)):
+            rows += [self.row(shared) for _ in range(shared.choice((0, 0, 1, 2)))]
+            starts[request] = len(rows)
+            rows += self.rows[request]
+        if not rows and "empty" in shared.lacks:
+            rows.append(self.row(shared))
+        packed = np.packbits(np.array(rows, dtype=np.bool_), bitorder="little").view(np.int32)
+        return {
+            "bitmask": torch.tensor(packed.reshape(len(rows), self.words)),
+            "mask_starts": torch.tensor([starts.get(each, each.negative()) for each in self.batch.requests]),
+        }
+
+
+def strategy(batch: Batch) -> Args:
+    vocab, _ = batch.vocab_and_rows()
+    masks = Masks(batch, vocab)
+
+    def values(request: Request) -> Args:
+        if request.chance(0.8):
+            masks.rows[request] = [masks.row(request) for _ in range(request.rows)]
+        return {"logits": request.logits_rows(vocab)}
+
+    return batch.pack(values, logits=vocab) | batch.rows() | masks.pack()
