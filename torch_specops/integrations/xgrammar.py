@@ -1,6 +1,7 @@
-"""xgrammar: a JSON schema as the bitmasks of the grammar ops, made by the classes that `generate` uses."""
+"""xgrammar: a grammar as an automaton for the device, or as bitmasks from a matcher on the host."""
 
+from torch_specops.automata import Automaton, automaton
 from torch_specops.decoding.grammar import Grammars, Masks
 from torch_specops.decoding.language import JsonSchema
 
-__all__ = ["Grammars", "JsonSchema", "Masks"]
+__all__ = ["Automaton", "Grammars", "JsonSchema", "Masks", "automaton"]
