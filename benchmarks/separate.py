@@ -1,4 +1,4 @@
-"""The job of a `decode_step_` workload, done by the separate ops. It makes only calls that 0.1.0 has."""
+"""The job of a `decode_step_` workload, done by the separate ops."""
 
 from typing import Any
 
@@ -6,22 +6,19 @@ import torch
 from torch import Tensor
 
 from torch_specops import snapshot_rows
+from torch_specops.ops._processors import CONTROLS, FILTERS, process_
 
 ops = torch.ops.specops
 
 
 def separate_step(args: dict[str, Any]) -> Tensor:
-    """For a grammar, penalties, top-k, top-p and logprobs. Writes the logits too, and returns the new tokens."""
+    """Writes the logits too, and returns the new tokens."""
     rows, history = (args["logits"], args["cu_rows"]), (args["tokens"], args["lengths"])
     drafts, temperature = args["drafts"], args["temperature"]
     if "top_n" in args:
         raw = snapshot_rows(*rows, torch.ones(len(drafts), dtype=torch.bool), len(args["logits"]))
-    if "repetition" in args:
-        penalties = {name: args[name] for name in ("repetition", "frequency", "presence")}
-        ops.apply_penalties_(*rows, *history, args["prompt_lengths"], drafts, **penalties)
-    if "bitmask" in args:
-        ops.apply_grammar_bitmask_(*rows, args["bitmask"], args["mask_starts"])
-    ops.apply_top_k_top_p_(*rows, temperature, top_k=args.get("top_k"), top_p=args["top_p"])
+    # No workload that comes here has a minimum.
+    process_(args, (*CONTROLS, FILTERS))
     new_tokens, num_new, _ = ops.verify_drafts(*rows, drafts, temperature, args["seeds"], args["lengths"])
     rules = args["lengths"] - args["prompt_lengths"], args["min_tokens"], args["max_tokens"], args["stop_ids"]
     num_kept, *_ = ops.check_stop(new_tokens, num_new, *rules)

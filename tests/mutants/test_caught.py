@@ -7,6 +7,7 @@ from tests.mutants.declare import Call
 from tests.mutants.own_sampler import Sampler
 from tests.ops.catalogue import MUTANTS
 from torch_specops import testing
+from torch_specops.ops._processors import PROCESSORS
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=str)
@@ -23,20 +24,8 @@ def test_mutant_is_caught(mutant, examples):
     testing.replay(mutant.op, getattr(torch.ops.specops, mutant.op), mutant.caught_by, found.example)
 
 
-@pytest.mark.parametrize(
-    "op",
-    [
-        "apply_grammar_bitmask_",
-        "apply_allowed_tokens_",
-        "apply_logit_bias_",
-        "apply_bad_words_",
-        "apply_penalties_",
-        "apply_thinking_budget_",
-        "apply_min_tokens_",
-        "apply_top_k_top_p_",
-    ],
-)
-def test_engine_model_sees_each_control_on_draft_rows(op, examples):
+@pytest.mark.parametrize("op", [each.op for each in PROCESSORS if each.op in testing.ENGINE_OPS])
+def test_engine_model_sees_each_processor_on_draft_rows(op, examples):
     def first_row_only(logits, cu_rows, *positional, **keywords):
         before = logits.clone()
         getattr(torch.ops.specops, op)(logits, cu_rows, *positional, **keywords)

@@ -5,6 +5,7 @@ import torch
 
 from tests.mutants.drawn import draw_calls
 from torch_specops import testing
+from torch_specops.ops._processors import CONTROLS, PROCESSORS
 from torch_specops.testing import Scale
 from torch_specops.testing.calls import batch_size, drafts_of, live_requests, parameters_of, used_rows, without
 from torch_specops.testing.padding import padding_of
@@ -90,22 +91,22 @@ def step(args):
 
 
 @pytest.mark.parametrize(
-    "control",
+    "names",
     [
-        *("bias_ids bias num_bias_ids", "repetition", "frequency", "presence", "allowed_ids num_allowed_ids"),
-        *("word_tokens word_offsets num_words word_starts", "bitmask mask_starts", "top_k", "top_p", "min_p"),
+        *(" ".join(each.arguments) for each in CONTROLS if each.together),
+        *(name for each in PROCESSORS if not each.together for name in each.optional),
         *(
             "num_acceptable",
             "draft_probs block",
             "draft_logits block",
             "stop_bytes stop_lengths vocab_bytes vocab_offsets",
         ),
-        *("thinking_budget turn_starts start_marker end_marker forced_ending", "forced_ending"),
+        "forced_ending",
     ],
 )
-def test_each_control_changes_what_a_step_keeps(control):
+def test_each_argument_changes_what_a_step_keeps(names):
     def shows(args):
-        return not torch.equal(step(args)["new_tokens"], step(without(args, *control.split()))["new_tokens"])
+        return not torch.equal(step(args)["new_tokens"], step(without(args, *names.split()))["new_tokens"])
 
     assert any(map(shows, draw_calls("decode_step_", 135)))
 

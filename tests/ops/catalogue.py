@@ -11,6 +11,7 @@ import importlib
 
 from tests.mutants import declare
 from torch_specops import testing
+from torch_specops.ops._processors import PROCESSORS
 
 _MODULES = {op: importlib.import_module(f"tests.ops.test_{op.rstrip('_')}") for op in testing.OPS}
 
@@ -20,6 +21,9 @@ def declared(name, *default):
 
 
 VALID = declared("VALID")
+VALID["decode_step_"] = {
+    name: VALID[each.op].get(dict(each.renamed).get(name, name)) for each in PROCESSORS for name in each.arguments
+} | VALID["decode_step_"]
 GPU_LAUNCHES = {op: counts["gpu"] for op, counts in declared("LAUNCHES").items()}
 NPU_LAUNCHES = {op: counts["npu"] for op, counts in declared("LAUNCHES").items()}
 MUTANTS = list(declare.MUTANTS)

@@ -6,13 +6,8 @@ import torch
 from tests.mutants.declare import mutant
 from tests.ops.calls import (
     CONTEXT,
-    FILTERS,
-    MASKS,
-    PENALTIES,
     STOP_RULES,
-    THINKING,
     WALK,
-    WORDS,
     call,
 )
 from torch_specops import reference
@@ -20,19 +15,11 @@ from torch_specops.reference import apply_thinking_budget as rule
 from torch_specops.reference import decode_step
 from torch_specops.reference.batch import paths_of, sampling_rows
 
+# The catalogue adds the arguments of the logits processors, from their own calls.
 VALID = {
     **CONTEXT,
     **{name: value for name, value in WALK.items() if name != "num_acceptable"},
-    **MASKS,
-    **WORDS,
-    **PENALTIES,
-    **THINKING,
-    **FILTERS,
     **{name: value for name, value in STOP_RULES.items() if name != "num_generated"},
-    "num_stop_ids": [1, 2],
-    "bias_ids": [[1, 2], [3, 0]],
-    "bias": [[1.0, 2.0], [3.0, 4.0]],
-    "num_bias_ids": [2, 2],
     "word_starts": [0, 0],
     "allowed_ids": [[1, 2, 3], [3, 1, 0]],
     "num_allowed_ids": [3, 3],

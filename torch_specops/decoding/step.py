@@ -9,9 +9,17 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from torch_specops.decoding.batch import Batch, Rows
+from torch_specops.ops._processors import PENALTIES
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.packing import VocabTable
 from torch_specops.step import Controls, History, Sampling, Stops, decode_step_
+
+
+def controls_of(rows: Rows, batch: Batch) -> Controls:
+    given = batch._asdict() | rows._asdict() | {name: getattr(batch, f"{name}_penalty") for name in PENALTIES.arguments}
+    # As in transformers, a word may begin in the prompt.
+    given["word_starts"] = None if batch.word_tokens is None else torch.zeros_like(batch.lengths)
+    return Controls(*(given.get(name) for name in Controls._fields))
 
 
 def speculative_step(logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable | None, top_n: int | None) -> Decoded:
@@ -24,24 +32,7 @@ def speculative_step(logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable
         History(batch.tokens, batch.lengths, batch.prompt_lengths),
         Sampling(batch.temperature, batch.seeds, batch.top_k, batch.top_p, batch.min_p),
         Stops(batch.min_tokens, batch.max_tokens, batch.stop_ids, *strings),
-        Controls(
-            bias_ids=batch.bias_ids,
-            bias=batch.bias,
-            repetition=batch.repetition_penalty,
-            frequency=batch.frequency_penalty,
-            presence=batch.presence_penalty,
-            word_tokens=batch.word_tokens,
-            word_offsets=batch.word_offsets,
-            # As in transformers, a word may begin in the prompt.
-            word_starts=None if batch.word_tokens is None else torch.zeros_like(batch.lengths),
-            allowed_ids=batch.allowed_ids,
-            bitmask=rows.bitmask,
-            mask_starts=rows.mask_starts,
-            thinking_budget=batch.thinking_budget,
-            turn_starts=batch.turn_starts,
-            start_marker=batch.start_marker,
-            end_marker=batch.end_marker,
-        ),
+        controls_of(rows, batch),
         parents=rows.parents,
         top_n=top_n,
         draft_logits=rows.draft_logits,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_specops.ops import OPS
 from torch_specops.ops._checks import Args
+from torch_specops.ops._processors import PROCESSORS
 
 _SPECS = OPS["decode_step_"].specs
 # Too large to read in every step, or refused by a sharded one.
@@ -19,8 +20,7 @@ _BY_REQUEST = (
     *_READ_WITHOUT_ROWS,
     *(name for name in _SPECS if name not in (*_LEFT_OUT, *_LAYOUT, *_READ_WITHOUT_ROWS)),
 )
-_COUNTS = {"bias_ids": "num_bias_ids", "bias": "num_bias_ids", "allowed_ids": "num_allowed_ids"}
-_COUNTS |= {"stop_ids": "num_stop_ids", "stop_bytes": "stop_lengths"}
+_COUNTS = {name: count for each in PROCESSORS for name, count in each.counted} | {"stop_bytes": "stop_lengths"}
 _MARKERS = ("start_marker", "end_marker", "forced_ending")
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int32, torch.int64, torch.uint8)
 # Two residues multiply within int64, and fp32 carries a digest exactly.

@@ -15,15 +15,13 @@ from torch_specops.distributed.layout import place_of
 from torch_specops.distributed.scores import highest, logits_of, row_scores
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
 from torch_specops.ops._checks import Args
+from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, finish_shards_
 from torch_specops.reference.apply_min_tokens import highest_masked, with_fp32_masks
 
 _REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths", "min_tokens", "stop_ids")
-_CUTS: tuple[str, ...] = ("top_k", "top_p", "min_p")
-# After these a logit may no longer fit the shard's dtype.
-_REWRITES = ("bias", "repetition", "frequency", "presence")
 _PADDING_OF_SCORES = (0.0, -1, -1, -math.inf)
 
 
@@ -53,7 +51,7 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
     given = {name: step[name] for name in (*_REQUESTS, "temperature", "seeds", *EDIT_KEYWORDS)}
     edited, rows, refusal = edit_or_refusal(shard.detach(), vocab_start=start, vocab_size=vocab_size, **given)
     slots, positions, generated = rows.unbind(1)
-    tables = ("temperature", "seeds", "min_tokens", "stop_ids", "num_stop_ids", *_CUTS)
+    tables = ("temperature", "seeds", *MIN_TOKENS.arguments, *FILTERS.arguments)
     row = {name: _rows_of(step[name], slots, 0) for name in tables if step[name] is not None}
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
     row["temperature"] = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
@@ -72,11 +70,11 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     temperature, held, top_n = row["temperature"], row["held"], step["top_n"]
 
     lowest = torch.full_like(temperature, -math.inf)
-    if cuts := {name: row[name] for name in _CUTS if name in row}:
+    if cuts := {name: row[name] for name in FILTERS.arguments if name in row}:
         parts = first_exchange(gather, {"top": highest(edited), "held": held}, *credentials)
         counted = _counted(parts["top"], parts["held"], shard.dtype)
         top = parts["top"].where(counted, -math.inf).amax(0)
-        dtype = torch.float32 if any(step[name] is not None for name in _REWRITES) else shard.dtype
+        dtype = torch.float32 if any(each.is_on(step) for each in CONTROLS if not each.only_bans) else shard.dtype
         lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
 
     bids = draw_bids(edited, lowest, temperature, row["seeds"], row["positions"], start // DRAW_BLOCK)

@@ -3,8 +3,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torch_specops.ops._call import Output
-from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, require_beside, require_together
-from torch_specops.ops._declare import op
+from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, require_together
+from torch_specops.ops._declare import OPS, op
+from torch_specops.ops._processors import CONTROLS
 from torch_specops.ops._specs import ints
 from torch_specops.ops.token_logprobs import logprob_outputs
 from torch_specops.ops.verify_drafts import most_new_tokens
@@ -35,23 +36,15 @@ class Decoded(NamedTuple):
 
 
 CONTROL_SPECS: dict[str, Any] = {
-    "bias_ids": ints("P n"),
-    "num_bias_ids": ints("P"),
-    "word_starts": ints("S"),
-    "allowed_ids": ints("P allowed"),
-    "num_allowed_ids": ints("P"),
+    name: OPS[each.op].specs[dict(each.renamed).get(name, name)] for each in CONTROLS for name in each.arguments
 }
-THINKING_ARGUMENTS = ("thinking_budget", "turn_starts", "start_marker", "end_marker")
+# Its width is not that of `bias_ids`, which is `token_ids` too.
+CONTROL_SPECS["allowed_ids"] = ints("P allowed")
 
 
 def require_whole_controls(args: Args) -> None:
-    for group in (("bias_ids", "bias"), ("word_tokens", "word_offsets"), ("bitmask", "mask_starts")):
-        require_together(args, *group)
-    require_together(args, *THINKING_ARGUMENTS)
-    require_beside(args, "bias_ids", "num_bias_ids")
-    require_beside(args, "allowed_ids", "num_allowed_ids")
-    require_beside(args, "word_tokens", "num_words", "word_starts")
-    require_beside(args, "thinking_budget", "forced_ending")
+    for processor in CONTROLS:
+        processor.check(args)
 
 
 def require_real_masks(args: Args) -> None:

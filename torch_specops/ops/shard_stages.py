@@ -11,10 +11,10 @@ from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK, MAX_BOUNDS,
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
 from torch_specops.ops._declare import op
+from torch_specops.ops._processors import CONTROLS, FILTERS
 from torch_specops.ops._specs import Spec, floats, ints
 from torch_specops.ops.decode_step import (
     CONTROL_SPECS,
-    THINKING_ARGUMENTS,
     Kept,
     decode_step_,
     kept_outputs,
@@ -24,13 +24,9 @@ from torch_specops.ops.verify_drafts import most_new_tokens
 
 _STEP = inspect.signature(decode_step_).parameters
 _LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", "k", "num_stop_ids")
-_CONTROLS = (
-    *("bias_ids", "bias", "num_bias_ids", "repetition", "frequency", "presence"),
-    *("word_tokens", "word_offsets", "num_words", "word_starts", "allowed_ids", "num_allowed_ids"),
-    *("bitmask", "mask_starts", "top_k", "top_p", "min_p", *THINKING_ARGUMENTS, "forced_ending"),
-)
+_PROCESSED = {name for each in (*CONTROLS, FILTERS) for name in each.arguments}
 # The step's keywords that its first and its last stage take.
-EDIT_KEYWORDS = (*_LAYOUT, *_CONTROLS)
+EDIT_KEYWORDS = (*_LAYOUT, *(name for name in _STEP if name in _PROCESSED))
 FINISH_KEYWORDS = (*_LAYOUT, "num_acceptable", *STOP_STRING_ARGUMENTS)
 _FP32_FOR_EACH_ROW = Spec((torch.float32,), floats("R").dims)
 

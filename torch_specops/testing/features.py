@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from torch_specops.ops._processors import CONTROLS
 from torch_specops.testing.calls import OPS, parameters_of
 
 FEATURES = {
@@ -36,10 +37,7 @@ FEATURES = {
 _NEEDS = {
     "stop_strings": ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets", "tokens", "lengths"),
     "flat_drafts": ("k",),
-    "bias_ids": ("bias",),
-    "word_tokens": ("word_offsets",),
-    "bitmask": ("mask_starts",),
-    "thinking_budget": ("turn_starts", "start_marker", "end_marker"),
+    **{each.together[0]: each.together[1:] for each in CONTROLS if each.together},
     "temperature": ("seeds",),
     "prompt": ("num_prompt_rows",),
 }

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.limits import GREEDY_BELOW
+from torch_specops.ops._processors import PROCESSORS
 from torch_specops.testing.calls import (
     BY_DRAFT,
     SLOT_MAPS,
@@ -27,17 +28,11 @@ _ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
 # Lists that end at their first negative id.
 _MARKERS = ("start_marker", "end_marker", "forced_ending")
 # Tensors whose last dimension is cut short by a count.
-_COUNTED_BY = {
-    "tokens": ("lengths",),
-    "new_tokens": ("num_new",),
-    "stop_ids": ("num_stop_ids",),
-    "stop_bytes": ("stop_lengths",),
-    "token_ids": ("num_ids", "num_tokens"),
-    "path": ("num_tokens",),
-    "bias": ("num_ids", "num_bias_ids"),
-    "bias_ids": ("num_bias_ids",),
-    "allowed_ids": ("num_allowed_ids",),
-}
+_COUNTED_BY = (
+    *(pair for each in PROCESSORS for pair in each.counted),
+    *(("tokens", "lengths"), ("new_tokens", "num_new"), ("stop_bytes", "stop_lengths"), ("path", "num_tokens")),
+    *(("token_ids", "num_ids"), ("token_ids", "num_tokens"), ("bias", "num_ids")),
+)
 
 
 def padding_of(op: str, args: Args) -> dict[str, Tensor]:
@@ -50,8 +45,8 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
             masks[name] = torch.ones(value.shape, dtype=torch.bool)
             readers = slotted_requests(args) if name in getattr(rules, "READ_WITHOUT_ROWS", ()) else live
             masks[name][_read_entries(args, axis, readers)] = False
-            for count in _COUNTED_BY.get(name, ()):
-                if count in args:
+            for listed, count in _COUNTED_BY:
+                if listed == name and count in args:
                     masks[name] |= _from_column(value, args[count])
     if "word_offsets" in args:
         _mask_unused_words(args, masks)

@@ -1,10 +1,11 @@
-"""The step as the separate ops, in their proper order. `values` holds the step's arguments, and may hold more."""
+"""The step as the separate ops. `values` holds the step's arguments, and may hold more."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from torch_specops.ops._processors import MIN_TOKENS, PROCESSORS, Processor
 from torch_specops.reference.apply_min_tokens import with_fp32_masks
 from torch_specops.testing.calls import Args, parameters_of, without
 from torch_specops.testing.subject import Results
@@ -32,38 +33,20 @@ def in_fp32(values: Args) -> Args:
     return values | {"logits": values["logits"].float(), "given_dtype": values["logits"].dtype}
 
 
-def add_bias(ops: Ops, values: Args) -> Args:
-    if "bias_ids" not in values:
-        return values
-    listed = {"token_ids": values["bias_ids"], "num_ids": values.get("num_bias_ids")}
-    return values | call(ops, "apply_logit_bias_", values | listed)
+def processed(ops: Ops, values: Args, processors: Sequence[Processor]) -> Args:
+    """Takes the values from `in_fp32`, and gives them with other logits."""
+    for processor in (each for each in processors if each.is_on(values)):
+        logits = values["logits"]
+        # To `min_tokens`, what was a mask in the caller's dtype still is one.
+        seen = with_fp32_masks(logits, values["given_dtype"]) if processor is MIN_TOKENS else logits
+        changed = ops(processor.op, processor.call_in(values | {"logits": seen}))["logits"]
+        values = values | {"logits": logits.where(changed == seen, changed)}
+    return values
 
 
-def ban(ops: Ops, values: Args) -> Args:
-    for op, needs, more in (
-        ("apply_bad_words_", "word_tokens", {"prompt_lengths": values.get("word_starts", values["prompt_lengths"])}),
-        (
-            "apply_allowed_tokens_",
-            "allowed_ids",
-            {"token_ids": values.get("allowed_ids"), "num_ids": values.get("num_allowed_ids")},
-        ),
-        ("apply_grammar_bitmask_", "bitmask", {}),
-        ("apply_thinking_budget_", "thinking_budget", {}),
-    ):
-        if needs in values:
-            values = values | call(ops, op, values | more)
-    if "stop_ids" not in values:
-        return values
-    seen = {"logits": with_fp32_masks(values["logits"], values["given_dtype"])}
-    held = call(ops, "apply_min_tokens_", values | seen | ({} if "parents" in values else {"drafts": None}))
-    return values | {"logits": values["logits"].where(held["logits"] == seen["logits"], held["logits"])}
-
-
-def sample(ops: Ops, values: Args) -> Results:
+def sample(ops: Ops, values: Args, processors: Sequence[Processor] = PROCESSORS) -> Results:
     """From the raw logits to the results of verification and of the stop rules."""
-    values = add_bias(ops, in_fp32(values))
-    values = ban(ops, values | call(ops, "apply_penalties_", values))
-    values = values | call(ops, "apply_top_k_top_p_", values)
+    values = processed(ops, in_fp32(values), processors)
     verified = call(ops, "verify_tree" if "parents" in values else "verify_drafts", values)
     return verified | stop(ops, values | verified)
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from hypothesis import strategies as st
 
-from torch_specops.testing.calls import OPS, Args, parameters_of
+from torch_specops.ops._processors import MIN_TOKENS, PROCESSORS
+from torch_specops.testing.calls import Args, parameters_of
 from torch_specops.testing.engine.scheduler import Engine
 from torch_specops.testing.engine.step import KEYWORDS, Mode
 from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model
@@ -13,9 +14,12 @@ from torch_specops.testing.search import Failure, Profile, rounds, search
 from torch_specops.testing.strategies.choices import Choices, Scale
 from torch_specops.testing.subject import Results, Subject, expected_of, require
 
-# Its drafts are n-grams and guesses of its own.
-_UNUSED = ("beam_candidates", "sample_drafts", "tree_propose", "update_draft_table_")
-ENGINE_OPS = tuple(op for op in OPS if op not in _UNUSED)
+# The ops that the model calls. Its drafts are n-grams and guesses of its own.
+ENGINE_OPS = (
+    *(each.op for each in PROCESSORS if each is MIN_TOKENS or set(KEYWORDS).intersection(each.arguments)),
+    *("append_tokens_", "check_stop", "decode_step_", "grammar_invalid_drafts", "grammar_reject_drafts"),
+    *("ngram_propose", "spec_info_filter", "token_logprobs", "tree_layout", "verify_drafts", "verify_tree"),
+)
 _FEATURES = (
     *("int32", "int64", "empty", "prefill", "padding_rows", "garbage", "out_of_vocabulary", "non_finite"),
     *("greedy", "sampling", "noise"),

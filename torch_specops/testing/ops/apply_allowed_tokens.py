@@ -18,3 +18,10 @@ def strategy(batch: Batch) -> Args:
         return {"logits": request.logits_rows(vocab), **listed(request, "token_ids", ids, counted)}
 
     return batch.pack(values, logits=vocab, token_ids=width) | batch.rows()
+
+
+def in_step(request: Request, rivals: list[int], vocab: int, width: int, severity: float) -> Args:
+    """No list at all, or one that begins with the likeliest tokens."""
+    ids = [*dict.fromkeys(rivals[request.chance(severity) :]), *(request.position(vocab) for _ in range(width))]
+    ids = request.spoiled(ids[:width], vocab) if request.chance(0.05 + severity / 2) else [-1] * width
+    return {"allowed_ids": ids, "num_allowed_ids": request.count(width)}

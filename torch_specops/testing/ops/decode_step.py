@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS, PENALTIES, Processor
 from torch_specops.testing.calls import (
     Args,
     plain_form,
@@ -15,6 +16,7 @@ from torch_specops.testing.calls import (
     without,
     written_by,
 )
+from torch_specops.testing.ops import rules_of
 from torch_specops.testing.ops.apply_bad_words import bad_words
 from torch_specops.testing.ops.apply_grammar_bitmask import Masks
 from torch_specops.testing.ops.apply_min_tokens import LOWEST
@@ -27,29 +29,24 @@ from torch_specops.testing.ops.verify_tree import drafted
 from torch_specops.testing.rounding import REFERENCE, require_possible_requests, require_right
 from torch_specops.testing.rounding_draws import possible_walks
 from torch_specops.testing.separate_ops import (
-    add_bias,
-    ban,
     call,
     in_fp32,
     kept_of,
+    processed,
     scoring_call,
     stop,
     taken_by,
     with_counts,
 )
 from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies.choices import Choices
 from torch_specops.testing.strategies.request import Request, Row
 from torch_specops.testing.subject import Results, differs, expected_of, require_equal
 
 # The step applies the stop rules even to a request that has no row.
 READ_WITHOUT_ROWS = ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")
-# Each optional tensor, and those that may come only with it.
-_GROUPS = {
-    "bias_ids": ("num_bias_ids",),
-    "word_tokens": ("num_words", "word_starts"),
-    "allowed_ids": ("num_allowed_ids",),
-    **dict.fromkeys(("repetition", "frequency", "presence", "top_k", "top_p", "min_p", "bitmask", "num_stop_ids"), ()),
-}
+# The processors whose values need nothing else of the request.
+_IN_STEP = [rules.in_step for each in CONTROLS if hasattr(rules := rules_of(each.op), "in_step")]
 _LONGEST_WORD = 4
 _NO_PENALTIES = {"repetition": 1.0, "frequency": 0.0, "presence": 0.0}
 
@@ -58,10 +55,8 @@ def strategy(batch: Batch) -> Args:
     choices = batch.choices
     vocab, width = batch.vocab_and_nodes(most_drafts=17)
     trees, room = batch.trees(width, probability=0.65), history_width(batch) + width + 1
-    used = {name for name in _GROUPS if choices.uses(name, 0.7)}
-    used |= {name for first in _GROUPS if first in used for name in _GROUPS[first] if choices.uses(name)}
-    used |= {"bias"} if "bias_ids" in used else set()
-    used |= {"word_offsets"} if "word_tokens" in used else set()
+    used = {name for each in (*CONTROLS, FILTERS) for name in _passed(choices, each)}
+    used |= {"num_stop_ids"} if choices.uses("num_stop_ids", 0.7) else set()
     if choices.uses("num_acceptable", 0.3) and not (trees and "bitmask" in used):
         used.add("num_acceptable")
     forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
@@ -69,7 +64,7 @@ def strategy(batch: Batch) -> Args:
     block = maybe_block(batch, form)
     num_ids, num_words = choices.width(70), choices.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
-    markers = marker_widths(batch) if choices.uses("thinking_budget") else {}
+    markers = marker_widths(batch) if "thinking_budget" in used else {}
 
     def values(request: Request) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
@@ -90,8 +85,12 @@ def strategy(batch: Batch) -> Args:
             **_aim_words(request, words, rivals, severity),
             "num_words": request.count(num_words),
             "word_starts": request.choice((0, request.count(context["lengths"]))),
-            "allowed_ids": _allowed(request, rivals, vocab, num_ids, severity),
-            **{name: request.count(num_ids) for name in ("num_allowed_ids", "num_bias_ids", "num_stop_ids")},
+            **{
+                name: value
+                for draw in _IN_STEP
+                for name, value in draw(request, rivals, vocab, num_ids, severity).items()
+            },
+            **{name: request.count(num_ids) for name in ("num_bias_ids", "num_stop_ids")},
             **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
             "num_acceptable": request.choice((request.count(width), request.randint(0, 1))),
         }
@@ -143,6 +142,13 @@ def strategy(batch: Batch) -> Args:
     args = batch.pack(values, logits=vocab, **lists)
     args |= batch.rows() | trees | strings.shared_values() | (masks.pack() if "bitmask" in used else {})
     return args | block | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
+
+
+def _passed(choices: Choices, processor: Processor) -> list[str]:
+    if not processor.together:
+        return [name for name in processor.optional if choices.uses(name, 0.7)]
+    on = choices.uses(processor.together[0], 0.6)
+    return [*processor.together, *(name for name in processor.optional if choices.uses(name))] if on else []
 
 
 def _history_and_limits(request: Request, alphabet: list[int], room: int) -> Args:
@@ -227,12 +233,6 @@ def _aim_words(request: Request, words: Args, rivals: list[int], severity: float
     return words
 
 
-def _allowed(request: Request, rivals: list[int], vocab: int, count: int, severity: float) -> list[int]:
-    """No list at all, or one that begins with the likeliest tokens."""
-    ids = [*dict.fromkeys(rivals[request.chance(severity) :]), *(request.position(vocab) for _ in range(count))]
-    return request.spoiled(ids[:count], vocab) if request.chance(0.05 + severity / 2) else [-1] * count
-
-
 def _draft_rows(
     request: Request, rows: list[Row], drafts: list[int], shape: tuple[int, int], unit: float, form: str, block: bool
 ) -> Row:
@@ -247,10 +247,12 @@ def _draft_rows(
 def require_possible_step(args: Args, request: int, got: dict[str, Any], message: str) -> None:
     """`got` holds the request's integer results, without those of the logprobs."""
     plain = plain_form("decode_step_", take("decode_step_", args, [request]))
-    alone = add_bias(expected_of, in_fp32(with_counts(plain)))
+    place = CONTROLS.index(PENALTIES)
+    alone = processed(expected_of, in_fp32(with_counts(plain)), CONTROLS[:place])
+    later = (*CONTROLS[place + 1 :], MIN_TOKENS)
     penalised = taken_by("apply_penalties_", alone)
     exact, low, high = (
-        ban(expected_of, alone | {"logits": logits})["logits"][used_rows(alone)[0]]
+        processed(expected_of, alone | {"logits": logits}, later)["logits"][used_rows(alone)[0]]
         for logits in (expected_of("apply_penalties_", penalised)["logits"], *penalty_bounds(penalised))
     )
 

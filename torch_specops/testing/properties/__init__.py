@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from torch_specops.backends import CPU_BACKEND
+from torch_specops.ops._processors import PROCESSORS
 from torch_specops.testing import engine
 from torch_specops.testing.calls import OPS, Args, parameters_of
 from torch_specops.testing.properties import distribution, equivalence, isolation, known_noise
@@ -109,7 +110,7 @@ def whole_engine(subject: Subject, scenario: Args) -> None:
     engine.run([subject], scenario)
 
 
-_EDITS_BY_DEPTH = ("apply_min_tokens_", "apply_penalties_", "apply_bad_words_", "apply_thinking_budget_")
+_EDITS_BY_DEPTH = [each.op for each in PROCESSORS if "parents" in parameters_of(each.op, keywords=True)]
 _WITH_DRAFT_ROWS = ("apply_grammar_bitmask_", *_EDITS_BY_DEPTH, *_WALKS)
 _ALL = (
     _OnCalls(equivalence.equals_reference, share=1, scales=(*_SCALES[:4], Scale.LARGE, *_SCALES[2:], *_SCALES)),
