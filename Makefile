@@ -7,8 +7,11 @@ EXTENSION := torch_specops/_C.abi3.so
 PIP_INSTALL := -m pip install -q --no-compile
 export PYTHONDONTWRITEBYTECODE :=
 
-.DEFAULT_GOAL := test
-.PHONY: .venv
+.DEFAULT_GOAL := help
+.PHONY: help .venv
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | sort | awk -F '|' '{ printf "  %-15s %s\n", $$1, $$2 }'
 
 .venv: .venv/.installed $(EXTENSION)
 
@@ -29,5 +32,7 @@ $(VENV_PYTHON) setup.py -q egg_info --egg-base "$$packages" && \
 sed -nE 's/^Requires-Dist: ([^;]*)(; extra == "($(2))")?$$/\1/p' \
 	"$$packages/torch_specops.egg-info/PKG-INFO" > $(1)/requirements.txt
 endef
+
+test-peers: ## Compare with vLLM, SGLang and others
 
 include $(wildcard make/*.mk)

@@ -2,7 +2,7 @@
 
 # Rewrites the tables in docs/performance.md and the README's chart. SECTIONS="peers drafts" runs only those.
 # SPEC_BENCH=path/to/question.jsonl adds the sections that decode its prompts.
-bench: .venv-peers .venv-peers/engines/vllm-0.33.0/.installed
+bench: .venv-peers .venv-peers/engines/vllm-0.33.0/.installed ## Measure again, and rewrite the tables
 	$(PEERS_PYTHON) $(PIP_INSTALL) -c constraints.txt matplotlib
 	$(if $(SPEC_BENCH),$(PEERS_PYTHON) $(PIP_INSTALL) -c constraints.txt --no-deps arctic-inference==0.3.0)
 	$(call with_engine,vllm-0.33.0) -m benchmarks $(SECTIONS) $(SPEC_BENCH:%=--spec-bench=%)

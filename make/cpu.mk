@@ -24,14 +24,14 @@ build/runner: $(RUNNER_SOURCES)
 build/runner-arm: $(RUNNER_SOURCES)
 	$(CXX_ARM) $(WARNINGS) $(SANITIZE) $(RUNNER_SOURCES) -o $@
 
-test-sanitized: .venv build/runner
+test-sanitized: .venv build/runner ## The host kernels under ASan and UBSan, on each instruction set
 	sets=$$(build/runner) && for set in $$sets; do $(SANITIZED_SUITE) --runner "build/runner $$set" || exit; done
 
 ifneq ($(and $(shell command -v $(CXX_ARM)),$(shell command -v $(firstword $(QEMU_ARM)))),)
 SET_UP += build/runner-arm
 
 # LeakSanitizer needs ptrace, which qemu-user lacks.
-test-neon: .venv build/runner-arm
+test-neon: .venv build/runner-arm ## The same as test-sanitized for Arm, under qemu-user
 	ASAN_OPTIONS=detect_leaks=0 $(SANITIZED_SUITE) --runner "$(QEMU_ARM) build/runner-arm neon"
 else
 test-neon:

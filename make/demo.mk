@@ -20,10 +20,10 @@ OLDEST_TRANSFORMERS := .venv/transformers-5.17.0
 .PHONY: demo test-generate test-generate-oldest
 
 demo: export PROMPT = $(DEMO_PROMPT)
-demo: .venv
+demo: .venv ## Generate with and without drafts, on a small real model
 	@$(VENV_PYTHON) -m torch_specops generate --chat --prompt "$$PROMPT" --max-tokens 160 --compare
 
-test-generate: .venv
+test-generate: .venv ## `generate` and its command
 	$(PYTEST) tests/generate -m "not long"
 
 # The lower end of the `demo` extra. `.venv`'s own huggingface_hub has a pytest plugin that the older one hides.

@@ -6,7 +6,7 @@ GPU_PYTEST := TRITON_CACHE_DIR=.venv/triton-cache $(PYTEST)
 
 .PHONY: test-gpu test-gpu-interpreted test-gpu-compiled test-gpu-offline test-gpu-long
 
-test-gpu: test-gpu-interpreted test-gpu-compiled
+test-gpu: test-gpu-interpreted test-gpu-compiled ## The GPU kernels: interpreted, and compiled without a device
 
 test-gpu-interpreted: .venv
 	$(GPU_PYTEST) $(INTERPRETED) --examples 2

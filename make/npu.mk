@@ -12,7 +12,7 @@ NPU_WHEELS := $(foreach machine,x86_64 aarch64,$(foreach minor,10 11,linux-$(mac
 test-npu-front-end: .venv .venv/triton-3.6.0/.installed
 	PYTHONPATH=.venv/triton-3.6.0 $(VENV_PYTHON) -m tests.npu.front_end
 
-test-npu: test-npu-host
+test-npu: test-npu-host ## The Ascend kernels: run on the host, and compiled without a device
 test-npu test-npu-long: test-npu-front-end
 
 SET_UP += .venv/triton-3.6.0/.installed
