@@ -16,10 +16,10 @@ from torch_specops.testing.subject import Subject, differs, expected_of
 
 
 def commute(first, second):
-    if "apply_thinking_budget_" in (first.op, second.op):
-        # It replaces a whole row, which then has one token, and nothing later takes the last token away.
-        return first.op == "apply_thinking_budget_"
-    if second is MIN_TOKENS:
+    # A forced row has one token, which nothing later takes away.
+    if first.op == "apply_thinking_budget_":
+        return True
+    if second.op in ("apply_thinking_budget_", "apply_min_tokens_"):
         return not first.only_bans
     return second is not FILTERS and (first.only_bans or second.only_bans)
 

@@ -74,7 +74,7 @@ def search(
         nonlocal failure
         if failure and next(steps) >= shrink_steps:
             raise _OutOfSteps
-        if error := error_of(test, example):
+        if error := _error_of(test, example):
             failure = Failure(example, error)
             raise AssertionError
 
@@ -89,10 +89,10 @@ def search(
 
 
 def first_failure(examples: Iterable[Args], test: Callable[[Args], None]) -> Failure | None:
-    return next((Failure(example, error) for example in examples if (error := error_of(test, example))), None)
+    return next((Failure(example, error) for example in examples if (error := _error_of(test, example))), None)
 
 
-def error_of(test: Callable[[Args], None], example: Args) -> Exception | None:
+def _error_of(test: Callable[[Args], None], example: Args) -> Exception | None:
     try:
         test(example)
     except Exception as error:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS, PENALTIES, Processor
+from torch_specops.ops._processors import CONTROLS, MIN_TOKENS, PENALTIES, PROCESSORS
 from torch_specops.testing.calls import (
     Args,
     plain_form,
@@ -39,12 +39,19 @@ from torch_specops.testing.separate_ops import (
     with_counts,
 )
 from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.choices import Choices
 from torch_specops.testing.strategies.request import Request, Row
 from torch_specops.testing.subject import Results, differs, expected_of, require_equal
 
 # The step applies the stop rules even to a request that has no row.
 READ_WITHOUT_ROWS = ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")
+# Each optional tensor, and those that may come only with it. A thinking budget rewrites the history, so is drawn apart.
+_FOLLOWERS = {
+    **{each.together[0]: each.optional for each in CONTROLS if each.together and each.optional},
+    **{name: () for each in PROCESSORS if not each.together for name in each.optional},
+    **{each.together[0]: () for each in CONTROLS if not each.optional},
+    "num_stop_ids": (),
+}
+del _FOLLOWERS["thinking_budget"]
 # The processors whose values need nothing else of the request.
 _IN_STEP = [rules.in_step for each in CONTROLS if hasattr(rules := rules_of(each.op), "in_step")]
 _LONGEST_WORD = 4
@@ -55,8 +62,9 @@ def strategy(batch: Batch) -> Args:
     choices = batch.choices
     vocab, width = batch.vocab_and_nodes(most_drafts=17)
     trees, room = batch.trees(width, probability=0.65), history_width(batch) + width + 1
-    used = {name for each in (*CONTROLS, FILTERS) for name in _passed(choices, each)}
-    used |= {"num_stop_ids"} if choices.uses("num_stop_ids", 0.7) else set()
+    used = {name for name in _FOLLOWERS if choices.uses(name, 0.7)}
+    used |= {name for first in _FOLLOWERS if first in used for name in _FOLLOWERS[first] if choices.uses(name)}
+    used |= {name for each in CONTROLS if used.intersection(each.together) for name in each.together}
     if choices.uses("num_acceptable", 0.3) and not (trees and "bitmask" in used):
         used.add("num_acceptable")
     forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
@@ -64,7 +72,7 @@ def strategy(batch: Batch) -> Args:
     block = maybe_block(batch, form)
     num_ids, num_words = choices.width(70), choices.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
-    markers = marker_widths(batch) if "thinking_budget" in used else {}
+    markers = marker_widths(batch) if choices.uses("thinking_budget") else {}
 
     def values(request: Request) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
@@ -142,13 +150,6 @@ def strategy(batch: Batch) -> Args:
     args = batch.pack(values, logits=vocab, **lists)
     args |= batch.rows() | trees | strings.shared_values() | (masks.pack() if "bitmask" in used else {})
     return args | block | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
-
-
-def _passed(choices: Choices, processor: Processor) -> list[str]:
-    if not processor.together:
-        return [name for name in processor.optional if choices.uses(name, 0.7)]
-    on = choices.uses(processor.together[0], 0.6)
-    return [*processor.together, *(name for name in processor.optional if choices.uses(name))] if on else []
 
 
 def _history_and_limits(request: Request, alphabet: list[int], room: int) -> Args:

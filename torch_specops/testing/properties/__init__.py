@@ -12,7 +12,6 @@ from torch_specops.testing import engine
 from torch_specops.testing.calls import OPS, Args, parameters_of
 from torch_specops.testing.properties import distribution, equivalence, isolation, known_noise
 from torch_specops.testing.search import Failure, Profile, first_failure, rounds, search
-from torch_specops.testing.simplify import simplify
 from torch_specops.testing.strategies import Scale, arguments
 from torch_specops.testing.subject import Subject
 
@@ -69,7 +68,7 @@ class _OnCalls(Property):
                 # New sizes bring new values, so shrinking seldom leaves a scale. Look on the smaller ones afresh.
                 retries = [(each, profile.shrink_steps // 2**step) for step, each in enumerate(Scale)]
                 smaller = (look(*retry, index) for retry in retries[: list(Scale).index(scale)])
-                return simplify(subject, next(filter(None, smaller), failure), test, profile.shrink_steps)
+                return next(filter(None, smaller), failure)
         return None
 
     def _left_out(self, subject: Subject) -> frozenset[str]:
