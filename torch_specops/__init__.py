@@ -26,6 +26,7 @@ from torch_specops.ops.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
 from torch_specops.ops.sample_drafts import Children, sample_drafts
+from torch_specops.ops.select_drafts import SelectedDrafts, select_drafts
 from torch_specops.ops.spec_info_filter import Filtered, spec_info_filter
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
 from torch_specops.ops.tree_layout import TreeLayout, tree_layout
@@ -68,6 +69,7 @@ __all__ = [
     "Proposal",
     "ProposedTree",
     "Sampling",
+    "SelectedDrafts",
     "Settings",
     "Snapshot",
     "SpecInfo",
@@ -107,6 +109,7 @@ __all__ = [
     "pack_vocab",
     "reference",
     "sample_drafts",
+    "select_drafts",
     "snapshot_rows",
     "spec_info_filter",
     "token_logprobs",

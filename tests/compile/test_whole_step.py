@@ -39,6 +39,8 @@ class Step(torch.nn.Module):
         )
         depths = layout.depths.flatten()
         children = specops.sample_drafts(logits, cu_rows, depths, t["temperature"], t["seeds"], t["lengths"])
+        chances = children.child_logprobs.view(len(drafts), -1)[:, 1:]
+        children += specops.select_drafts(drafts, t["parents"], chances, drafts.shape[1], budget=t["min_tokens"][:1])
         fused = specops.decode_step_(
             logits,
             cu_rows,

@@ -128,4 +128,6 @@ def test_integer_widths_absent_tensors_and_parameter_dtypes_cause_no_further_com
     }
     usual = set(launched(op, as_tensors(VALID[op], "cpu")))
     assert set(launched(op, as_tensors(VALID[op] | doubles, "cpu", torch.int64))) == usual
+    # A budget has a launch to itself.
+    required |= {name: value for name, value in VALID[op].items() if name == "budget"}
     assert set(launched(op, as_tensors(required, "cpu"))) == usual

@@ -20,8 +20,13 @@ def batch(logits, drafts, parents, **more):
     return tree | {name: [value] * count for name, value in each.items()}
 
 
+def arguments(op, values, device):
+    own = {"k": 3} if op == "select_drafts" else {}  # The step's `k` means something else.
+    return as_tensors(taken_by(op, values) | own, device, torch.int64)
+
+
 def run(op, values, device):
-    return Subject(op, getattr(torch.ops.specops, op), device)(as_tensors(taken_by(op, values), "cpu", torch.int64))
+    return Subject(op, getattr(torch.ops.specops, op), device)(arguments(op, values, "cpu"))
 
 
 def test_each_branch_has_its_own_grammar_mask(device):
@@ -75,6 +80,7 @@ def three_requests(parents=(-1, -1, 1), logit=0.0):
     controls |= {"grammar_drafts": [1, 2, 2]}
     logits = [[0.0, 1.0, 2.0, 0.0]] * 12
     logits[4] = [logit, 1.0, 2.0, 0.0]
+    controls |= {"chances": [0.5, 0.4, 0.3]}
     values = batch(logits, [[1, 2, 2]] * 3, [[-1, -1, 1], list(parents), [-1, -1, 1]], **controls)
     return values | {"bitmask": [[-1]] * 12, "mask_starts": [0, 4, 8]}
 
@@ -102,7 +108,7 @@ WRONG_PARENTS = {
 def test_wrong_parent_is_refused_or_stays_in_its_request(wrong, op, device):
     values = three_requests(parents=WRONG_PARENTS[wrong])
     if checks_values(device):
-        run_wrong(op, "parents", as_tensors(taken_by(op, values), device, torch.int64), device)
+        run_wrong(op, "parents", arguments(op, values, device), device)
     else:
         assert_same_neighbours(op, values, device)
 

@@ -84,6 +84,14 @@ def sample_drafts(data: SyntheticData, batch: int) -> Workload:
     return Workload("sample_drafts", args, reads="logits")
 
 
+def select_drafts(data: SyntheticData, batch: int) -> Workload:
+    """A tree of 256 candidates with four children to a node, and a budget for half of what the requests could take."""
+    parents = (torch.arange(256, dtype=torch.int32) // 4 - 1).repeat(batch, 1)
+    chances = torch.rand(parents.shape, generator=torch.Generator().manual_seed(0)).log()
+    args = {"drafts": torch.zeros_like(parents), "parents": parents, "chances": chances, "k": 32}
+    return Workload("select_drafts", args | {"budget": inputs.each(1, 16 * batch)})
+
+
 def verify_tree(data: SyntheticData, batch: int) -> Workload:
     args = {**verify_drafts(data, batch).args, "parents": inputs.tree(data, batch)}
     return Workload("verify_tree", args, reads="logits")

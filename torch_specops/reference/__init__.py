@@ -17,6 +17,7 @@ from torch_specops.reference.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.reference.ngram_propose import ngram_propose
 from torch_specops.reference.sample_drafts import sample_drafts
+from torch_specops.reference.select_drafts import select_drafts
 from torch_specops.reference.shard_stages import draw_bids, edit_shard, finish_shards_, weigh_above  # noqa: F401
 from torch_specops.reference.spec_info_filter import spec_info_filter
 from torch_specops.reference.token_logprobs import token_logprobs
@@ -44,6 +45,7 @@ __all__ = [
     "grammar_reject_drafts",
     "ngram_propose",
     "sample_drafts",
+    "select_drafts",
     "spec_info_filter",
     "token_logprobs",
     "tree_layout",

@@ -28,6 +28,7 @@ def inputs_unchanged(subject: Subject, args: Args) -> None:
 
 def alone_or_in_any_order(subject: Subject, args: Args) -> None:
     """A request gets the same result alone and in a shuffled batch."""
+    args = without(args, "budget")  # Requests compete for it.
     results, order = subject(args), list(range(batch_size(args)))
     random.Random(len(order)).shuffle(order)
     if order == sorted(order):
