@@ -58,9 +58,7 @@ def pack_token_ids(token_ids: Iterable[Iterable[int]], *, device: Device = None)
     for token in itertools.chain(*rows):
         if not 0 <= token <= MAX_INT32 or token != int(token):
             raise ValueError(f"a token id must be an integer between 0 and {MAX_INT32}, got {token}")
-    width = max(map(len, rows), default=0)
-    padded = [row + [-1] * (width - len(row)) for row in rows]
-    return torch.tensor(padded, dtype=torch.int32, device=device).reshape(len(rows), width)
+    return padded(rows, max(map(len, rows), default=0), device=device)
 
 
 def pack_stop_strings(stop_strings: Iterable[Iterable[str | bytes]], *, device: Device = None) -> StopStrings:
@@ -102,6 +100,12 @@ def pack_bad_words(bad_words: Sequence[Sequence[Sequence[int]]], *, device: Devi
         pack_token_ids([itertools.chain(*words) for words in bad_words], device=device),
         torch.tensor(offsets, dtype=torch.int32, device=device).reshape(len(bad_words), count + 1),
     )
+
+
+def padded(rows: Sequence[Sequence[int]], width: int, value: int = -1, *, device: Device = None) -> Tensor:
+    """Ragged rows as an int32 [B, width] tensor."""
+    filled = [[*row, *[value] * (width - len(row))] for row in rows]
+    return torch.tensor(filled, dtype=torch.int32, device=device).reshape(len(rows), width)
 
 
 def with_room(tokens: Tensor, capacity: int) -> Tensor:

@@ -81,7 +81,7 @@ def _flatten(state: SpecInfo) -> tuple[list[Any], list[list[str]]]:
 
 def _flatten_with_keys(state: SpecInfo) -> tuple[list[tuple[Any, Any]], list[list[str]]]:
     leaves, context = _flatten(state)
-    keys = [pytree.GetAttrKey("ids"), *map(pytree.MappingKey, context[1])]
+    keys = [pytree.GetAttrKey("ids"), *map(pytree.MappingKey, state._present())]
     return list(zip(keys, leaves, strict=True)), context
 
 
@@ -89,7 +89,8 @@ def _unflatten(leaves: Any, context: list[list[str]]) -> SpecInfo:
     # Skips the constructor's checks, because pytree functions put other things than tensors in the leaves.
     state = SpecInfo.__new__(SpecInfo)
     state.ids, *values = leaves
-    state.fields = {**dict.fromkeys(context[0]), **dict(zip(context[1], values, strict=True))}
+    names, present = context
+    state.fields = {**dict.fromkeys(names), **dict(zip(present, values, strict=True))}
     return state
 
 

@@ -56,6 +56,8 @@ def test_the_default_model_runs_in_a_process_of_its_own():
             "--allowed-ids 0 --num-drafts 2 --min-match 2",
             {"allowed_ids": [0], "drafts": DraftPolicy(k=2, min_n=2)},
         ),
+        ("--allowed-ids 0 --min-match 1", {"allowed_ids": [0], "drafts": DraftPolicy()}),
+        ("--drafter ngram --num-drafts 257", {"drafts": DraftPolicy(k=257, max_n=128)}),
         (
             "--drafter tree --num-drafts 6 --draft-cost 0 --token-cost 0",
             {"drafts": TreePolicy(k=6, draft_cost=0, token_cost=0)},
@@ -184,6 +186,7 @@ def test_a_bad_schema_gets_one_line(cli, tmp_path, content, message):
         (["--draft-verify=block"], "--draft-verify is only for --draft-model"),
         (["--draft-model=x", "--draft-verify=block", "--draft-children=8"], "--draft-verify takes chains"),
         (["--drafter=tree", "--min-match=2"], "--min-match is only for --drafter ngram"),
+        (["--num-drafts=257"], "at most 256 drafts: lower --num-drafts, or add --drafter ngram"),
         (["--batch-size=0"], "--batch-size must be at least 1"),
         (["--chat-template-kwargs={a}"], "not valid JSON"),
         (["--num-beams=2", "--length-penalty=20"], "length_penalty must be between"),

@@ -13,7 +13,7 @@ import torch
 _COMMANDS = {
     "generate": "decode prompts with a transformers model, speculatively",
     "verify": "check the installed ops against their properties",
-    "bench": "time each op against its memory floor",
+    "bench": "time each op against its memory roofline",
     "info": "print versions, backends and the instruction set",
 }
 # All but tabs and line ends.

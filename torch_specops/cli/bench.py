@@ -1,4 +1,4 @@
-"""`bench`: each op's time against its memory floor and on a tiny input."""
+"""`bench`: each op's time against its memory roofline and on a tiny input."""
 
 import argparse
 import os
@@ -103,7 +103,7 @@ def _op_cells(
 
 
 def _bytes_moved(workload: Workload) -> int:
-    """The floor's bytes, twice if the op both reads and writes them."""
+    """The roofline's bytes, twice if the op both reads and writes them."""
     passes = 2 if workload.reads in workload.written else 1
     return passes * int(workload.args[workload.fills or workload.reads or ""].nbytes)
 

@@ -124,7 +124,7 @@ def _source(name: str) -> str:
 
 
 def _entries(args: argparse.Namespace) -> list[Entry]:
-    if args.compare and (args.json or args.num_beams > 1):
+    if args.compare and (args.json or (args.num_beams or 1) > 1):
         raise ValueError("--compare cannot be combined with --json or --num-beams")
     if args.batch_size is not None:
         require_int("--batch-size", args.batch_size, 1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch_specops.decoding import Settings
 from torch_specops.decoding._checks import blaming
 from torch_specops.decoding.prompts import Chat
-from torch_specops.decoding.schema import MAX_DEPTH
+from torch_specops.decoding.schema import schema_text
 
 FIELDS = [field.name for field in dataclasses.fields(Settings) if field.name not in ("drafts", "compile")]
 _CHAT_KEYS = {"chat": "enabled", "system": "system", "chat_template_kwargs": "template_kwargs"}
@@ -42,16 +42,10 @@ def read_prompts(path: str, chat: Chat) -> list[Entry]:
     return entries
 
 
-def read_schema(path: Path) -> Any:
-    try:
-        schema = json.loads(read_text(path, "the schema"))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"the schema {path} is not valid JSON: {error}") from None
-    except RecursionError:
-        raise ValueError(f"the schema {path} is nested more than {MAX_DEPTH} deep") from None
-    if not isinstance(schema, dict | bool):
-        raise ValueError(f"the schema {path} must be a JSON object")
-    return schema
+def read_schema(path: Path) -> str:
+    text = read_text(path, "the schema")
+    with blaming(f"the schema {path}"):
+        return schema_text(text)
 
 
 def read_text(path: Path, what: str) -> str:

@@ -13,6 +13,7 @@ from torch_specops.limits import MAX_N, MAX_NODES
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILE_BATCH_SIZE = 8
 _EARLY_STOPPING = {"false": False, "true": True, "never": "never"}
+_METAVARS = {int: "N", float: "X"}
 _DRAFTERS = {"ngram": DraftPolicy, "tree": TreePolicy}
 
 
@@ -24,6 +25,7 @@ class _DraftFlag(NamedTuple):
 
 _DRAFT_FLAGS = {
     "--num-drafts": _DraftFlag("k", int, "the most for a step; 0 is no speculation"),
+    "--min-match": _DraftFlag("min_n", int, "withhold n-gram drafts whose match is shorter than this"),
     "--draft-cost": _DraftFlag("draft_cost", float, "what having any drafts adds to a pass that costs 1"),
     "--token-cost": _DraftFlag("token_cost", float, "what each token adds to it"),
     "--draft-pass-cost": _DraftFlag("pass_cost", float, "the draft model's time for a token, over the model's"),
@@ -31,25 +33,17 @@ _DRAFT_FLAGS = {
 }
 
 
-class _StoreAction(argparse.Action):
-    """Also notes that the flag was typed: `--temperature 0` overrides a generation config, and the default does not."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        setattr(namespace, self.dest, values)
-        namespace.typed = {*namespace.typed, self.dest}
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """A setting that was not typed is None, so that a generation config can fill it."""
+
     def setting(group: Any, flag: str, kind: type, text: str) -> None:
         default = getattr(Settings, flag.removeprefix("--").replace("-", "_"))
-        metavar = "N" if kind is int else "X"
         text += "" if default is None else f" (default: {default})"
-        group.add_argument(flag, action=_StoreAction, type=kind, default=default, metavar=metavar, help=text)
+        group.add_argument(flag, type=kind, metavar=_METAVARS[kind], help=text)
 
     def repeatable(group: Any, flag: str, metavar: str, text: str, **options: Any) -> None:
         group.add_argument(flag, action="append", metavar=metavar, help=f"{text}; repeatable", **options)
 
-    parser.set_defaults(typed=set())
     group = parser.add_argument_group("prompts")
     source = group.add_mutually_exclusive_group(required=True)
     repeatable(source, "--prompt", "TEXT", "the text to continue")
@@ -76,21 +70,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("stopping")
     setting(group, "--max-tokens", int, "the longest output")
     setting(group, "--min-tokens", int, "tokens before anything else may stop the output")
-    repeatable(group, "--stop", "TEXT", "end before this string", default=[])
+    repeatable(group, "--stop", "TEXT", "end before this string")
 
     group = parser.add_argument_group("sampling")
     setting(group, "--temperature", float, "0 is greedy")
     setting(group, "--top-k", int, "keep this many tokens; 0 keeps all")
     setting(group, "--top-p", float, "keep this much of the probability")
-    setting(group, "--min-p", float, "cut tokens below this fraction of the likeliest")
+    setting(group, "--min-p", float, "drop tokens below this fraction of the likeliest")
     group.add_argument("--seed", type=int, metavar="N", help="the same for every prompt (default: random)")
 
-    group = parser.add_argument_group("controls")
+    group = parser.add_argument_group("logits processors")
     setting(group, "--repetition-penalty", float, "for tokens of the prompt and the output")
     setting(group, "--frequency-penalty", float, "for each time that a token is in the output")
     setting(group, "--presence-penalty", float, "once for a token that is in the output")
-    repeatable(group, "--bad-word", "TEXT", "ban this text's tokens", dest="bad_words", default=[])
-    repeatable(group, "--logit-bias", "ID=X", "add X to a token's logit", default=[])
+    repeatable(group, "--bad-word", "TEXT", "ban this text's tokens", dest="bad_words")
+    repeatable(group, "--logit-bias", "ID=X", "add X to a token's logit")
     group.add_argument("--allowed-ids", type=int, nargs="+", action="extend", metavar="ID", help="ban all other tokens")
 
     group = parser.add_argument_group("grammars (one at most)")
@@ -110,15 +104,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     source.add_argument("--draft-model", metavar="NAME", help="a smaller model with the same tokenizer drafts")
     for flag, option in _DRAFT_FLAGS.items():
-        metavar = "N" if option.kind is int else "X"
-        group.add_argument(flag, type=option.kind, metavar=metavar, help=option.text + _defaults(option.field))
-    group.add_argument(
-        "--min-match",
-        type=int,
-        default=DraftPolicy.min_n,
-        metavar="N",
-        help="withhold n-gram drafts whose match is shorter than this (default: %(default)s)",
-    )
+        text = option.text + _defaults(option.field)
+        group.add_argument(flag, type=option.kind, metavar=_METAVARS[option.kind], help=text)
     group.add_argument(
         "--draft-verify",
         choices=("rejection", "block"),
@@ -129,13 +116,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     setting(group, "--num-beams", int, "above 1, search with this many beams")
     setting(group, "--length-penalty", float, "the power of the length that divides a score")
     setting(group, "--n-best", int, "how many hypotheses to return")
-    group.add_argument(
-        "--early-stopping",
-        action=_StoreAction,
-        choices=_EARLY_STOPPING,
-        default="false",
-        help="as in transformers (default: false)",
-    )
+    group.add_argument("--early-stopping", choices=_EARLY_STOPPING, help="as in transformers (default: false)")
 
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print one JSON line for each prompt and nothing else")
@@ -148,16 +129,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that were typed."""
     keywords = {name: getattr(args, name, None) for name in [*FIELDS, "compile"]}
-    keywords["logit_bias"] = _logit_bias(args.logit_bias) or None
-    keywords["early_stopping"] = _EARLY_STOPPING[args.early_stopping]
+    keywords["logit_bias"] = args.logit_bias and _logit_bias(args.logit_bias)
+    keywords["early_stopping"] = _EARLY_STOPPING.get(args.early_stopping)
     keywords["json_schema"] = args.json_schema and read_schema(args.json_schema)
     keywords["ebnf"] = args.ebnf and read_text(args.ebnf, "the grammar")
     keywords["drafts"] = _drafts(args)
-    return {
-        name: value
-        for name, value in keywords.items()
-        if name in args.typed or value not in (None, [], getattr(Settings, name, None))
-    }
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def chat_of(args: argparse.Namespace) -> Chat:
@@ -171,7 +148,6 @@ def chat_of(args: argparse.Namespace) -> Chat:
 def draft_options(args: argparse.Namespace) -> dict[str, Any]:
     """The fields that were typed for the chosen kind of drafter."""
     typed = {flag: (own.field, getattr(args, flag[2:].replace("-", "_"))) for flag, own in _DRAFT_FLAGS.items()}
-    typed["--min-match"] = "min_n", None if args.min_match == DraftPolicy.min_n else args.min_match
     typed["--draft-verify"] = args.draft_verify, args.draft_verify and True
     typed = {flag: (field, value) for flag, (field, value) in typed.items() if value is not None}
     kind = _drafter(args) if args.draft_model is None else DraftModel
@@ -184,9 +160,8 @@ def draft_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _drafter(args: argparse.Namespace) -> type:
-    """A tree, unless the other flags ask for what only n-grams have."""
-    fits_a_tree = args.min_match == DraftPolicy.min_n and (args.num_drafts is None or 0 < args.num_drafts <= MAX_NODES)
-    return _DRAFTERS[args.drafter or ("tree" if fits_a_tree else "ngram")]
+    """A tree, unless the flags ask for an n-gram match or for no drafts at all."""
+    return _DRAFTERS[args.drafter or ("tree" if args.min_match is None and args.num_drafts != 0 else "ngram")]
 
 
 def _drafts(args: argparse.Namespace) -> DraftPolicy | TreePolicy | None:
@@ -195,9 +170,11 @@ def _drafts(args: argparse.Namespace) -> DraftPolicy | TreePolicy | None:
     if args.draft_model is not None or not (options or args.drafter):
         return None
     if _drafter(args) is TreePolicy:
+        if options.get("k", 0) > MAX_NODES:
+            raise ValueError(f"a tree holds at most {MAX_NODES} drafts: lower --num-drafts, or add --drafter ngram")
         return TreePolicy(**options)
     # Drafts grow with the match, so the longest match also limits them.
-    max_n = min(max(DraftPolicy.max_n, args.min_match, options.get("k", 0) // 2), MAX_N)
+    max_n = min(max(DraftPolicy.max_n, options.get("min_n", 0), options.get("k", 0) // 2), MAX_N)
     return DraftPolicy(max_n=max_n, **options)
 
 

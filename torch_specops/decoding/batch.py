@@ -8,7 +8,7 @@ from torch_specops.spec_info import SpecInfo
 
 
 class Batch(NamedTuple):
-    """The running requests, one entry each, named as the ops name them. A control that is off is None."""
+    """The running requests, one entry each, named as the ops name them. A logits processor that is off is None."""
 
     ids: Tensor
     tokens: Tensor

@@ -168,7 +168,7 @@ class ModelDrafter(Drafter):
     def _sample_(
         self, logits: Tensor, batch: Batch, owners: list[int], paths: list[Path], num_children: int
     ) -> tuple[list[list[int]], list[list[float]]]:
-        """Apply each request's controls and cuts to its nodes' logits, and pick the children and their logprobs."""
+        """Process and filter each node's logits as its request does, and pick the children and their logprobs."""
         device = self._target.device
         # As with beams, each node becomes a request, whose history ends with its path.
         index, cu_rows = torch.tensor(owners, device=device), torch.arange(len(owners) + 1, device=device)

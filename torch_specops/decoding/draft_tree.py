@@ -94,7 +94,7 @@ class DraftTree:
         return [node.path for node in nodes]
 
     def learn(self, new_tokens: Sequence[int]) -> None:
-        """Judge the children along the emitted path, sent or not."""
+        """Score the children along the emitted path, sent or not."""
         if not self._children:
             # The text may change its kind, so a drafter gets another try in time: the later, the worse it has done.
             self._acceptance += (_USUAL_ACCEPTANCE - self._acceptance) * self._record.chance(1.0) / 16

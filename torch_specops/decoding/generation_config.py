@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-CUTS = ("top_k", "top_p", "min_p")
+FILTERS = ("top_k", "top_p", "min_p")
 # Options that would change the tokens, with the value at which they do not.
 _NOT_IMPLEMENTED = {
     "begin_suppress_tokens": [],
@@ -32,7 +32,7 @@ def recommended(config: Any, given: dict[str, Any]) -> dict[str, Any]:
     left = copy.copy(config)
     if given.keys() & {"temperature", "num_beams"}:
         left.do_sample, left.num_beams = sampled, 1
-    for name in given.keys() & CUTS:
+    for name in given.keys() & FILTERS:
         setattr(left, name, None)
     refused = _NOT_IMPLEMENTED | (_NOT_WITH_SAMPLING if sampled else {}) | (_NOT_WITH_BEAMS if beams else {})
     names = [name for name, off in refused.items() if getattr(config, name, None) not in (None, off)]
@@ -57,7 +57,7 @@ def keywords_of(config: Any, *, beams: bool, sampled: bool) -> dict[str, Any]:
     if beams:
         keywords |= {name: getattr(config, name) for name in ("num_beams", "length_penalty", "early_stopping")}
     elif sampled:
-        keywords |= {name: getattr(config, name) for name in CUTS}
+        keywords |= {name: getattr(config, name) for name in FILTERS}
         keywords["temperature"] = 1.0 if config.temperature is None else config.temperature
     return _present(keywords)
 
@@ -67,7 +67,7 @@ def not_implemented(config: Any) -> list[str]:
     refused = {
         "do_sample with num_beams": config.do_sample and (config.num_beams or 1) > 1,
         "sequence_bias for more than one token": any(len(token_ids) > 1 for token_ids in _sequence_bias(config)),
-        "min_p with top_p (the ops cut in the other order)": (
+        "min_p with top_p (the ops filter in the other order)": (
             config.do_sample and config.min_p and config.top_p is not None and config.top_p < 1
         ),
     }

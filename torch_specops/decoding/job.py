@@ -57,7 +57,7 @@ class Job:
         """These requests before their first step. The histories have no room yet: the loops make it as they go."""
         requests = [self.requests[index] for index in ids]
         settings, lengths = [request.settings for request in requests], [request.length for request in requests]
-        controls = self._controls(requests)
+        processors = self._processors(requests)
         return Batch(
             ids=self.ints(ids),
             tokens=self._id_rows([request.completion.prompt_token_ids for request in requests]),
@@ -68,35 +68,37 @@ class Job:
             stop_ids=self._id_rows([request.rules.stop_ids for request in requests]),
             temperature=self._floats([own.temperature for own in settings]),
             seeds=torch.tensor([request.seed for request in requests], device=self.device),
-            **controls,
+            **processors,
         )
 
-    def _controls(self, requests: Sequence[Request]) -> dict[str, Tensor]:
-        """The controls that any request uses. The others get values that change nothing."""
+    def _processors(self, requests: Sequence[Request]) -> dict[str, Tensor]:
+        """The logits processors that any request uses. The others get values that change nothing."""
         settings = [request.settings for request in requests]
-        controls: dict[str, Tensor] = {}
+        processors: dict[str, Tensor] = {}
         for name in ("top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty"):
             values = [getattr(own, name) for own in settings]
             if any(value != getattr(Settings, name) for value in values):
-                controls[name] = self._floats(values)
+                processors[name] = self._floats(values)
         if any(own.top_k for own in settings):
-            controls["top_k"] = self.ints([min(own.top_k, self.vocab_size) for own in settings])
+            processors["top_k"] = self.ints([min(own.top_k, self.vocab_size) for own in settings])
         if any(own.stop for own in settings):
-            controls |= pack_stop_strings([own.stop for own in settings], device=self.device)._asdict()
+            processors |= pack_stop_strings([own.stop for own in settings], device=self.device)._asdict()
         if any(own.bad_words for own in settings):
-            controls |= pack_bad_words([request.rules.bad_words for request in requests], device=self.device)._asdict()
+            processors |= pack_bad_words(
+                [request.rules.bad_words for request in requests], device=self.device
+            )._asdict()
         if any(own.logit_bias for own in settings):
-            controls["bias_ids"] = self._id_rows([list(own.logit_bias) for own in settings])
+            processors["bias_ids"] = self._id_rows([list(own.logit_bias) for own in settings])
             biases = [self._floats(list(own.logit_bias.values())) for own in settings]
-            controls["bias"] = pad_sequence(biases, batch_first=True)
+            processors["bias"] = pad_sequence(biases, batch_first=True)
         if any(own.allowed_ids for own in settings):
-            controls["allowed_ids"] = self._id_rows([own.allowed_ids or () for own in settings])
+            processors["allowed_ids"] = self._id_rows([own.allowed_ids or () for own in settings])
         if any(own.thinking_budget is not None for own in settings):
             starts, ends, turn_starts = zip(*(each.thinking or Thinking([], [], 0) for each in requests), strict=True)
             budgets = [-1 if own.thinking_budget is None else own.thinking_budget for own in settings]
-            controls |= {"thinking_budget": self.ints(budgets), "turn_starts": self.ints(turn_starts)}
-            controls |= {"start_marker": self._id_rows(starts), "end_marker": self._id_rows(ends)}
-        return controls
+            processors |= {"thinking_budget": self.ints(budgets), "turn_starts": self.ints(turn_starts)}
+            processors |= {"start_marker": self._id_rows(starts), "end_marker": self._id_rows(ends)}
+        return processors
 
     @cached_property
     def _spelled(self) -> VocabTable:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_specops.decoding.architecture import Architecture
 from torch_specops.decoding.few_rows import FewRows
 from torch_specops.ops.tree_layout import tree_layout
+from torch_specops.packing import padded
 
 # Compacting copies columns, so it waits until this share of them can be saved.
 _MAX_WASTE = 0.125
@@ -111,13 +112,13 @@ class CachedModel:
         self._tidy(width)
         # Padding on the right needs no mask in its own pass.
         has_holes = bool((self._nodes == _HOLE).any())
-        arguments: dict[str, Any] = {"input_ids": _padded(inputs, width, 0)}
+        arguments: dict[str, Any] = {"input_ids": padded(inputs, width, 0).long()}
         self._ids = torch.cat([self._ids, arguments["input_ids"]], dim=1)
-        self._nodes = torch.cat([self._nodes, _padded(labels, width, _HOLE)], dim=1)
+        self._nodes = torch.cat([self._nodes, padded(labels, width, _HOLE)], dim=1)
 
         depths, ancestry = self._nodes.clamp(min=0), None
         if parents is not None and any(parent != draft - 1 for own in parents for draft, parent in enumerate(own)):
-            links = _padded(parents, max(self._num_drafts), -1)
+            links = padded(parents, max(self._num_drafts))
             node_depths, ancestry = tree_layout(torch.zeros_like(links), links)
             depths = node_depths.gather(1, depths)
         positions = ((self._nodes == 0).cumsum(1) - 1).clamp(min=0) + depths
@@ -195,10 +196,6 @@ class CachedModel:
                     index = columns.to(states.device)[:, None, :, None]
                     indices[kind] = index.expand(-1, states.shape[1], -1, states.shape[3])
                 states.narrow(2, start, count).copy_(states.gather(2, indices[kind]))
-
-
-def _padded(rows: Lists, width: int, value: int) -> Tensor:
-    return torch.tensor([[*row, *[value] * (width - len(row))] for row in rows])
 
 
 def _picks_rows_by_mask() -> bool:

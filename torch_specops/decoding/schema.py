@@ -21,6 +21,8 @@ def schema_text(source: SchemaSource) -> str:
     """The schema as JSON, if it is within the limits."""
     try:
         parsed = json.loads(source) if isinstance(source, str) else source
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
     if not isinstance(parsed, Mapping | bool):

@@ -11,13 +11,13 @@ import torch
 from torch_specops.beam_search import EarlyStopping, check_early_stopping
 from torch_specops.decoding._checks import as_list, require_int, require_number, require_text
 from torch_specops.decoding.drafter import DraftSource
-from torch_specops.decoding.generation_config import CUTS, recommended
+from torch_specops.decoding.generation_config import FILTERS, recommended
 from torch_specops.decoding.language import KINDS
 from torch_specops.limits import GREEDY_BELOW, MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
 
 _FP32 = torch.finfo(torch.float32)
-_NOT_WITH_BEAMS = ("temperature", *CUTS, "logprobs", "prompt_logprobs")
+_NOT_WITH_BEAMS = ("temperature", *FILTERS, "logprobs", "prompt_logprobs")
 _ONLY_WITH_BEAMS = ("length_penalty", "early_stopping", "n_best")
 
 
@@ -63,7 +63,7 @@ class Settings:
     """`(start, end)`, by default `<think>` and `</think>`. With these or a budget, a grammar starts after the end."""
 
     logprobs: bool = False
-    """Score the output on the model's own logits, before any control or temperature."""
+    """Score the output on the model's own logits, before any logits processor or temperature."""
     prompt_logprobs: bool = False
     top_logprobs: int = 0
     """How many of the likeliest tokens to list with each score."""
@@ -94,8 +94,8 @@ class Settings:
         return self.thinking_markers or (() if self.thinking_budget is None else ("<think>", "</think>"))
 
     def without_effect(self) -> list[str]:
-        """The cuts that are set although decoding is greedy."""
-        return self._changed(CUTS) if self.temperature < GREEDY_BELOW else []
+        """The filters that are set although decoding is greedy."""
+        return self._changed(FILTERS) if self.temperature < GREEDY_BELOW else []
 
     def __post_init__(self) -> None:
         self._take_lists()

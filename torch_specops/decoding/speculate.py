@@ -14,7 +14,7 @@ from torch_specops.decoding.request import Request
 from torch_specops.decoding.step import compiled, speculative_step
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
-from torch_specops.packing import cu_rows_from_counts, pack_token_ids, with_room
+from torch_specops.packing import cu_rows_from_counts, pack_token_ids, padded, with_room
 
 
 def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
@@ -48,11 +48,11 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
 
         rows = Rows(
             cu_rows_from_counts(num_rows, device=job.device),
-            _padded(job, drafts.tokens, source.k),
+            padded(drafts.tokens, source.k, device=job.device),
             job.ints(prompt_rows) if scores_prompts or drafter.prompt_rows else None,
             bitmask,
             mask_starts,
-            None if drafts.parents is None else _padded(job, drafts.parents, source.k),
+            None if drafts.parents is None else padded(drafts.parents, source.k, device=job.device),
             drafts.logits,
             drafts.block,
         )
@@ -83,10 +83,6 @@ def _limits(running: Sequence[Request], k: int, model: CachedModel, unseen: Sequ
     room = model.room([request.length for request in running])
     depths = [min(request.max_tokens - len(request.completion.token_ids) - 1, room, k) for request in running]
     return Limits(depths, branching=k <= room and model.takes_trees(max(map(len, unseen))))
-
-
-def _padded(job: Job, rows: Sequence[list[int]], width: int) -> Tensor:
-    return torch.tensor([row + [-1] * (width - len(row)) for row in rows], dtype=torch.int32, device=job.device)
 
 
 def _score_prompts(job: Job, running: Sequence[Request], logits: Tensor, rows: Rows) -> None:

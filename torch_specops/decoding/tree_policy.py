@@ -76,10 +76,8 @@ class TreeDrafter(Drafter):
         return Drafts(sent(tokens), sent(parents) if limits.branching else None)
 
     def observe(self, logits: Tensor, rows: Rows, batch: Batch) -> None:
-        drafts, parents = (
-            rows.drafts[:, : self._width],
-            None if rows.parents is None else rows.parents[:, : self._width],
-        )
+        drafts = rows.drafts[:, : self._width]
+        parents = None if rows.parents is None else rows.parents[:, : self._width]
         any_token = drafts.new_zeros(len(drafts), self._width + 1)
         scored = token_logprobs(logits, rows.cu_rows, any_token, _PREDICTIONS, num_prompt_rows=rows.num_prompt_rows)
         predicted = scored.top_ids, scored.top_logprobs

@@ -64,10 +64,10 @@ def token_bytes(tokenizer: Any) -> tuple[bytes, ...]:
 
     A token may hold only part of a character. The result is remembered until tokens are added.
     """
-    version = (len(tokenizer), special_tokens(tokenizer))
-    if tokenizer not in _known or _known[tokenizer][0] != version:
-        _known[tokenizer] = version, _read(tokenizer)
-    return _known[tokenizer][1]
+    version, table = _known.get(tokenizer, (None, ()))
+    if version != (current := (len(tokenizer), special_tokens(tokenizer))):
+        _known[tokenizer] = current, (table := _read(tokenizer))
+    return table
 
 
 def special_tokens(tokenizer: Any) -> dict[str, int]:

@@ -218,7 +218,7 @@ def _output(config: Any, input_ids: Tensor, completions: list[Completion]) -> An
     if config.num_beams > 1:
         input_ids = input_ids.repeat_interleave(config.num_return_sequences, dim=0)
         if len(outputs) < len(input_ids):
-            raise ValueError(f"the controls leave fewer than {config.num_return_sequences} sequences for a prompt")
+            raise ValueError(f"the bans leave fewer than {config.num_return_sequences} sequences for a prompt")
     width, pad = max(map(len, outputs)), config._pad_token_tensor
     if pad is None and any(len(tokens) < width for tokens in outputs):
         raise ValueError("sequences of different lengths need a pad_token_id")
