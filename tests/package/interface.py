@@ -4,6 +4,8 @@ What must not grow, such as the required arguments or a named tuple's fields, is
 """
 
 import argparse
+import contextlib
+import dataclasses
 import enum
 import importlib.metadata
 import inspect
@@ -11,20 +13,11 @@ import pkgutil
 import re
 from unittest import mock
 
-import torch
+from torch_specops import Settings, cli
 
-from torch_specops import cli
-from torch_specops.ops import OP_NAMES
-
-MODULES = ("", ".reference", ".decoding", ".testing", ".integrations.vllm")
-# What the manual names in the modules that have no `__all__`.
-INTEGRATIONS = (
-    "transformers.custom_generate",
-    "transformers.vocab_table",
-    "sglang.filter_batch",
-    "sglang.register_hook",
-)
 PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
+# These flags' defaults are those of `Settings` and `DraftPolicy`, which have facts of their own.
+SETTINGS = {"min_match", *(field.name for field in dataclasses.fields(Settings))}
 
 
 def breaks(released, current):
@@ -44,14 +37,16 @@ def _implies(known, fact):
     return known == fact or (known.startswith("keyword: **") and fact.startswith("keyword: **"))
 
 
-def interface():
-    modules = [importlib.import_module(f"torch_specops{module}") for module in MODULES]
-    values = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
-    for name in INTEGRATIONS:
-        values[f"torch_specops.integrations.{name}"] = pkgutil.resolve_name(f"torch_specops.integrations.{name}")
-    facts = {f"torch.ops.specops.{op}": schema_facts(getattr(torch.ops.specops, op).default._schema) for op in OP_NAMES}
-    for name, value in values.items():
-        facts |= describe(name, value)
+def interface(names):
+    """The facts about those of these ops and imports that exist, and about every command and plugin."""
+    facts = {}
+    for name in names:
+        with contextlib.suppress(AttributeError, ImportError):
+            if name.startswith("torch.ops."):
+                facts[name] = schema_facts(pkgutil.resolve_name(f"torch:{name.removeprefix('torch.')}").default._schema)
+            elif name.startswith("torch_specops.") and name not in facts:
+                # An op's function hides the module of the same name.
+                facts |= describe(name, pkgutil.resolve_name(":".join(name.rsplit(".", 1))))
     for command in _commands(_parser(["--help"])):
         facts |= describe_command(command, _commands(_parser([command]))[command])
     plugins = importlib.metadata.distribution("torch-specops").entry_points
@@ -92,7 +87,7 @@ def describe_command(command, parser):
             facts[f"command {command} {flag}"] = [
                 f"{type(action).__name__.strip('_')}, nargs={action.nargs}",
                 f"reads {type((action.type or str)('20')).__name__.removeprefix('Posix')}",
-                f"defaults to {action.default!r}",
+                *([] if command == "generate" and action.dest in SETTINGS else [f"defaults to {action.default!r}"]),
                 *(f"takes {choice}" for choice in action.choices or ["any value"]),
             ]
     return facts
