@@ -1,5 +1,3 @@
-"""A program marks the listed tokens once for each of its tiles, and applies that to each of its rows."""
-
 import triton.language as tl
 
 from torch_specops.csrc_npu.id_lists import COUNTED, WORDS, count_ids, load_ids
@@ -19,6 +17,7 @@ def keep_listed_kernel(
     logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_ids, num_ids_format,
 ):  # fmt: skip
+    """A program finds a request's listed tokens once for each of its tiles, and bans the others in its rows."""
     first_request, request_step, first_row, row_step, first_base, base_step = own_share(
         splits, by_tiles, origin, COUNTED
     )
@@ -31,7 +30,8 @@ def keep_listed_kernel(
             while (block < count) & (largest < 0):
                 largest = tl.max(load_ids(ids, token_ids_format, block, count), 0)
                 block += WORDS // token_ids_format
-            for base in range(first_base, tl.where(largest >= 0, vocab, 0), base_step):
-                listed = count_ids(tl.zeros((COUNTED,), tl.float32), base, ids, token_ids_format, 0, count)
-                for row in range(first + first_row, end, row_step):
-                    ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, listed > 0)
+            if largest >= 0:
+                for base in range(first_base, vocab, base_step):
+                    listed = count_ids(tl.zeros((COUNTED,), tl.float32), base, ids, token_ids_format, 0, count)
+                    for row in range(first + first_row, end, row_step):
+                        ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, listed > 0)

@@ -1,5 +1,3 @@
-"""A program expands the mask words of its rows, tile by tile."""
-
 import triton.language as tl
 
 from torch_specops.csrc_npu.tiles import TILE, ban_unless, launch_over_tiles, own_share
@@ -17,6 +15,7 @@ def apply_grammar_bitmask_(call: Call) -> None:
 def apply_bitmask_kernel(
     logits, logits_stride, origin, vocab, plan, batch, splits, by_tiles, bitmask, bitmask_stride, bitmask_width
 ):
+    """A program expands the mask words of its share of a request's rows, and bans tile by tile."""
     # A shift by a vector runs lane by lane, so it is done once, here.
     bits = tl.full((32,), 1, tl.int32) << tl.arange(0, 32)
     first_request, request_step, first_row, row_step, first_base, base_step = own_share(splits, by_tiles, origin)
@@ -24,8 +23,10 @@ def apply_bitmask_kernel(
         first, end = rows_of(plan, request)
         for row in range(first + first_row, end, row_step):
             mask_row = planned(plan, row, MASK_ROW)
-            for base in range(first_base, tl.where(mask_row >= 0, vocab, 0), base_step):
-                columns = base // 32 + tl.arange(0, TILE // 32)
-                words = tl.load(row_of(bitmask, bitmask_stride, mask_row) + columns, columns < bitmask_width, other=0)
-                allowed = tl.reshape(words[:, None] & bits[None, :], (TILE,)).to(tl.float32) != 0
-                ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, allowed)
+            mask = row_of(bitmask, bitmask_stride, mask_row)
+            if mask_row >= 0:
+                for base in range(first_base, vocab, base_step):
+                    columns = base // 32 + tl.arange(0, TILE // 32)
+                    words = tl.load(mask + columns, columns < bitmask_width, other=0)
+                    allowed = tl.reshape(words[:, None] & bits[None, :], (TILE,)).to(tl.float32) != 0
+                    ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, allowed)

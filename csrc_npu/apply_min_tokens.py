@@ -1,29 +1,12 @@
-"""Each core takes rows in turn. The search for a token that is still allowed usually ends in the first tile."""
-
 import triton
 import triton.language as tl
 
 from torch_specops.csrc_npu.id_lists import COUNTED, count_ids
 from torch_specops.csrc_npu.tiles import any_of, load_tile
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.plan import (
-    DEPTH,
-    LENGTH,
-    PARAM_ROW,
-    PROMPT_LENGTH,
-    REQUEST,
-    plan_rows,
-    planned,
-)
-from torch_specops.triton_kernels.portable.stop import tokens_until
-from torch_specops.triton_kernels.portable.values import (
-    highest_masked,
-    load_count,
-    load_int,
-    load_long,
-    minus_infinity,
-    row_of,
-)
+from torch_specops.triton_kernels.portable.plan import PARAM_ROW, plan_rows, planned
+from torch_specops.triton_kernels.portable.stop import num_held_back
+from torch_specops.triton_kernels.portable.values import highest_masked, load_int, minus_infinity, row_of
 
 
 def apply_min_tokens_(call: Call) -> None:
@@ -48,18 +31,18 @@ def ban_stop_ids_kernel(
     min_tokens, min_tokens_format, stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
     num_stop_ids, num_stop_ids_format,
 ):  # fmt: skip
-    """Without `num_generated`, a request has generated what follows its prompt. `raw` gives the dtype of masks."""
+    """A program bans one row's stop ids if another token is unmasked. `raw` gives the dtype of masks."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        depth, request, p = planned(plan, row, DEPTH), planned(plan, row, REQUEST), planned(plan, row, PARAM_ROW)
-        if depth >= 0:
-            output = planned(plan, request, LENGTH) - planned(plan, request, PROMPT_LENGTH)
-            generated = load_long(num_generated, num_generated_format, p, True, output)
-            to_min = tokens_until(min_tokens, min_tokens_format, p, generated)
-            count = load_count(num_stop_ids, num_stop_ids_format, p, stop_ids_width)
-            if (depth < to_min) & (count > 0):
-                own, ids = row_of(logits, logits_stride, row), row_of(stop_ids, stop_ids_stride, p)
-                can_go_on = _allows_another(own, vocab, highest_masked(raw), ids, stop_ids_format, count)
-                for column in range(tl.where(can_go_on, count, 0)):
+        count = num_held_back(
+            num_generated, num_generated_format, min_tokens, min_tokens_format, num_stop_ids, num_stop_ids_format,
+            stop_ids_width, plan, row,
+        )  # fmt: skip
+        if count > 0:
+            own = row_of(logits, logits_stride, row)
+            ids = row_of(stop_ids, stop_ids_stride, planned(plan, row, PARAM_ROW))
+            can_go_on = _allows_another(own, vocab, highest_masked(raw), ids, stop_ids_format, count)
+            if can_go_on:
+                for column in range(count):
                     token = load_int(ids, stop_ids_format, column)
                     if (token >= 0) & (token < vocab):
                         tl.store(own + token, minus_infinity(own))

@@ -1,5 +1,3 @@
-"""Each core takes rows in turn, and finds the lowest logit that stays by bisection on the float's bits."""
-
 import triton
 import triton.language as tl
 
@@ -7,9 +5,7 @@ from torch_specops.csrc_npu.tiles import TILE, load_tile, row_mass, row_max, sta
 from torch_specops.triton_kernels.portable.filtering import filters_of
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_rows, planned
-from torch_specops.triton_kernels.portable.values import INF, INT_MAX, row_of
-
-_LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
+from torch_specops.triton_kernels.portable.values import INF, LOWEST_FINITE, order_key, row_of
 
 
 def apply_top_k_top_p_(call: Call) -> None:
@@ -18,16 +14,9 @@ def apply_top_k_top_p_(call: Call) -> None:
 
 
 @triton.jit
-def _order_of(value):
-    """An int32 that orders as the float does, and is the same for both zeros."""
-    bits = value.to(tl.int32, bitcast=True)
-    return tl.where(bits < 0, -(bits & INT_MAX), bits)
-
-
-@triton.jit
 def _midpoint(low, high):
     """A float in [low, high) with as many floats on either side."""
-    order = ((_order_of(low).to(tl.int64) + _order_of(high)) >> 1).to(tl.int32)
+    order = ((order_key(low).to(tl.int64) + order_key(high)) >> 1).to(tl.int32)
     magnitude = tl.where(order < 0, -order, order).to(tl.float32, bitcast=True)
     return tl.where(order < 0, -magnitude, magnitude)
 
@@ -68,23 +57,24 @@ def filter_rows_kernel(
     logits, logits_stride, num_rows, vocab, plan,
     temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
 ):  # fmt: skip
+    """A program finds the lowest logit of one row that stays, by bisection on its bits, and bans all below it."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         depth, p = planned(plan, row, DEPTH), planned(plan, row, PARAM_ROW)
         if depth >= 0:
-            is_filtered, divisor, count, share, fraction = filters_of(
+            is_filtered, divisor, own_top_k, own_top_p, own_min_p = filters_of(
                 temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format, p, vocab
             )
             own = row_of(logits, logits_stride, row)
             top = row_max(own, tl.where(is_filtered, vocab, 0))
             status = status_of(top)
             if status == 0:
-                lowest = _LOWEST_FINITE
-                if fraction > 0:
-                    lowest = _lowest_by_min_p(own, vocab, top, divisor, fraction)
-                if count > 0:
-                    lowest = _lowest_kept(own, vocab, lowest, top, divisor, count.to(tl.float32), False)
-                if share < 1:
-                    limit = share * row_mass(own, vocab, top, divisor, lowest)
+                lowest = LOWEST_FINITE
+                if own_min_p > 0:
+                    lowest = _lowest_by_min_p(own, vocab, top, divisor, own_min_p)
+                if own_top_k > 0:
+                    lowest = _lowest_kept(own, vocab, lowest, top, divisor, own_top_k.to(tl.float32), False)
+                if own_top_p < 1:
+                    limit = own_top_p * row_mass(own, vocab, top, divisor, lowest)
                     lowest = _lowest_kept(own, vocab, lowest, top, divisor, limit, True)
                 for base in range(0, vocab, TILE):
                     values = load_tile(own, base, vocab)

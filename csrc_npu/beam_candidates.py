@@ -5,25 +5,18 @@ import triton.language as tl
 
 from torch_specops.csrc_npu.ranking import group_sizes, leader, no_leaders, refill
 from torch_specops.csrc_npu.tiles import status_of
+from torch_specops.triton_kernels.portable.beams import pad_candidates, store_candidates
+from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.stop import output_span, stop_of_token, tokens_until
-from torch_specops.triton_kernels.portable.values import INF, load_long, row_of
+from torch_specops.triton_kernels.portable.stop import new_stop_rules, room_of, stop_of_token, stop_rules_kernel
+from torch_specops.triton_kernels.portable.values import INF, row_of
 
 
 def beam_candidates(call: Call) -> None:
     batch, width = call["beam_scores"].shape
     call.set(batch=batch, width=width, **group_sizes(width, call["vocab"]))
+    new_stop_rules(call, width)
     call.launch(beam_candidates_kernel, batch)
-
-
-@triton.jit
-def _write(scores, parents, token_ids, reason, stop_index, overshoot, at, score, beam, token, why, index, extra):
-    tl.store(scores + at, score)
-    tl.store(parents + at, beam)
-    tl.store(token_ids + at, token)
-    tl.store(reason + at, why)
-    tl.store(stop_index + at, index)
-    tl.store(overshoot + at, extra)
 
 
 @triton.jit
@@ -35,24 +28,19 @@ def _refill(best, best_tokens, group, rows, stride, beam_scores, vocab, group_sp
 
 
 @unspecialized
-def beam_candidates_kernel(
+def take_candidates_kernel(
     scores, parents, token_ids, reason, stop_index, overshoot, status,
     logprobs, logprobs_stride, vocab, beam_scores, beam_scores_stride, batch, width, group_span, row_groups,
-    num_generated, num_generated_format, min_tokens, min_tokens_format, max_tokens, max_tokens_format,
-    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
-    stop_bytes, stop_bytes_stride, stop_bytes_stride1, stop_lengths_width, stop_bytes_width,
-    stop_lengths, stop_lengths_format, stop_lengths_stride,
-    vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
-    tokens, tokens_format, tokens_stride, tokens_width, lengths, lengths_format,
+    stop_rules, stop_ids, stop_ids_format, stop_bytes, stop_bytes_stride1, stop_bytes_width,
+    stop_lengths, stop_lengths_format, stop_lengths_width,
+    vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len, tokens, tokens_format,
 ):  # fmt: skip
     """A program takes a request's candidates best first and tests each against the stop rules, until W go on.
 
     Those fill the first W columns, and the ones that end among the best W fill the others.
     """
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
-        generated = load_long(num_generated, num_generated_format, request)
-        to_min = tokens_until(min_tokens, min_tokens_format, request, generated)
-        to_max = tokens_until(max_tokens, max_tokens_format, request, generated)
+        to_max = room_of(stop_rules, request * width)
         rows = row_of(logprobs, logprobs_stride, request * width)
         own_scores = row_of(beam_scores, beam_scores_stride, request)
         live_beams = 0
@@ -69,37 +57,28 @@ def beam_candidates_kernel(
         score, group, token = leader(best, best_tokens)
         tl.store(status + request, tl.where(live_beams > 0, status_of(score), 0))
 
-        columns = tl.cast(request, tl.int64) * 2 * width
-        rank, live, ended = 0, 0, 0
-        while (score > -INF) & (score < INF) & (live < width) & ((to_max > 1) | (rank < width)):
+        first_column = tl.cast(request, tl.int64) * 2 * width
+        rank, going, ended = 0, 0, 0
+        while (score > -INF) & (score < INF) & (going < width) & ((to_max > 1) | (rank < width)):
             beam = group // row_groups
-            history = row_of(tokens, tokens_stride, request * width + beam)
-            output_start, output_end = output_span(
-                lengths, lengths_format, request * width + beam, tokens_width, generated
-            )
             why, index, extra = stop_of_token(
-                token, to_min == 0, to_max == 1,
-                row_of(stop_ids, stop_ids_stride, request), stop_ids_format, stop_ids_width,
-                row_of(stop_bytes, stop_bytes_stride, request), stop_bytes_stride1,
-                row_of(stop_lengths, stop_lengths_stride, request), stop_lengths_format,
-                stop_lengths_width, stop_bytes_width,
+                token, stop_rules, request * width + beam, tokens, tokens_format, 0, stop_ids, stop_ids_format,
+                stop_bytes, stop_bytes_stride1, stop_bytes_width, stop_lengths, stop_lengths_format, stop_lengths_width,
                 vocab_bytes, vocab_offsets, vocab_offsets_format, vocab_offsets_len, vocab_bytes_len,
-                history, tokens_format, output_start, output_end,
-                history, tokens_format, 0,
+                tokens, tokens_format,
             )  # fmt: skip
-            if (why == 0) | (rank < width):
-                at = columns + tl.where(why == 0, live, width + ended)
-                _write(
-                    scores, parents, token_ids, reason, stop_index, overshoot, at, score, beam, token, why, index, extra
-                )
-                live, ended = live + tl.where(why == 0, 1, 0), ended + tl.where(why == 0, 0, 1)
+            column, kept = first_column + tl.where(why == 0, going, width + ended), (why == 0) | (rank < width)
+            store_candidates(
+                scores, parents, token_ids, reason, stop_index, overshoot, column, kept,
+                score, beam, token, why, index, extra,
+            )  # fmt: skip
+            going, ended = going + tl.where(why == 0, 1, 0), ended + tl.where(kept & (why != 0), 1, 0)
             rank += 1
             best, best_tokens = _refill(
                 best, best_tokens, group, rows, logprobs_stride, own_scores, vocab, group_span, row_groups, score, token
             )
             score, group, token = leader(best, best_tokens)
-        for column in range(live, 2 * width):
-            if (column < width) | (column >= width + ended):
-                _write(
-                    scores, parents, token_ids, reason, stop_index, overshoot, columns + column, -INF, -1, -1, 0, -1, 0
-                )
+        pad_candidates(scores, parents, token_ids, reason, stop_index, overshoot, first_column, width, going, ended)
+
+
+beam_candidates_kernel = fuse("beam_candidates_kernel", stop_rules_kernel, take_candidates_kernel)

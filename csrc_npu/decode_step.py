@@ -2,8 +2,8 @@
 
 1. For each request: the plan, and the tokens that a thinking budget forces.
 2. For each row of a request: the copy, the bias, the penalties, the bans and the forced token.
-3. For each row: `min_tokens`, the cuts, the summary and the draft's test.
-4. For each row: the verdict and its logprobs.
+3. For each row: `min_tokens`, top-k and top-p, the largest logit and the draft's test.
+4. For each row: its token and the logprobs.
 5. For each request: walk, stop and append.
 """
 
@@ -16,13 +16,7 @@ from torch_specops.csrc_npu.apply_min_tokens import ban_stop_ids_kernel
 from torch_specops.csrc_npu.apply_penalties import penalise_kernel
 from torch_specops.csrc_npu.apply_thinking_budget import force_tokens_kernel
 from torch_specops.csrc_npu.apply_top_k_top_p import filter_rows_kernel
-from torch_specops.csrc_npu.sample_and_verify import (
-    DECIDING_STAGES,
-    prepare_sampling,
-    row_maxima_kernel,
-    sample_and_verify,
-    test_drafts_kernel,
-)
+from torch_specops.csrc_npu.sample_and_verify import DECIDING_STAGES, TESTING_STAGES, launch_sampling, prepare_sampling
 from torch_specops.csrc_npu.tiles import TILE, load_tile, store_tile
 from torch_specops.csrc_npu.token_logprobs import add_to_stats, new_group_stats, score_token
 from torch_specops.triton_kernels.portable.acceptance import AFTER
@@ -45,7 +39,7 @@ def decode_step_(call: Call) -> None:
     plan_thinking(call, "seeds")
     edit_rows(call)
     call.launch(narrow_rows_kernel, call["num_rows"])
-    sample_and_verify(call, decide_rows_kernel)
+    launch_sampling(call, decide_rows_kernel)
     finish_step(call)
 
 
@@ -64,17 +58,18 @@ def copy_rows_kernel(
     logits, logits_stride, group_stats, group_span, row_groups, scored, raw, raw_stride, raw_width, raw_start,
     plan, batch, splits,
 ):  # fmt: skip
-    """The only dense pass over the caller's logits, so it also summarises them for the logprobs."""
+    """A program copies some rows of a request. As the only dense read, it also takes the logprobs' statistics."""
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
         for row in range(first + split, end, splits):
             stats, top, mass = row_of(group_stats, 2 * row_groups, row), -INF, 0.0
-            for base in range(0, tl.where(planned(plan, row, DEPTH) >= 0, raw_width, 0), TILE):
-                values = load_tile(row_of(raw, raw_stride, row), base, raw_width)
-                store_tile(row_of(logits, logits_stride, row) + raw_start, base, raw_width, values)
-                if scored != 0:
-                    top, mass = add_to_stats(stats, group_span, row_groups, base, values, top, mass)
+            if planned(plan, row, DEPTH) >= 0:
+                for base in range(0, raw_width, TILE):
+                    values = load_tile(row_of(raw, raw_stride, row), base, raw_width)
+                    store_tile(row_of(logits, logits_stride, row) + raw_start, base, raw_width, values)
+                    if scored != 0:
+                        top, mass = add_to_stats(stats, group_span, row_groups, base, values, top, mass)
 
 
 @unspecialized
@@ -82,12 +77,14 @@ def score_rows_kernel(
     row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts,
     group_stats, group_span, row_groups, raw, raw_stride, num_rows, vocab,
 ):  # fmt: skip
-    for row in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
-        token, _ = result_of(verdicts, row)
-        score_token(
-            row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
-            row_of(raw, raw_stride, row), vocab, row_of(group_stats, 2 * row_groups, row), group_span, row_groups,
-        )  # fmt: skip
+    """A program scores the token of one row on the raw logits, if logprobs are wanted."""
+    if scored != 0:
+        for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+            token, _ = result_of(verdicts, row)
+            score_token(
+                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
+                row_of(raw, raw_stride, row), vocab, row_of(group_stats, 2 * row_groups, row), group_span, row_groups,
+            )  # fmt: skip
 
 
 edit_rows_kernel = fuse(
@@ -100,7 +97,5 @@ edit_rows_kernel = fuse(
     apply_bitmask_kernel,
     force_tokens_kernel,
 )
-narrow_rows_kernel = fuse(
-    "narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, row_maxima_kernel, test_drafts_kernel
-)
+narrow_rows_kernel = fuse("narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, *TESTING_STAGES)
 decide_rows_kernel = fuse("decide_rows_kernel", *DECIDING_STAGES, (score_rows_kernel, AFTER))

@@ -1,4 +1,4 @@
-"""The two-level Gumbel draw, from a row's softmax p or from the residual max(p - q, 0)."""
+"""Gumbel-max sampling in two levels, from a row's softmax p or from the residual max(p - q, 0)."""
 
 import triton
 import triton.language as tl
@@ -49,7 +49,7 @@ def draw(
 ):
     """(token, its score, its block's score, the total weight). The token means nothing if that weight is 0.
 
-    The row begins at block `origin` of the vocabulary. `lowest` cuts it, and `q_row` is q; either may be None.
+    The row begins at block `origin` of the vocabulary. `lowest` filters it, and `q_row` is q; either may be None.
     """
     best, block, total = -INF, 0, 0.0
     for start in range(0, size, _NOISE_TILES * TILE):

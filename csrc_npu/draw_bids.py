@@ -1,5 +1,3 @@
-"""One program for each piece of a row, which finds its maximum and draws from it as the step does from a whole row."""
-
 import triton.language as tl
 
 from torch_specops.csrc_npu.draw import draw
@@ -21,6 +19,7 @@ def draw_bids_kernel(
     bids, logits, logits_stride, num_rows, vocab, first_block, lowest, temperature,
     seeds, seeds_format, positions, positions_format,
 ):  # fmt: skip
+    """A program finds the maximum of one piece of a row, and samples from it as the step does from a row."""
     for item in range(tl.program_id(0), num_rows * PIECES, tl.num_programs(0)):
         row, start, size = piece_of(item, vocab)
         piece, origin = row_of(logits, logits_stride, row) + start, first_block + start // DRAW_BLOCK

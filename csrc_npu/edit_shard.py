@@ -23,6 +23,7 @@ def edit_shard(call: Call) -> None:
 
 @unspecialized
 def ban_all_kernel(edited, edited_width, num_rows):
+    """A program fills one row of the copy with -inf."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         for base in range(0, edited_width, TILE):
             store_tile(row_of(edited, edited_width, row), base, edited_width, tl.full((TILE,), -INF, tl.float32))

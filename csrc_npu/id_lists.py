@@ -44,7 +44,7 @@ def count_ids(counts, base, ids, format, start, end):
     for block in range(start, end, WORDS // format):
         wanted = load_ids(ids, format, block, end) - tl.cast(base, tl.float32)
         occurrences = tl.sum(tl.where((wanted >= 0) & (wanted < COUNTED), 1.0, 0.0), 0).to(tl.int32)
-        # One turn for each distinct id. The vendor's memory planner fails on a `while` that carries the tile.
+        # One pass for each distinct id. The vendor's memory planner fails on a `while` that carries the tile.
         lane, left = -1.0, occurrences
         for _ in range(occurrences):
             if left > 0:

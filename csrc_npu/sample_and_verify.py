@@ -1,4 +1,4 @@
-"""The stages that give each row its verdict: summarise, weigh its draft, and draw."""
+"""The stages that give each row its result: find its largest logit, weigh its draft, and sample."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ from torch_specops.triton_kernels.portable.acceptance import (
     launches_of,
     mass_of,
     prepare_acceptance,
+    proposal_of,
     set_standing,
     settle_blocks_kernel,
     weigh_prefix,
@@ -27,16 +28,8 @@ from torch_specops.triton_kernels.portable.acceptance import (
 from torch_specops.triton_kernels.portable.lanes import load_if
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import LOG_OF_ZERO, PLAIN_STREAM, RESIDUAL_STREAM
-from torch_specops.triton_kernels.portable.plan import (
-    DEPTH,
-    GREEDY_BELOW,
-    NEXT_DRAFT,
-    PARAM_ROW,
-    POSITION,
-    REQUEST,
-    planned,
-)
-from torch_specops.triton_kernels.portable.values import INF, entry_of, load_long, row_of
+from torch_specops.triton_kernels.portable.plan import DEPTH, GREEDY_BELOW, NEXT_DRAFT, PARAM_ROW, POSITION, planned
+from torch_specops.triton_kernels.portable.values import INF, load_long, row_of
 from torch_specops.triton_kernels.portable.walk import ENDS, prepare_walk, set_result
 
 # The columns of `scales`, which put the draft's distribution q on the scale of the row's weights.
@@ -57,28 +50,21 @@ def prepare_sampling(call: Call) -> None:
     call.scratch("scales", call["num_rows"], _SCALE_COLUMNS.value, dtype=torch.float32)
 
 
-def sample_and_verify(call: Call, kernel: Any) -> None:
-    """The ratios come from the launch before, so a block needs only its last two turns."""
-    for turn in launches_of(call)[-2:]:
-        call.set(**turn)
+def launch_sampling(call: Call, kernel: Any) -> None:
+    """The ratios come from the launch before, so a block needs only its last two launches."""
+    for values in launches_of(call)[-2:]:
+        call.set(**values)
         call.launch(kernel, call["num_rows"])
 
 
 @unspecialized
 def row_maxima_kernel(tops, best_tokens, logits, logits_stride, num_rows, vocab, plan):
-    """Each row's largest logit and its first token. A row that is skipped counts as all -inf."""
+    """A program finds one row's largest logit and its first token. A row that is skipped counts as all -inf."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         end = tl.where(planned(plan, row, DEPTH) >= 0, vocab, 0)
         top, token = best_after(row_of(logits, logits_stride, row), 0.0, 0, end, INF, -1)
         tl.store(tops + row, top)
         tl.store(best_tokens + row, token)
-
-
-@triton.jit
-def _proposal_row(proposal, stride, stride1, from_logits, plan, row):
-    """The distribution of the draft that a chain's row tests."""
-    table_row = tl.where(from_logits != 0, planned(plan, row, PARAM_ROW), planned(plan, row, REQUEST))
-    return entry_of(proposal, stride, stride1, table_row, planned(plan, row, DEPTH))
 
 
 @triton.jit
@@ -117,7 +103,7 @@ def test_drafts_kernel(
     ratios, scales, tops, logits, logits_stride, num_rows, vocab, plan, temperature, scaled_logits,
     proposal, proposal_len, proposal_stride, proposal_stride1, from_logits, k,
 ):  # fmt: skip
-    """For drafts that come with a distribution."""
+    """A program finds log(p / q) of one row's draft, if that comes with a distribution."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         top, depth, draft = tl.load(tops + row), planned(plan, row, DEPTH), planned(plan, row, NEXT_DRAFT)
         status = status_of(top)
@@ -127,7 +113,7 @@ def test_drafts_kernel(
             if q_divisor >= GREEDY_BELOW:
                 ratio, mass, q_top, q_mass = _test_draft(
                     row_of(logits, logits_stride, row), vocab, top, tl.where(scaled_logits != 0, 1.0, q_divisor),
-                    _proposal_row(proposal, proposal_stride, proposal_stride1, from_logits, plan, row), q_divisor,
+                    proposal_of(proposal, proposal_stride, proposal_stride1, from_logits, k, plan, row), q_divisor,
                     from_logits != 0, draft,
                 )  # fmt: skip
         own = row_of(scales, _SCALE_COLUMNS, row)
@@ -142,7 +128,7 @@ def _draw_or_recover(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, s
     """(a token from p, or after a test from max(weight * p - q, 0); the mass of that residual, or else +inf)."""
     scale, token, left = tl.load(scales + _MASS) / weight, -1, INF
     q_top, q_scale = tl.load(scales + _Q_TOP), tl.where(tested, scale / tl.load(scales + _Q_MASS), 0.0)
-    # If nothing is left, a second turn draws from p itself.
+    # If nothing is left, a second pass draws from p itself.
     while token < 0:
         drawn, _, _, total = draw(
             row, vocab, 0, None, top, divisor, q_row, q_top, q_divisor, q_scale, q_are_logits,
@@ -157,14 +143,14 @@ def _draw_or_recover(row, vocab, top, divisor, q_row, q_divisor, q_are_logits, s
 def sample_kernel(
     verdicts, standing, ratios, scales, tops, best_tokens, logits, logits_stride, num_rows, vocab, plan,
     temperature, scaled_logits, seeds, seeds_format,
-    proposal, proposal_len, proposal_stride, proposal_stride1, from_logits, block,
+    proposal, proposal_len, proposal_stride, proposal_stride1, from_logits, k, block,
 ):  # fmt: skip
-    """Where drafts come with a distribution, a sampled row ends the walk unless its draft is accepted."""
+    """A program samples one row's token. A draft with a distribution ends the walk unless it is accepted."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         top, token, ratio = tl.load(tops + row), tl.load(best_tokens + row), tl.load(ratios + row)
         status, p, depth = status_of(top), planned(plan, row, PARAM_ROW), planned(plan, row, DEPTH)
         q_divisor = load_if(temperature + p, depth >= 0)
-        outcome, kept, weight, u, left = status, block < 0, tl.cast(0.0, tl.float32), 0.0, INF
+        outcome, kept, weight, u, left = status, tl.cast(False, tl.int1), tl.cast(0.0, tl.float32), 0.0, INF
         if q_divisor >= GREEDY_BELOW:
             seed = load_long(seeds, seeds_format, p)
             log_weight, u = weigh_prefix(ratios, plan, row, seed, block)
@@ -176,7 +162,7 @@ def sample_kernel(
             if (status == 0) & (kept == 0) & (u < weight):
                 token, left = _draw_or_recover(
                     row_of(logits, logits_stride, row), vocab, top, tl.where(scaled_logits != 0, 1.0, q_divisor),
-                    _proposal_row(proposal, proposal_stride, proposal_stride1, from_logits, plan, row), q_divisor,
+                    proposal_of(proposal, proposal_stride, proposal_stride1, from_logits, k, plan, row), q_divisor,
                     from_logits != 0, row_of(scales, _SCALE_COLUMNS, row), ratio < UNTESTED, weight,
                     seed, planned(plan, row, POSITION),
                 )  # fmt: skip
@@ -186,4 +172,5 @@ def sample_kernel(
         set_standing(standing, row, kept, weight, u, left)
 
 
+TESTING_STAGES = row_maxima_kernel, test_drafts_kernel
 DECIDING_STAGES = (sample_kernel, DECIDING), (settle_blocks_kernel, AFTER)

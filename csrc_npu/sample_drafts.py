@@ -10,10 +10,12 @@ import triton.language as tl
 from torch_specops.csrc_npu.draw import TILE_BLOCKS, with_noise
 from torch_specops.csrc_npu.ranking import best_after
 from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, store_tile
-from torch_specops.triton_kernels.portable.children import depth_of, noise_of, pad_children
+from torch_specops.triton_kernels.portable.children import depth_of, noise_of
+from torch_specops.triton_kernels.portable.filtering import temperature_of
+from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
-from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, PARAM_ROW, plan_rows, planned
+from torch_specops.triton_kernels.portable.plan import plan_rows
 from torch_specops.triton_kernels.portable.values import INF, row_of
 
 # Blocks that are looked at in one step.
@@ -29,22 +31,16 @@ def sample_drafts(call: Call) -> None:
     call.launch(take_children_kernel, call["num_rows"])
 
 
-@triton.jit
-def _temperature_of(temperature, plan, row):
-    """(whether the row is greedy, what its logits are divided by)."""
-    own = tl.load(temperature + planned(plan, row, PARAM_ROW))
-    return own < GREEDY_BELOW, tl.where(own < GREEDY_BELOW, 1.0, own)
-
-
 @unspecialized
 def weigh_blocks_kernel(
-    maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan, depths, depths_format, temperature
-):
+    maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan, depths, depths_format,
+    temperature, temperature_format,
+):  # fmt: skip
     """A program reads a row, and stores each block's largest logit and its mass."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         depth = depth_of(depths, depths_format, plan, row)
         if depth >= 0:
-            _, divisor = _temperature_of(temperature, plan, row)
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
             for base in range(0, vocab, TILE):
                 values = nan_as_inf(load_tile(row_of(logits, logits_stride, row), base, vocab))
                 values = tl.reshape(values, (TILE_BLOCKS, DRAW_BLOCK))
@@ -81,7 +77,7 @@ def _take(scores, base, score, last_score, last_token):
 @unspecialized
 def take_children_kernel(
     children, child_logprobs, num_children, maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan,
-    depths, depths_format, temperature, seeds, seeds_format, with_distribution,
+    depths, depths_format, temperature, temperature_format, seeds, seeds_format, with_distribution,
 ):  # fmt: skip
     """A program takes a row's tokens in the order of their Gumbel-max scores, or of their logits if it is greedy.
 
@@ -96,7 +92,7 @@ def take_children_kernel(
             top, _ = best_after(heads, 0.0, 0, maxima_width, INF, -1)
         status = status_of(top)
         if status == 0:
-            greedy, divisor = _temperature_of(temperature, plan, row)
+            greedy, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
             seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, row, depth)
             total = _score_blocks(heads, noisy, maxima_width, top, divisor, greedy, seed, position, stream)
             last_score, token = INF, 0
@@ -118,4 +114,4 @@ def take_children_kernel(
                     tl.store(logprobs + count, (tl.load(own + token).to(tl.float32) - top) / divisor - tl.log(total))
                     count += 1
                 last_score = score
-        pad_children(tokens, logprobs, count, num_children)
+        pad_results(tokens, logprobs, -INF, count, num_children)

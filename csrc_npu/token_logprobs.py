@@ -1,6 +1,6 @@
-"""Each core takes entries in turn. One pass summarises the row, and then only the groups that matter are read.
+"""One pass takes a row's statistics, and then only the groups that matter are read.
 
-A row's summary is the largest logit of each of at most GROUPS groups of tiles, then each group's mass relative to it.
+The statistics are the largest logit of each of at most GROUPS groups of tiles, then each group's mass relative to it.
 """
 
 import torch
@@ -9,6 +9,7 @@ import triton.language as tl
 
 from torch_specops.csrc_npu.ranking import GROUPS, best_after, group_sizes
 from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, sum_of
+from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import plan_rows
 from torch_specops.triton_kernels.portable.scored import scored_entries
@@ -53,7 +54,7 @@ def _rank(row, vocab, group_span, maxima, logit):
 
 @triton.jit
 def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, log_mass):
-    """Returns how many it listed. Each turn takes the best token left, or lowers the bound of a group that gave one."""
+    """Returns how many it listed. Each pass takes the best token left, or lowers the bound of a group that gave one."""
     listed, bound, last_score, last_token = 0, top, INF, -1
     for _ in range(2 * top_n):
         if (listed < top_n) & (bound > -INF):
@@ -89,9 +90,7 @@ def score_token(
             listed = _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, maxima, top, log_mass)
     tl.store(token_logprobs + entry, logprob)
     tl.store(ranks + entry, rank)
-    for place in range(listed, top_n):
-        tl.store(ids + place, -1)
-        tl.store(logprobs + place, -INF)
+    pad_results(ids, logprobs, -INF, listed, top_n)
 
 
 @unspecialized
@@ -100,6 +99,7 @@ def score_tokens_kernel(
     logits, logits_stride, vocab, plan, batch, token_ids, token_ids_format, token_ids_stride, token_ids_width,
     num_tokens, num_tokens_format, path, path_format, path_stride,
 ):  # fmt: skip
+    """A program scores one entry of `token_ids` on its row."""
     stats = row_of(group_stats, 2 * row_groups, tl.program_id(0))
     for entry in range(tl.program_id(0), batch * token_ids_width, tl.num_programs(0)):
         index, token = scored_entries(
@@ -107,8 +107,9 @@ def score_tokens_kernel(
             path, path_format, path_stride, plan, vocab, entry // token_ids_width, entry % token_ids_width,
         )  # fmt: skip
         row, top, mass = row_of(logits, logits_stride, index), -INF, 0.0
-        for base in range(0, tl.where(token >= 0, vocab, 0), TILE):
-            top, mass = add_to_stats(stats, group_span, row_groups, base, load_tile(row, base, vocab), top, mass)
+        if token >= 0:
+            for base in range(0, vocab, TILE):
+                top, mass = add_to_stats(stats, group_span, row_groups, base, load_tile(row, base, vocab), top, mass)
         tl.debug_barrier()
         score_token(
             token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,

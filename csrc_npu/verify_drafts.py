@@ -1,15 +1,9 @@
-"""Four launches: plan; summarise each row and test its draft; judge each row; walk each request.
+"""Four launches: plan; each row's maximum and its draft's test; each row's token; walk each request.
 
 As one kernel the middle two are more than the vendor's synchronisation solver handles in reasonable time.
 """
 
-from torch_specops.csrc_npu.sample_and_verify import (
-    DECIDING_STAGES,
-    prepare_sampling,
-    row_maxima_kernel,
-    sample_and_verify,
-    test_drafts_kernel,
-)
+from torch_specops.csrc_npu.sample_and_verify import DECIDING_STAGES, TESTING_STAGES, launch_sampling, prepare_sampling
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call
 from torch_specops.triton_kernels.portable.plan import plan_rows
@@ -21,9 +15,9 @@ def verify_drafts(call: Call) -> None:
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
     call.launch(examine_rows_kernel, call["num_rows"])
-    sample_and_verify(call, sample_and_verify_kernel)
+    launch_sampling(call, sample_and_verify_kernel)
     call.launch(walk_kernel, call["batch"])
 
 
-examine_rows_kernel = fuse("examine_rows_kernel", row_maxima_kernel, test_drafts_kernel)
+examine_rows_kernel = fuse("examine_rows_kernel", *TESTING_STAGES)
 sample_and_verify_kernel = fuse("sample_and_verify_kernel", *DECIDING_STAGES)

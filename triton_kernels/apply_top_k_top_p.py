@@ -1,4 +1,4 @@
-"""After the plan, three launches: summarise the rows, find each row's threshold, and ban what lies below it.
+"""After the plan, three launches: the block statistics, each row's threshold, and the ban on what lies below it.
 
 The last reads only the blocks that keep a token, so in all the logits are read about once and written once.
 """
@@ -6,13 +6,7 @@ The last reads only the blocks that keep a token, so in all the logits are read 
 import torch
 import triton.language as tl
 
-from torch_specops.triton_kernels.block_stats import (
-    block_stats_kernel,
-    new_block_lists,
-    new_block_stats,
-    own_blocks,
-    stats_of,
-)
+from torch_specops.triton_kernels.block_stats import launch_block_stats, new_block_lists, own_blocks, stats_of
 from torch_specops.triton_kernels.filter_search import lowest_kept
 from torch_specops.triton_kernels.portable.filtering import any_filter, filters_of
 from torch_specops.triton_kernels.portable.fuse import fuse
@@ -36,7 +30,6 @@ from torch_specops.triton_kernels.tiles import (
     launch_over_tiles,
     load_unless,
     logits_row,
-    set_alignment,
     store_banned,
     tokens_of,
 )
@@ -49,9 +42,7 @@ def apply_top_k_top_p_(call: Call) -> None:
     if not any_filter(call):
         return
     plan_rows(call, "temperature", plan_filters_kernel)
-    new_block_stats(call)
-    set_alignment(call, "logits")
-    launch_over_tiles(call, block_stats_kernel)
+    launch_block_stats(call)
     call.scratch("candidates", prepare_thresholds(call, call["logits"].dtype), dtype=call["logits"].dtype)
     # Two programs fit a multiprocessor with 128 registers each, but only aligned 16-bit rows do without more.
     lean = call["ALIGNED"] and call["logits"].dtype != torch.float32
@@ -74,14 +65,16 @@ def prepare_thresholds(call: Call, dtype: torch.dtype, parts: int = 4) -> int:
 def skip_unfiltered_kernel(
     plan, batch, vocab, temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format
 ):  # fmt: skip
+    """A program marks the rows of one request as skipped, unless it has a filter."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         if first < end:
-            is_filtered = filters_of(
+            is_filtered, _, _, _, _ = filters_of(
                 temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
                 planned(plan, request, PARAM_SLOT), vocab,
-            )[0]  # fmt: skip
-            set_rows(plan, first, tl.where(is_filtered, first, end), DEPTH, -1)
+            )  # fmt: skip
+            if not is_filtered:
+                set_rows(plan, first, end, DEPTH, -1)
 
 
 plan_filters_kernel = fuse("plan_filters_kernel", plan_kernel, skip_unfiltered_kernel)
@@ -94,10 +87,11 @@ def find_thresholds_kernel(
     temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
     spare_bits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
+    """A program finds the lowest logit of one row that min-p, top-k and top-p keep; -inf if they keep all."""
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         threshold = tl.cast(-INF, tl.float32)
         if planned(plan, index, DEPTH) >= 0:
-            is_filtered, divisor, count, share, fraction = filters_of(
+            is_filtered, divisor, own_top_k, own_top_p, own_min_p = filters_of(
                 temperature, temperature_format, top_k, top_k_format, top_p, top_p_format, min_p, min_p_format,
                 planned(plan, index, PARAM_ROW), vocab,
             )  # fmt: skip
@@ -106,7 +100,7 @@ def find_thresholds_kernel(
                     logits_row(logits, logits_stride, logits_stride1, vocab, edits, index),
                     stats_of(block_stats, vocab, index), own_blocks(block_lists, vocab),
                     row_of(candidates, capacity, tl.program_id(0)), capacity,
-                    divisor, count, share, fraction, spare_bits, ALIGNED,
+                    divisor, own_top_k, own_top_p, own_min_p, spare_bits, ALIGNED,
                 )  # fmt: skip
         tl.store(thresholds + index, threshold)
 
@@ -115,12 +109,14 @@ def find_thresholds_kernel(
 def ban_below_kernel(
     thresholds, block_stats, logits, logits_stride, logits_stride1, num_rows, vocab, splits, ALIGNED: tl.constexpr
 ):
+    """A program bans the logits below the threshold in some tiles of a row."""
     first_row, row_step, split = own_work(splits)
     for index in range(first_row, num_rows, row_step):
         threshold, stats = tl.load(thresholds + index), stats_of(block_stats, vocab, index)
         row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
-        for tile in range(split, tl.where(threshold > -INF, count_of(vocab, TILE), 0), splits):
-            blocks = blocks_of(tile)
-            maxima = tl.load(stats + blocks[:, None], mask=blocks[:, None] < count_of(vocab, BLOCK), other=-INF)
-            values = load_unless(row, tokens_of(blocks), maxima < threshold, ALIGNED)
-            store_banned(row, tokens_of(blocks), values, to_float(values) < threshold, maxima > -INF, ALIGNED)
+        if threshold > -INF:
+            for tile in range(split, count_of(vocab, TILE), splits):
+                blocks = blocks_of(tile)
+                maxima = tl.load(stats + blocks[:, None], mask=blocks[:, None] < count_of(vocab, BLOCK), other=-INF)
+                values = load_unless(row, tokens_of(blocks), maxima < threshold, ALIGNED)
+                store_banned(row, tokens_of(blocks), values, to_float(values) < threshold, maxima > -INF, ALIGNED)

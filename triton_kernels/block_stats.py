@@ -1,17 +1,27 @@
-"""A row's summary: each block's largest logit, then each block's mass relative to that logit.
+"""A row's block statistics: each block's largest logit, then each block's mass relative to that logit.
 
-One pass over the logits writes it, and later stages work from its V/256 entries. Blocks are fixed, so a row's
-sums do not depend on the batch or on how the row was split. A NaN or +inf logit makes its block's mass NaN.
+One pass over the logits writes them, and later stages work from their V/256 entries. Blocks are fixed, so a
+row's sums do not depend on the batch or on how the row was split. A NaN or +inf logit makes its block's mass NaN.
 """
 
 import torch
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, GREEDY_BELOW, PARAM_ROW, planned
-from torch_specops.triton_kernels.portable.values import INF, load_float, row_of
-from torch_specops.triton_kernels.tiles import BLOCK, TILE, blocks_of, count_of, load_raw, logits_row, with_edits
+from torch_specops.triton_kernels.portable.plan import DEPTH, planned
+from torch_specops.triton_kernels.portable.values import INF, row_of
+from torch_specops.triton_kernels.tiles import (
+    BLOCK,
+    TILE,
+    blocks_of,
+    count_of,
+    launch_over_tiles,
+    load_raw,
+    logits_row,
+    with_edits,
+)
 
 # Blocks that a program looks at in one step: all of them, up to 131,072 tokens.
 SCAN = tl.constexpr(512)
@@ -21,6 +31,11 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 def new_block_stats(call: Call, name: str = "block_stats", wanted: bool = True) -> None:
     call.default(temperature=None, scaled_logits=False, edits=None, raw_stats=None)
     call.scratch(name, call["num_rows"] * wanted, 2 * cdiv(call["vocab"], BLOCK.value), dtype=torch.float32)
+
+
+def launch_block_stats(call: Call) -> None:
+    new_block_stats(call)
+    launch_over_tiles(call, block_stats_kernel)
 
 
 def new_block_lists(call: Call, items: int) -> None:
@@ -36,14 +51,6 @@ def stats_of(block_stats, vocab, row):
 @triton.jit
 def own_blocks(block_lists, vocab):
     return row_of(block_lists, count_of(vocab, BLOCK), tl.program_id(0))
-
-
-@triton.jit
-def temperature_of(temperatures, temperatures_format, scaled_logits, plan, row):
-    """(whether the row is greedy, what its logits are divided by)."""
-    temperature = load_float(temperatures, temperatures_format, planned(plan, row, PARAM_ROW), 1.0)
-    greedy = temperature < GREEDY_BELOW
-    return greedy, tl.where(greedy | (scaled_logits != 0), 1.0, temperature)
 
 
 @triton.jit
@@ -73,13 +80,13 @@ def block_stats_kernel(
     block_stats, raw_stats, raw_stats_len, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, scaled_logits, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """The only dense pass. For the step's logprobs it also summarises the raw logits, if there is room for that."""
+    """The only dense pass: a program stores the statistics of some tiles of a row, in the step also before edits."""
     first_row, row_step, split = own_work(splits)
     num_blocks = count_of(vocab, BLOCK)
     for index in range(first_row, num_rows, row_step):
         if planned(plan, index, DEPTH) >= 0:
             row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
-            divisor = temperature_of(temperature, temperature_format, scaled_logits, plan, index)[1]
+            _, divisor = temperature_of(temperature, temperature_format, scaled_logits, plan, index)
             for tile in range(split, count_of(vocab, TILE), splits):
                 blocks = blocks_of(tile)
                 raw = load_raw(row, blocks, ALIGNED)

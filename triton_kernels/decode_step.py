@@ -1,8 +1,8 @@
 """Four launches, made of the separate ops' kernels. Only the second is dense, and none writes the logits.
 
-1. For each request: the plan, the marks of its history, and the sparse controls, in a patch of copies.
-2. For each tile: the summaries of the edited logits, and of the raw ones if logprobs are wanted.
-3. For each row: `min_tokens`, the cuts, the verdict and the logprobs, from the blocks that matter.
+1. For each request: the plan, the token counts of its history, and the sparse logits processors, on overrides.
+2. For each tile: the block statistics of the edited logits, and of the raw ones if logprobs are wanted.
+3. For each row: `min_tokens`, top-k and top-p, sampling and verifying, and the logprobs, from the blocks that matter.
 4. For each request: walk, stop and append.
 """
 
@@ -23,61 +23,44 @@ from torch_specops.triton_kernels.block_stats import (
     scan_stats,
     stats_of,
     store_stats,
-    temperature_of,
 )
-from torch_specops.triton_kernels.edits import LOWEST, copy_of, set_float
-from torch_specops.triton_kernels.overrides import note_masks_kernel, open_overrides_kernel, prepare_overrides
+from torch_specops.triton_kernels.edits import LOWEST, copy_of, note_masks_kernel, set_float
+from torch_specops.triton_kernels.overrides import copy_overrides_kernel, count_history_kernel, prepare_overrides
 from torch_specops.triton_kernels.portable.acceptance import AFTER, BEFORE
 from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
 from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
+from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.penalties import any_penalty
-from torch_specops.triton_kernels.portable.plan import (
-    DEPTH,
-    LENGTH,
-    PARAM_ROW,
-    PROMPT_LENGTH,
-    REQUEST,
-    plan_kernel,
-    plan_rows,
-    planned,
-)
-from torch_specops.triton_kernels.portable.stop import tokens_until
+from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_kernel, plan_rows, planned
+from torch_specops.triton_kernels.portable.stop import num_held_back
 from torch_specops.triton_kernels.portable.thinking import find_forced_kernel, new_forced
-from torch_specops.triton_kernels.portable.values import INF, highest_masked, load_count, load_int, row_of
+from torch_specops.triton_kernels.portable.values import INF, highest_masked, load_int, row_of
 from torch_specops.triton_kernels.portable.walk import prepare_walk, result_of
 from torch_specops.triton_kernels.sample_and_verify import sample_kernel
-from torch_specops.triton_kernels.tiles import (
-    BLOCK,
-    TILE_BLOCKS,
-    count_of,
-    load_blocks,
-    logits_row,
-    only,
-    set_alignment,
-)
+from torch_specops.triton_kernels.tiles import BLOCK, TILE_BLOCKS, count_of, load_blocks, logits_row, only
 from torch_specops.triton_kernels.token_logprobs import new_heads, score_token
-from torch_specops.triton_kernels.verify_drafts import DECIDING_STAGES, launch_block_stats, sample_and_verify
+from torch_specops.triton_kernels.verify_drafts import DECIDING_STAGES, launch_both_stats, launch_sampling
 
 
 def decode_step_(call: Call) -> None:
     if call["batch"] == 0:
         return
     prepare_walk(call)
-    set_alignment(call, "logits", "proposal")
+    call.set(num_generated=None, vocab_start=0)
     rewritten = call["bias_ids"] is not None or any_penalty(call) is not None
-    # The candidates are fp32, and must leave room for the marks within the size of 16-bit logits.
+    # The candidates are fp32, and must leave room for the token counts within the size of 16-bit logits.
     edit_requests(call, spare=prepare_thresholds(call, torch.float32 if rewritten else call["logits"].dtype, parts=10))
     call.alias(candidates="count_table")
 
     prepare_scores(call)
     new_block_stats(call, "raw_stats", call["scored"])
-    launch_block_stats(call)
+    launch_both_stats(call)
 
     new_heads(call, call["num_rows"] * call["scored"])
-    sample_and_verify(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
+    launch_sampling(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
     finish_step(call)
 
 
@@ -92,10 +75,10 @@ def edit_requests(call: Call, spare: int = 0) -> None:
 @triton.jit
 def _row_allows_other_token(row, stats, ids, ids_format, count):
     """Reads only blocks that hold an open token, so no more than one for each stop id and one other."""
-    num_blocks, base, found = count_of(row[2], BLOCK), tl.cast(0, tl.int32), count < 0
+    num_blocks, base, found = count_of(row.size, BLOCK), tl.cast(0, tl.int32), tl.cast(False, tl.int1)
     while ~found & (base < num_blocks):
         blocks, maxima, masses = scan_stats(stats, num_blocks, base)
-        block = tl.min(tl.where((maxima <= highest_masked(row[0])) & (masses < INF), base + SCAN, blocks), 0)
+        block = tl.min(tl.where((maxima <= highest_masked(row.pointer)) & (masses < INF), base + SCAN, blocks), 0)
         if block < base + SCAN:
             found = allows_other_token(row, only(block), ids, ids_format, count, False)
             block += 1
@@ -106,28 +89,25 @@ def _row_allows_other_token(row, stats, ids, ids_format, count):
 @unspecialized
 def hold_back_stop_ids_kernel(
     block_stats, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan, temperature, temperature_format,
-    min_tokens, min_tokens_format, stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width,
-    num_stop_ids, num_stop_ids_format,
+    num_generated, num_generated_format, min_tokens, min_tokens_format,
+    stop_ids, stop_ids_format, stop_ids_stride, stop_ids_width, num_stop_ids, num_stop_ids_format,
 ):  # fmt: skip
-    """`min_tokens` must see what every other ban left, so it follows the summaries and mends those that it changes."""
+    """A program bans one row's stop ids, and mends their blocks' statistics. It must see what every other ban left."""
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-        depth, request, p = planned(plan, index, DEPTH), planned(plan, index, REQUEST), planned(plan, index, PARAM_ROW)
-        if depth >= 0:
-            generated = (planned(plan, request, LENGTH) - planned(plan, request, PROMPT_LENGTH)).to(tl.int64)
-            ids, count = (
-                row_of(stop_ids, stop_ids_stride, p),
-                load_count(num_stop_ids, num_stop_ids_format, p, stop_ids_width),
-            )
-            if (depth < tokens_until(min_tokens, min_tokens_format, p, generated)) & (count > 0):
-                row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
-                stats = stats_of(block_stats, vocab, index)
-                divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
-                for column in range(
-                    tl.where(_row_allows_other_token(row, stats, ids, stop_ids_format, count), count, 0)
-                ):
+        count = num_held_back(
+            num_generated, num_generated_format, min_tokens, min_tokens_format, num_stop_ids, num_stop_ids_format,
+            stop_ids_width, plan, index,
+        )  # fmt: skip
+        if count > 0:
+            ids = row_of(stop_ids, stop_ids_stride, planned(plan, index, PARAM_ROW))
+            row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
+            stats = stats_of(block_stats, vocab, index)
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
+            if _row_allows_other_token(row, stats, ids, stop_ids_format, count):
+                for column in range(count):
                     token = load_int(ids, stop_ids_format, column)
                     if (token >= 0) & (token < vocab):
-                        copy, copied = copy_of(row[3], token)
+                        copy, copied = copy_of(row.edits, token)
                         tl.debug_barrier()
                         tl.store(copy, -INF, mask=copied)
                         tl.debug_barrier()
@@ -140,7 +120,7 @@ def filter_stats_kernel(
     thresholds, block_stats, block_lists, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """From here on a row is read without the logits below its threshold, and its summary is of the survivors."""
+    """A program notes one row's threshold in its edits, and makes its block statistics those of the survivors."""
     num_blocks, block_list = count_of(vocab, BLOCK), own_blocks(block_lists, vocab)
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         threshold, stats = tl.load(thresholds + index), stats_of(block_stats, vocab, index)
@@ -152,7 +132,7 @@ def filter_stats_kernel(
                 tl.store(stats + blocks, -INF, mask=blocks < num_blocks)
             tl.debug_barrier()
             row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
-            divisor = temperature_of(temperature, temperature_format, 0, plan, index)[1]
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
             for done in range(0, listed, TILE_BLOCKS):
                 chosen = listed_blocks(block_list, listed, num_blocks, done, TILE_BLOCKS)
                 store_stats(stats, num_blocks, chosen, load_blocks(row, chosen, ALIGNED), divisor)
@@ -163,10 +143,12 @@ def score_rows_kernel(
     row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts, raw_stats, block_lists, heads,
     logits, logits_stride, logits_stride1, num_rows, vocab, plan, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    for index in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
-        if planned(plan, index, DEPTH) >= 0:
+    """A program scores the token of one row on the raw logits, if logprobs are wanted."""
+    for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+        if (scored != 0) & (planned(plan, index, DEPTH) >= 0):
+            token, _ = result_of(verdicts, index)
             score_token(
-                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, result_of(verdicts, index)[0],
+                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, token,
                 logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
                 stats_of(raw_stats, vocab, index), block_lists, heads, ALIGNED,
             )  # fmt: skip
@@ -175,7 +157,8 @@ def score_rows_kernel(
 edit_requests_kernel = fuse(
     "edit_requests_kernel",
     plan_kernel,
-    open_overrides_kernel,
+    count_history_kernel,
+    copy_overrides_kernel,
     (add_biases_kernel, {"logits": "overrides", "token_ids": "bias_ids", "num_ids": "num_bias_ids"}),
     (count_tokens_kernel, {"logits": "overrides"}),
     (penalise_kernel, {"logits": "overrides"}),

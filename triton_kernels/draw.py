@@ -1,7 +1,6 @@
-"""The two-level draw: a Gumbel race between blocks, then one between the tokens of the winner.
+"""Gumbel-max sampling in two levels: first among the blocks, then among the tokens of the winner."""
 
-A *race* is (largest logit, temperature, greedy, seed, position, stream). A greedy one is between the logits alone.
-"""
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -15,12 +14,32 @@ from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
     TILE_BLOCKS,
+    EditedRow,
+    Row,
     blocks_of,
     count_of,
     load_blocks,
     only,
     tokens_of,
 )
+
+
+class Sampling(NamedTuple):
+    """A row's largest logit and temperature, and the key of its noise. A greedy row compares the logits alone."""
+
+    top: tl.tensor
+    temperature: tl.tensor
+    greedy: tl.tensor
+    seed: tl.tensor
+    position: tl.tensor
+    stream: tl.tensor
+
+
+class Softmax(NamedTuple):
+    row: Row | EditedRow
+    top: tl.tensor
+    total: tl.tensor
+    temperature: tl.tensor
 
 
 @triton.jit
@@ -42,7 +61,7 @@ def token_scores(sampling, tokens, values):
 
 @triton.jit
 def best_block(sampling, stats, num_blocks, origin):
-    """The winner's place in a summary whose first block is block `origin` of the vocabulary."""
+    """The winner's place in statistics whose first block is block `origin` of the vocabulary."""
     score, block = nothing_yet()
     for base in range(0, num_blocks, SCAN):
         blocks, maxima, masses = scan_stats(stats, num_blocks, base)
@@ -60,19 +79,18 @@ def best_token(sampling, block, values):
 @triton.jit
 def draw(sampling, stats, row):
     """A token from softmax(row / temperature), or the argmax. Of the logits, it reads only the winning block."""
-    block = best_block(sampling, stats, count_of(row[2], BLOCK), 0)
-    return best_token(sampling, block, load_blocks(row, only(block), False))[1]
+    block = best_block(sampling, stats, count_of(row.size, BLOCK), 0)
+    _, token = best_token(sampling, block, load_blocks(row, only(block), False))
+    return token
 
 
 @triton.jit
 def _residual(target, drafted, from_logits, blocks, ALIGNED: tl.constexpr):
-    """(max(p - q, 0), q). Each side is (row, largest logit, total weight, temperature)."""
-    row, top, total, temperature = target
-    p = weight(load_blocks(row, blocks, ALIGNED), top, temperature) / total
-    q_row, top, total, temperature = drafted
-    q = load_blocks(q_row, blocks, ALIGNED)
+    """(max(p - q, 0), q) of two `Softmax`es."""
+    p = weight(load_blocks(target.row, blocks, ALIGNED), target.top, target.temperature) / target.total
+    q = load_blocks(drafted.row, blocks, ALIGNED)
     if from_logits:
-        q = weight(q, top, temperature) / total
+        q = weight(q, drafted.top, drafted.temperature) / drafted.total
     left = p - tl.where(q > 0, q, 0.0)
     return tl.where(left > 0, left, 0.0), q
 
@@ -90,6 +108,7 @@ def draw_residual(target, drafted, from_logits, vocab, seed, position, ALIGNED: 
         masses = block_sums(residual)
         score, block = improve(score, block, tl.log(masses) + gumbel(seed, position, RESIDUAL_STREAM, blocks), blocks)
         left += masses
-    tokens, scores = tokens_of(only(block)), tl.log(_residual(target, drafted, from_logits, only(block), False)[0])
-    token = improve(-INF, 0, scores + gumbel(seed, position, RESIDUAL_STREAM + 1, tokens), tokens)[1]
+    tokens = tokens_of(only(block))
+    inside, _ = _residual(target, drafted, from_logits, only(block), False)
+    _, token = improve(-INF, 0, tl.log(inside) + gumbel(seed, position, RESIDUAL_STREAM + 1, tokens), tokens)
     return tl.where(score > -INF, token, -1), tl.sum(left, 0), (from_logits != 0) | is_whole(tl.sum(q_mass, 0))

@@ -34,6 +34,7 @@ def copy_edited_kernel(
     edited, edited_width, logits, logits_stride, logits_stride1, logits_width, vocab_start, edits, num_rows, vocab,
     plan, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
+    """A program reads some tiles of a shard's row through its edits, and stores them in fp32."""
     first_row, row_step, split = own_work(splits)
     for index in range(first_row, num_rows, row_step):
         shard = logits_row(logits, logits_stride, logits_stride1, logits_width, None, index)

@@ -1,11 +1,11 @@
-"""How the step reads a row as if its controls had been applied, without writing the logits.
+"""How the step reads a row as if its logits processors had been applied, without writing the logits.
 
-A request has a word in `pages` for every 4 tokens. Most words hold a *mark* for each: 0 if the text lacks the token,
-else one more than its uses in the output. Penalties follow from the marks on each read, as do the masks and the cut.
+A request has a word in `token_counts` for each *quad* of 4 tokens. Most words hold a byte for each: 0 if the text lacks
+the token, else one more than its uses in the output. Each read applies the penalties, the masks and the filter anew.
 
-Any other word names a page of `patch`, which has each row's 4 logits in fp32. The ops' own kernels edit these
-copies. They are for what a mark cannot say: biases, single bans, drafts, and more uses than a byte counts.
-If too many tokens have that many, which takes an output of about V tokens, each read counts the uses for itself.
+Any other word names a quad of `overrides`, which has each row's 4 logits in fp32. The ops' own kernels edit these
+copies. They are for what a byte cannot say: biases, single bans, drafts, and more than 253 uses. If too many tokens
+have that many, which takes an output of about V tokens, each read counts the uses for itself.
 
 `edits` is [R, 16] int64, and tells a reader all of this for its row. An address of 0 means none.
 """
@@ -13,27 +13,22 @@ If too many tokens have that many, which takes an output of about V tokens, each
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if
+from torch_specops.triton_kernels.portable.launch import unspecialized
 from torch_specops.triton_kernels.portable.penalties import penalised
+from torch_specops.triton_kernels.portable.plan import LIST_ROW, MASK_ROW, cell, rows_of
 from torch_specops.triton_kernels.portable.quads import QUAD, quad_in
 from torch_specops.triton_kernels.portable.values import INF, load_token, row_of
 
-TOKEN_COUNTS = tl.constexpr(0)  # The request's line of `token_counts`.
-OVERRIDES = tl.constexpr(1)
-NUM_QUADS = tl.constexpr(2)
-REPETITION = tl.constexpr(3)  # 0 for a request without penalties.
-FREQUENCY = tl.constexpr(4)
-PRESENCE = tl.constexpr(5)
-ALLOWED = tl.constexpr(6)
-GRAMMAR = tl.constexpr(7)
-GRAMMAR_STRIDE = tl.constexpr(8)
-GRAMMAR_WORDS = tl.constexpr(9)
-FORCED = tl.constexpr(10)  # The only token that the row allows, or -1.
-LOWEST = tl.constexpr(11)  # The lowest logit that the cuts keep.
-HISTORY = tl.constexpr(12)
-HISTORY_FORMAT = tl.constexpr(13)
-COUNT_FROM = tl.constexpr(14)  # With the next: the positions of the history whose uses the marks lack.
-COUNT_TO = tl.constexpr(15)
-EDIT_WORDS = tl.constexpr(16)
+# The addresses of the request's token counts and the row's overrides, and how many quads those have.
+TOKEN_COUNTS, OVERRIDES, NUM_QUADS = map(tl.constexpr, range(3))
+# REPETITION is 0 for a request without penalties.
+REPETITION, FREQUENCY, PRESENCE = map(tl.constexpr, range(3, 6))
+ALLOWED, GRAMMAR, GRAMMAR_STRIDE, GRAMMAR_WORDS = map(tl.constexpr, range(6, 10))
+# The only token that the row allows, or -1; and the lowest logit that the filters keep.
+FORCED, LOWEST = map(tl.constexpr, range(10, 12))
+# The history, and the positions in it whose uses `token_counts` lacks.
+HISTORY, HISTORY_FORMAT, COUNT_FROM, COUNT_TO, EDIT_WORDS = map(tl.constexpr, range(12, 17))
 
 # Tokens in the widest access, for 16-bit logits.
 GROUP = tl.constexpr(8)
@@ -45,8 +40,55 @@ def edits_address(edits, row):
 
 
 @triton.jit
+def _set_int(edits, rows, column, value, live):
+    tl.store(row_of(edits, EDIT_WORDS, rows) + column, value.to(tl.int64), mask=live)
+
+
+@triton.jit
 def set_float(edits, rows, column, value, live):
-    tl.store(row_of(edits, EDIT_WORDS, rows) + column, value.to(tl.int32, bitcast=True).to(tl.int64), mask=live)
+    _set_int(edits, rows, column, value.to(tl.int32, bitcast=True), live)
+
+
+@triton.jit
+def note_counts(
+    edits, first, end, counts_address, overrides, overrides_width, history, history_format, count_from, count_to,
+    repetition, frequency, presence,
+):  # fmt: skip
+    for base in range(first, end, LANES):
+        rows, live = base + lanes(), base + lanes() < end
+        _set_int(edits, rows, TOKEN_COUNTS, counts_address, live)
+        _set_int(edits, rows, OVERRIDES, row_of(overrides, overrides_width, rows), live)
+        _set_int(edits, rows, NUM_QUADS, overrides_width // QUAD, live)
+        _set_int(edits, rows, HISTORY, history, live)
+        _set_int(edits, rows, HISTORY_FORMAT, history_format, live)
+        _set_int(edits, rows, COUNT_FROM, count_from, live)
+        _set_int(edits, rows, COUNT_TO, count_to, live)
+        set_float(edits, rows, REPETITION, repetition, live)
+        set_float(edits, rows, FREQUENCY, frequency, live)
+        set_float(edits, rows, PRESENCE, presence, live)
+
+
+@unspecialized
+def note_masks_kernel(
+    edits, allowed, allowed_width, bitmask, bitmask_stride, bitmask_stride1, bitmask_width, forced, forced_len, vocab,
+    plan, batch,
+):  # fmt: skip
+    """A program notes the masks and the forced token of each row of one request in its edits."""
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
+        first, end = rows_of(plan, request)
+        for base in range(first, end, LANES):
+            rows, live = base + lanes(), base + lanes() < end
+            list_row, mask_row = load_if(cell(plan, rows, LIST_ROW), live), load_if(cell(plan, rows, MASK_ROW), live)
+            # A mask without words bans everything, and may lie at address 0.
+            grammar = tl.where(bitmask_width > 0, row_of(bitmask, bitmask_stride, mask_row).to(tl.int64), 4)
+            listed = row_of(allowed, allowed_width, list_row).to(tl.int64)
+            token = tl.load(forced + rows, mask=rows < tl.minimum(end, forced_len), other=-1)
+            _set_int(edits, rows, ALLOWED, tl.where(list_row < 0, 0, listed), live)
+            _set_int(edits, rows, GRAMMAR, tl.where(mask_row < 0, 0, grammar), live)
+            _set_int(edits, rows, GRAMMAR_STRIDE, bitmask_stride1, live)
+            _set_int(edits, rows, GRAMMAR_WORDS, bitmask_width, live)
+            _set_int(edits, rows, FORCED, tl.minimum(token, vocab - 1), live)
+            set_float(edits, rows, LOWEST, tl.cast(-INF, tl.float32), live)
 
 
 @triton.jit
@@ -89,7 +131,7 @@ def copy_of(address, token):
 
 @triton.jit
 def _by_token(first, second):
-    """[groups, 8] from its two pages of [groups, 4]. Each thread keeps its own tokens."""
+    """[groups, 8] from its two quads of [groups, 4]. Each thread keeps its own tokens."""
     return tl.reshape(tl.permute(tl.join(first, second), (0, 2, 1)), (first.shape[0], GROUP))
 
 
@@ -106,14 +148,16 @@ def _with_penalties_and_overrides(values, groups, vocab, own):
         tl.load(own + TOKEN_COUNTS).to(own.dtype) + groups, mask=groups < (vocab + (GROUP - 1)) // GROUP, other=0
     )
     low, high, places = both.to(tl.int32), (both >> 32).to(tl.int32), tl.arange(0, GROUP)[None, :]
-    factor = _float_at(own, REPETITION)
-    if factor != 0:
+    repetition = _float_at(own, REPETITION)
+    if repetition != 0:
         counts = (tl.where(places < QUAD, low[:, None], high[:, None]) >> (8 * (places % QUAD))) & 0xFF
         uses, history = counts - 1, _ints_at(tl.load(own + HISTORY))
         for position in range(_int_at(own, COUNT_FROM), _int_at(own, COUNT_TO)):
             token = load_token(history, tl.load(own + HISTORY_FORMAT), position)
             uses += (groups[:, None] * GROUP + places == token).to(tl.int32)
-        lowered = penalised(values, uses.to(tl.float32), factor, _float_at(own, FREQUENCY), _float_at(own, PRESENCE))
+        lowered = penalised(
+            values, uses.to(tl.float32), repetition, _float_at(own, FREQUENCY), _float_at(own, PRESENCE)
+        )
         values = tl.where(counts != 0, lowered, values)
     first, has_first = _overridden(own, low)
     second, has_second = _overridden(own, high)

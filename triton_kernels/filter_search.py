@@ -1,6 +1,6 @@
 """Finds a row's lowest surviving logit without sorting, in one program.
 
-The row's summary gives a floor below which nothing survives. The logits above it are copied out of the few blocks
+The block statistics give a floor below which nothing survives. The logits above it are copied out of the few blocks
 that hold them, and a search over the bits of the threshold counts or weighs them. Every sum runs in a fixed order,
 so a row's result is the same in any batch.
 """
@@ -9,11 +9,11 @@ import triton
 import triton.language as tl
 
 from torch_specops.triton_kernels.block_stats import SCAN, list_blocks, listed_blocks, row_totals, scan_stats, weight
-from torch_specops.triton_kernels.portable.values import INF, minus_infinity, rounded_for
-from torch_specops.triton_kernels.ranking import order_key, value_of_key
-from torch_specops.triton_kernels.tiles import BLOCK, GROUP, TILE_BLOCKS, count_of, load_blocks
+from torch_specops.triton_kernels.edits import GROUP
+from torch_specops.triton_kernels.portable.values import INF, LOWEST_FINITE, minus_infinity, order_key, rounded_for
+from torch_specops.triton_kernels.ranking import value_of_key
+from torch_specops.triton_kernels.tiles import BLOCK, TILE_BLOCKS, EditedRow, Row, count_of, has_edits, load_blocks
 
-_LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
 # Half a tile, since each copied logit needs an address of its own.
 _GATHERED_BLOCKS = tl.constexpr(8)
 # The blocks with the highest maxima, whose tokens tighten the floor of top-p.
@@ -25,7 +25,7 @@ _LN_2 = tl.constexpr(0.6931471805599453)
 def lowest_with_weight(log_weight, top, temperature):
     """The lowest finite fp32 logit whose weight is at least exp(log_weight)."""
     drop = log_weight * temperature
-    value = tl.maximum(top + drop, _LOWEST_FINITE)
+    value = tl.maximum(top + drop, LOWEST_FINITE)
     # With a large top and a small temperature, the rounding of that sum alone can admit a wrong token.
     return value_of_key(order_key(value) + (value - top < drop).to(tl.int32))
 
@@ -43,9 +43,8 @@ def nucleus_floor(stats, num_blocks, top, temperature, spare_mass):
         bound = tl.cast(0.0, tl.float32)
         for base in range(0, num_blocks, SCAN):
             _, maxima, masses = scan_stats(stats, num_blocks, base)
-            bound += tl.sum(
-                tl.minimum(masses * weight(maxima, top, temperature), BLOCK * tl.exp2(-tried.to(tl.float32))), 0
-            )
+            whole = masses * weight(maxima, top, temperature)
+            bound += tl.sum(tl.minimum(whole, BLOCK * tl.exp2(-tried.to(tl.float32))), 0)
         exponent = tl.where(bound > spare_mass, tried, exponent)
     return lowest_with_weight(-_LN_2 * (exponent + 1).to(tl.float32), top, temperature)
 
@@ -56,14 +55,15 @@ def _gather(candidates, capacity, block_list, stats, row, floor, block_floor, AL
 
     Returns their number padded to whole groups; over `capacity` if there are too many.
     """
-    num_blocks = count_of(row[2], BLOCK)
+    num_blocks = count_of(row.size, BLOCK)
     listed = list_blocks(block_list, stats, num_blocks, block_floor)
     done, count = tl.cast(0, tl.int32), tl.cast(0, tl.int32)
-    for base in range(0, tl.where(floor < block_floor, num_blocks, 0), SCAN):
-        _, maxima, _ = scan_stats(stats, num_blocks, base)
-        alone = ((maxima >= floor) & (maxima < block_floor)).to(tl.int32)
-        tl.store(candidates + count + tl.cumsum(alone, 0) - 1, rounded_for(candidates, maxima), mask=alone != 0)
-        count += tl.sum(alone, 0)
+    if floor < block_floor:
+        for base in range(0, num_blocks, SCAN):
+            _, maxima, _ = scan_stats(stats, num_blocks, base)
+            alone = ((maxima >= floor) & (maxima < block_floor)).to(tl.int32)
+            tl.store(candidates + count + tl.cumsum(alone, 0) - 1, rounded_for(candidates, maxima), mask=alone != 0)
+            count += tl.sum(alone, 0)
     while (done < listed) & (count <= capacity):
         values = load_blocks(row, listed_blocks(block_list, listed, num_blocks, done, _GATHERED_BLOCKS), ALIGNED)
         kept = (values >= floor).to(tl.int32)
@@ -81,10 +81,11 @@ def _gather(candidates, capacity, block_list, stats, row, floor, block_floor, AL
 @triton.jit
 def _copies_as(row, candidates, count):
     """The candidates as a row of the same type as `row`. The step's are fp32, which their lack of edits tells."""
-    if len(row) == 3:
-        copies = candidates, tl.cast(1, tl.int64), count
+    if not has_edits(row):
+        copies = Row(candidates, tl.cast(1, tl.int64), count)
     else:
-        copies = candidates.to(tl.int64).to(row[0].dtype), tl.cast(1, tl.int64), count, tl.cast(0, tl.int64)
+        pointer = candidates.to(tl.int64).to(row.pointer.dtype)
+        copies = EditedRow(pointer, tl.cast(1, tl.int64), count, tl.cast(0, tl.int64))
     return copies
 
 
@@ -92,10 +93,12 @@ def _copies_as(row, candidates, count):
 def _groups_from(row, block, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr):
     """[groups, GROUP], so that a sum over the last axis stays inside a thread."""
     blocks = block + tl.arange(0, BLOCKS)
-    if len(row) == 3:
+    if not has_edits(row):
         values = load_blocks(row, blocks, ALIGNED)
-    elif row[3] == 0:
-        values = load_blocks((row[0].to(tl.int64).to(tl.pointer_type(tl.float32)), 1, row[2]), blocks, ALIGNED)
+    elif row.edits == 0:
+        values = load_blocks(
+            Row(row.pointer.to(tl.int64).to(tl.pointer_type(tl.float32)), 1, row.size), blocks, ALIGNED
+        )
     else:
         values = load_blocks(row, blocks, ALIGNED)
     return tl.reshape(values, (BLOCKS * BLOCK // GROUP, GROUP))
@@ -104,7 +107,7 @@ def _groups_from(row, block, BLOCKS: tl.constexpr, ALIGNED: tl.constexpr):
 @triton.jit
 def _mass_from(floor, row, top, temperature, ALIGNED: tl.constexpr):
     masses = tl.zeros((TILE_BLOCKS * BLOCK // GROUP,), tl.float32)
-    for block in range(0, count_of(row[2], BLOCK), TILE_BLOCKS):
+    for block in range(0, count_of(row.size, BLOCK), TILE_BLOCKS):
         loaded = _groups_from(row, block, TILE_BLOCKS, ALIGNED)
         masses += tl.sum(tl.where(loaded >= floor, weight(loaded, top, temperature), 0.0), 1)
     return tl.sum(masses, 0)
@@ -116,7 +119,7 @@ def _highest_reaching(
 ):
     """The highest t in [floor, top] such that the row's values from t up reach `goal`, in number or in weight.
 
-    If none does, the result cuts as `floor` does. Each pass settles two bits; the low spare_bits of all values are 0.
+    If none does, the result acts as `floor` does. Each pass settles two bits; the low spare_bits of all values are 0.
     """
     low = (order_key(floor).to(tl.int64) + ((1 << spare_bits) - 1)) >> spare_bits
     high = order_key(top).to(tl.int64) >> spare_bits
@@ -127,7 +130,7 @@ def _highest_reaching(
         third = value_of_key((tl.minimum(low + 3 * quarter, high) << spare_bits).to(tl.int32))
         from_first = tl.zeros((BLOCKS * BLOCK // GROUP,), tl.float32)
         from_second, from_third = from_first, from_first
-        for block in range(0, count_of(row[2], BLOCK), BLOCKS):
+        for block in range(0, count_of(row.size, BLOCK), BLOCKS):
             loaded = _groups_from(row, block, BLOCKS, ALIGNED)
             measure = tl.where(by_mass, weight(loaded, top, temperature), 1.0)
             from_first += tl.sum(tl.where(loaded >= first, measure, 0.0), 1)
@@ -146,7 +149,7 @@ def lowest_kept(
     spare_bits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """-inf for a row that has no softmax."""
-    num_blocks = count_of(row[2], BLOCK)
+    num_blocks = count_of(row.size, BLOCK)
     top, total, status = row_totals(stats, num_blocks, temperature)
     lowest = lowest_with_weight(tl.log(tl.where(min_p > 0.0, tl.minimum(min_p, 1.0), 0.0)), top, temperature)
     if (status == 0) & ((top_k > 0) | (top_p < 1.0)):
@@ -155,14 +158,14 @@ def lowest_kept(
             lowest = nucleus_floor(stats, num_blocks, top, temperature, (1.0 - top_p) * total)
         wanted, block_floor = tl.where(top_k > 0, top_k, _SAMPLED_BLOCKS), lowest
         if (wanted <= num_blocks) & ((top_k > 0) | ~renormalised):
-            maxima = stats, 1, num_blocks
+            maxima = Row(stats, 1, num_blocks)
             block_floor = _highest_reaching(
                 wanted.to(tl.float32), False, lowest, maxima, top, temperature, spare_bits, SCAN // BLOCK, False
             )
         # The k-th largest logit is at least the k-th largest of the blocks' maxima.
         lowest = tl.where(top_k > 0, block_floor, lowest)
-        # Stage 0 is top-k, and stage 2 is top-p. Stage 1 is top-p on part of the row, whose cut can only be lower:
-        # a real row has a token above `nucleus_floor` in most blocks, and one above that cut in few.
+        # Stage 0 is top-k, and stage 2 is top-p. Stage 1 is top-p on part of the row, which gives a lower bound:
+        # a real row has a token above `nucleus_floor` in most blocks, and one above that bound in few.
         first_stage = tl.where(top_k > 0, 0, tl.where(block_floor > lowest, 1, 2))
         searched = _copies_as(row, candidates, num_blocks)
         for stage in range(first_stage, tl.where(top_p < 1.0, 3, 1), tl.where(top_k > 0, 2, 1)):

@@ -48,12 +48,5 @@ def take(head, scores, indices, score, last_score, last_index):
 
 
 @triton.jit
-def order_key(value):
-    """An int32 that orders as the fp32 value does. Both zeros give 0, and low bits that are zero stay zero."""
-    bits = value.to(tl.int32, bitcast=True)
-    return tl.where(bits < 0, -(bits & INT_MAX), bits)
-
-
-@triton.jit
 def value_of_key(key):
     return tl.where(key < 0, -key | ~INT_MAX, key).to(tl.float32, bitcast=True)

@@ -3,47 +3,28 @@
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.block_stats import (
-    SCAN,
-    block_stats_kernel,
-    new_block_stats,
-    row_totals,
-    scan_stats,
-    stats_of,
-    temperature_of,
-)
-from torch_specops.triton_kernels.draw import block_scores, token_scores
-from torch_specops.triton_kernels.portable.children import depth_of, noise_of, pad_children
+from torch_specops.triton_kernels.block_stats import SCAN, launch_block_stats, row_totals, scan_stats, stats_of
+from torch_specops.triton_kernels.draw import Sampling, block_scores, token_scores
+from torch_specops.triton_kernels.portable.children import depth_of, noise_of
+from torch_specops.triton_kernels.portable.filtering import temperature_of
+from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import plan_rows
 from torch_specops.triton_kernels.portable.values import INF, row_of
 from torch_specops.triton_kernels.ranking import best_head, take
-from torch_specops.triton_kernels.tiles import (
-    BLOCK,
-    count_of,
-    launch_over_tiles,
-    load_blocks,
-    load_one,
-    logits_row,
-    only,
-    set_alignment,
-    tokens_of,
-)
+from torch_specops.triton_kernels.tiles import BLOCK, count_of, load_blocks, load_one, logits_row, only, tokens_of
 
 
 def sample_drafts(call: Call) -> None:
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
-    new_block_stats(call)
-    set_alignment(call, "logits")
-    launch_over_tiles(call, block_stats_kernel)
+    launch_block_stats(call)
     call.launch(take_children_kernel, call["num_rows"], warps=8)
 
 
 @triton.jit
 def _take_children(tokens, logprobs, most, sampling, log_total, stats, row, vocab):
     """Returns how many it took. The block statistics are used up: they become the heads and the blocks' scores."""
-    top, divisor, greedy, _, _, _ = sampling
     num_blocks = count_of(vocab, BLOCK)
     for base in range(0, num_blocks, SCAN):
         blocks, maxima, masses = scan_stats(stats, num_blocks, base)
@@ -58,11 +39,11 @@ def _take_children(tokens, logprobs, most, sampling, log_total, stats, row, voca
         if score > -INF:
             own = tokens_of(only(block))
             scores = token_scores(sampling, own, load_blocks(row, only(block), False))
-            if not greedy:
+            if not sampling.greedy:
                 scores = tl.load(stats + num_blocks + block) + (scores - tl.max(scores))
             token = take(stats + block, scores, own, score, last_score, token)
             tl.store(tokens + count, token)
-            tl.store(logprobs + count, (load_one(row, token) - top) / divisor - log_total)
+            tl.store(logprobs + count, (load_one(row, token) - sampling.top) / sampling.temperature - log_total)
             count += 1
         last_score = score
     return count
@@ -83,7 +64,7 @@ def take_children_kernel(
             top, total, status = row_totals(stats, count_of(vocab, BLOCK), divisor)
             if status == 0:
                 seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, index, depth)
-                sampling = top, divisor, greedy, seed, position, stream
+                sampling = Sampling(top, divisor, greedy, seed, position, stream)
                 row = logits_row(logits, logits_stride, logits_stride1, vocab, None, index)
                 count = _take_children(tokens, logprobs, num_children, sampling, tl.log(total), stats, row, vocab)
-        pad_children(tokens, logprobs, count, num_children)
+        pad_results(tokens, logprobs, -INF, count, num_children)

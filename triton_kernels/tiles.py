@@ -1,18 +1,16 @@
 """Reads and bans a vocabulary row in tiles of 16 blocks of 256 tokens.
 
-A block is what one warp reduces without shared memory, and what the two-level draw races. With `ALIGNED`, every
-access moves 16 bytes; without it, any strides work. A *row* is (pointer, stride, size), and in the step also the
-address of its edits (see `edits.py`), through which it is then read.
+A block is what one warp reduces without shared memory, and what the two-level Gumbel-max draw picks first. With
+`ALIGNED`, every access moves 16 bytes; without it, any strides work.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_specops.triton_kernels.edits import GROUP as GROUP
-from torch_specops.triton_kernels.edits import edited, edits_address
+from torch_specops.triton_kernels.edits import GROUP, edited, edits_address
 from torch_specops.triton_kernels.portable.launch import Call, cdiv
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
 from torch_specops.triton_kernels.portable.values import INF, minus_infinity, row_of, to_float
@@ -20,6 +18,27 @@ from torch_specops.triton_kernels.portable.values import INF, minus_infinity, ro
 BLOCK = DRAW_BLOCK
 TILE_BLOCKS = tl.constexpr(16)
 TILE = tl.constexpr(TILE_BLOCKS.value * BLOCK.value)
+
+
+class Row(NamedTuple):
+    pointer: tl.tensor
+    stride: tl.tensor
+    size: tl.tensor
+
+
+class EditedRow(NamedTuple):
+    """A row of the step, which is read through the edits at this address (see `edits.py`)."""
+
+    pointer: tl.tensor
+    stride: tl.tensor
+    size: tl.tensor
+    edits: tl.tensor
+
+
+@triton.constexpr_function
+def has_edits(row):
+    """Triton 3.6 keeps a tuple's fields but not its class, and cannot return a field that is None."""
+    return len(row) == len(EditedRow._fields)
 
 
 def set_alignment(call: Call, *names: str) -> None:
@@ -40,9 +59,11 @@ def _is_aligned(tensor: Tensor) -> bool:
 
 
 def launch_over_tiles(call: Call, kernel: Any) -> None:
-    """Launch a kernel that streams through the rows, splitting each by tiles."""
+    """Launch a kernel whose programs share each row by tiles. `ALIGNED` is that of `logits`, unless set."""
+    if "ALIGNED" not in call.values:
+        set_alignment(call, "logits")
     splits = call.splits_for(call["num_rows"], cdiv(call["vocab"], TILE.value))
-    # Single accesses need an address each, and the step's edits a mark and a copy, so a thread takes half as many.
+    # Single accesses need an address each, and the step's edits more registers, so a thread takes half as many.
     lean = call["ALIGNED"] and call.values.get("edits") is None
     call.launch(kernel, call["num_rows"], splits, warps=4 if lean else 8, registers=128)
 
@@ -73,9 +94,9 @@ def tokens_of(blocks):
 def logits_row(logits, stride, stride1, vocab, edits, index):
     """`edits` is None outside the step."""
     if edits is None:
-        row = row_of(logits, stride, index), stride1.to(tl.int64), vocab
+        row = Row(row_of(logits, stride, index), stride1.to(tl.int64), vocab)
     else:
-        row = row_of(logits, stride, index), stride1.to(tl.int64), vocab, edits_address(edits, index)
+        row = EditedRow(row_of(logits, stride, index), stride1.to(tl.int64), vocab, edits_address(edits, index))
     return row
 
 
@@ -84,11 +105,11 @@ def access(row, tokens, ALIGNED: tl.constexpr):
     """Pointers to runs of consecutive tokens, and which of them lie inside the row."""
     if ALIGNED:
         # Kernels are not specialised on their arguments' values, so the compiler must be told.
-        pointers = tl.multiple_of(row[0] + tokens, [16, 16])
-        inside = tokens < row[2] // GROUP * GROUP
+        pointers = tl.multiple_of(row.pointer + tokens, [16, 16])
+        inside = tokens < row.size // GROUP * GROUP
     else:
-        pointers = row[0] + tokens.to(tl.int64) * row[1]
-        inside = tokens < row[2]
+        pointers = row.pointer + tokens.to(tl.int64) * row.stride
+        inside = tokens < row.size
     return pointers, inside
 
 
@@ -110,10 +131,10 @@ def load_raw(row, blocks, ALIGNED: tl.constexpr):
 
 @triton.jit
 def with_edits(row, blocks, values):
-    if len(row) > 3:
+    if has_edits(row):
         groups = blocks[:, None] * (BLOCK // GROUP) + tl.arange(0, BLOCK // GROUP)[None, :]
         flat = tl.reshape(groups, (groups.numel,))
-        values = tl.reshape(edited(tl.reshape(values, (groups.numel, GROUP)), flat, row[2], row[3]), values.shape)
+        values = tl.reshape(edited(tl.reshape(values, (groups.numel, GROUP)), flat, row.size, row.edits), values.shape)
     return values
 
 
@@ -124,8 +145,8 @@ def load_blocks(row, blocks, ALIGNED: tl.constexpr):
 
 @triton.jit
 def load_one(row, token):
-    if len(row) == 3:
-        value = to_float(tl.load(row_of(row[0], row[1], token)))
+    if not has_edits(row):
+        value = to_float(tl.load(row_of(row.pointer, row.stride, token)))
     else:
         block = only(token // BLOCK)
         value = tl.max(tl.where(tokens_of(block) == token, load_blocks(row, block, False), -INF))
@@ -136,11 +157,11 @@ def load_one(row, token):
 def load_unless(row, tokens, skipped, ALIGNED: tl.constexpr):
     """The row's values in its own dtype; the runs that are `skipped` are not read, and come as -inf."""
     pointers, inside = access(row, tokens, ALIGNED)
-    return tl.where(skipped, minus_infinity(row[0]), tl.load(pointers, mask=inside & ~skipped))
+    return tl.where(skipped, minus_infinity(row.pointer), tl.load(pointers, mask=inside & ~skipped))
 
 
 @triton.jit
 def store_banned(row, tokens, values, banned, changed, ALIGNED: tl.constexpr):
     """Write back the runs that have `changed`. Whole runs, since a mask for each token would split the accesses."""
     pointers, inside = access(row, tokens, ALIGNED)
-    tl.store(pointers, tl.where(banned, minus_infinity(row[0]), values), mask=inside & changed)
+    tl.store(pointers, tl.where(banned, minus_infinity(row.pointer), values), mask=inside & changed)

@@ -1,4 +1,4 @@
-"""Plan; summarise the scored rows; then normalise, rank and list the likeliest tokens from the blocks that matter."""
+"""Plan; the scored rows' block statistics; then each token's logprob, rank and top-n, from the blocks that matter."""
 
 import torch
 import triton
@@ -6,33 +6,30 @@ import triton.language as tl
 
 from torch_specops.triton_kernels.block_stats import (
     SCAN,
-    block_stats_kernel,
+    launch_block_stats,
     list_blocks,
     listed_blocks,
     new_block_lists,
-    new_block_stats,
     own_blocks,
     row_totals,
     scan_stats,
     stats_of,
 )
 from torch_specops.triton_kernels.portable.fuse import fuse
-from torch_specops.triton_kernels.portable.lanes import LANES, lanes
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, pad_results
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, cell, plan_kernel, plan_rows, rows_of, set_rows
 from torch_specops.triton_kernels.portable.scored import scored_entries
-from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_of
-from torch_specops.triton_kernels.ranking import best_head, order_key, take, value_of_key
+from torch_specops.triton_kernels.portable.values import INF, not_a_number, order_key, row_of
+from torch_specops.triton_kernels.ranking import best_head, take, value_of_key
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE_BLOCKS,
     count_of,
-    launch_over_tiles,
     load_blocks,
     load_one,
     logits_row,
     only,
-    set_alignment,
     tokens_of,
 )
 
@@ -41,9 +38,7 @@ def token_logprobs(call: Call) -> None:
     if call["token_ids"].numel() == 0:
         return
     plan_rows(call, kernel=plan_scores_kernel)
-    new_block_stats(call)
-    set_alignment(call, "logits")
-    launch_over_tiles(call, block_stats_kernel)
+    launch_block_stats(call)
     # Each program has scratch, so there are no more of them than rows.
     programs = min(call["token_ids"].numel(), max(call["num_rows"], 1))
     new_block_lists(call, programs)
@@ -60,6 +55,7 @@ def skip_unscored_kernel(
     plan, batch, vocab, token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
     path, path_format, path_stride,
 ):  # fmt: skip
+    """A program marks the rows of one request as skipped, but for those on which a token is scored."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         set_rows(plan, first, end, DEPTH, -1)
@@ -77,7 +73,7 @@ plan_scores_kernel = fuse("plan_scores_kernel", plan_kernel, skip_unscored_kerne
 
 @triton.jit
 def _rank(logit, row, stats, block_list, ALIGNED: tl.constexpr):
-    num_blocks, larger = count_of(row[2], BLOCK), tl.zeros((TILE_BLOCKS,), tl.float32)
+    num_blocks, larger = count_of(row.size, BLOCK), tl.zeros((TILE_BLOCKS,), tl.float32)
     listed = list_blocks(block_list, stats, num_blocks, value_of_key(order_key(logit) + 1))
     for done in range(0, listed, TILE_BLOCKS):
         values = load_blocks(row, listed_blocks(block_list, listed, num_blocks, done, TILE_BLOCKS), ALIGNED)
@@ -88,10 +84,11 @@ def _rank(logit, row, stats, block_list, ALIGNED: tl.constexpr):
 @triton.jit
 def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, log_total):
     """Returns how many it listed. The heads start as the blocks' maxima."""
-    num_blocks = count_of(row[2], BLOCK)
-    for base in range(0, tl.where(top_n > 0, num_blocks, 0), SCAN):
-        blocks, maxima, _ = scan_stats(stats, num_blocks, base)
-        tl.store(heads + blocks, maxima, mask=blocks < num_blocks)
+    num_blocks = count_of(row.size, BLOCK)
+    if top_n > 0:
+        for base in range(0, num_blocks, SCAN):
+            blocks, maxima, _ = scan_stats(stats, num_blocks, base)
+            tl.store(heads + blocks, maxima, mask=blocks < num_blocks)
     tl.debug_barrier()
     listed, last_score, last_token = tl.cast(0, tl.int32), tl.cast(INF, tl.float32), tl.cast(0, tl.int32)
     while (listed < top_n) & (last_score > -INF):
@@ -112,24 +109,18 @@ def score_token(
     ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """Fills one entry of the four results; with padding, if the token is negative."""
-    ids, logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
+    ids, logprobs, vocab = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry), row.size
     logprob, rank, listed = tl.cast(0.0, tl.float32), tl.cast(-1, tl.int32), tl.cast(0, tl.int32)
     if token >= 0:
-        top, total, status = row_totals(stats, count_of(row[2], BLOCK), 1.0)
+        top, total, status = row_totals(stats, count_of(vocab, BLOCK), 1.0)
         logprob = not_a_number()
         if status == 0:
             logit, log_total = load_one(row, token), tl.log(total)
-            logprob, rank = (
-                logit - top - log_total,
-                _rank(logit, row, stats, own_blocks(block_lists, row[2]), ALIGNED),
-            )
-            listed = _list_likeliest(ids, logprobs, top_n, row, stats, own_blocks(heads, row[2]), top, log_total)
+            logprob, rank = logit - top - log_total, _rank(logit, row, stats, own_blocks(block_lists, vocab), ALIGNED)
+            listed = _list_likeliest(ids, logprobs, top_n, row, stats, own_blocks(heads, vocab), top, log_total)
     tl.store(token_logprobs + entry, logprob)
     tl.store(ranks + entry, rank)
-    for base in range(listed, top_n, BLOCK):
-        places = base + tl.arange(0, BLOCK)
-        tl.store(ids + places, -1, mask=places < top_n)
-        tl.store(logprobs + places, -INF, mask=places < top_n)
+    pad_results(ids, logprobs, -INF, listed, top_n)
 
 
 @unspecialized
@@ -139,6 +130,7 @@ def score_tokens_kernel(
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
     path, path_format, path_stride, ALIGNED: tl.constexpr,
 ):  # fmt: skip
+    """A program scores one entry of `token_ids` on its row."""
     for entry in range(tl.program_id(0), batch * token_ids_width, tl.num_programs(0)):
         index, token = scored_entries(
             token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,

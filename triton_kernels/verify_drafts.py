@@ -1,6 +1,6 @@
-"""Three launches: plan; summarise every row; judge every row, whereupon a request's last program to finish walks it.
+"""Three launches: plan; block statistics; sample and verify each row, whereupon a request's last program walks it.
 
-Block verification takes the last in three turns.
+Block verification makes the last launch three times.
 """
 
 from typing import Any
@@ -30,20 +30,20 @@ def verify_drafts(call: Call) -> None:
     prepare_walk(call)
     call.alias(lengths="seq_lens")
     plan_rows(call, "seeds")
-    launch_block_stats(call)
-    sample_and_verify(call, verify_kernel, verify_proposals_kernel, max(call["num_rows"], 1))
+    launch_both_stats(call)
+    launch_sampling(call, verify_kernel, verify_proposals_kernel, max(call["num_rows"], 1))
 
 
-def sample_and_verify(call: Call, plain: Any, with_proposals: Any, items: int) -> None:
+def launch_sampling(call: Call, plain: Any, with_proposals: Any, items: int) -> None:
     if call["proposal"] is None:
         return call.launch(plain, items, warps=8)
     prepare_acceptance(call)
-    for turn in launches_of(call):
-        call.set(**turn)
+    for values in launches_of(call):
+        call.set(**values)
         call.launch(with_proposals, items, warps=8)
 
 
-def launch_block_stats(call: Call) -> None:
+def launch_both_stats(call: Call) -> None:
     new_block_stats(call)
     new_block_stats(call, "proposal_stats", call["from_logits"])
     set_alignment(call, "logits", "proposal")
@@ -52,12 +52,15 @@ def launch_block_stats(call: Call) -> None:
 
 @unspecialized
 def walk_when_done_kernel(new_tokens, path, num_new, status, k, verdicts, plan, num_rows, batch):
-    """A request is counted down once for each of its rows, and once more so that one without rows is walked too."""
+    """A program counts down its row's request, and the one that reaches zero walks it.
+
+    Each request is counted down once more, so that one without rows is walked too.
+    """
     for index in range(tl.program_id(0), num_rows + batch, tl.num_programs(0)):
         request = index - num_rows
         if request < 0:
             request = planned(plan, index, REQUEST)
-        # This releases the verdicts that this program wrote, and acquires those of the programs before it.
+        # This releases the results that this program wrote, and acquires those of the programs before it.
         if tl.atomic_add(cell(plan, request, PENDING), -1, sem="acq_rel") == 1:
             walk(new_tokens, path, num_new, status, k, verdicts, plan, request)
 

@@ -2,7 +2,7 @@
 
 Rejection sampling looks at one row, which is block verification with a weight of 1 before every draft. A block's row
 needs the ratios of the rows before it, and then the outcomes of those after it. Other programs write these, so the same
-kernel is launched in three turns, and a stage has rows only in its own.
+kernel is launched three times, and each stage is given rows only in the launches where it has work.
 """
 
 import torch
@@ -14,15 +14,15 @@ from torch_specops.enums import Status
 from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, load_if
 from torch_specops.triton_kernels.portable.launch import Args, Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import ACCEPTANCE_STREAM, uniform
-from torch_specops.triton_kernels.portable.plan import DEPTH, END, NEXT_DRAFT, POSITION, REQUEST, planned
-from torch_specops.triton_kernels.portable.values import INF
+from torch_specops.triton_kernels.portable.plan import DEPTH, END, NEXT_DRAFT, PARAM_ROW, POSITION, REQUEST, planned
+from torch_specops.triton_kernels.portable.values import INF, entry_of
 from torch_specops.triton_kernels.portable.walk import GOES_ON, set_result
 
 # The ratio of a row that has no draft to test.
 UNTESTED = INF
 NOT_PROBABILITIES = tl.constexpr(Status.NOT_PROBABILITIES.value)
 _MOST_PROBABILITY, _MASS_SLACK = tl.constexpr(limits.MOST_PROBABILITY), tl.constexpr(limits.MASS_SLACK)
-# For `fuse`: the stages before the one that decides, that one, and those that need the final verdicts.
+# For `fuse`: the stages before the one that decides, that one, and those that need the final results.
 BEFORE, DECIDING = {"num_rows": "rows_before"}, {"num_rows": "rows_deciding"}
 AFTER = {"num_rows": "rows_after", "batch": "batch_after"}
 
@@ -34,14 +34,21 @@ def prepare_acceptance(call: Call) -> None:
 
 
 def launches_of(call: Call) -> list[Args]:
-    """The values to set before each launch. In a block's first turn the deciding stage only finds the ratios."""
+    """The values to set before each launch. In a block's first launch the deciding stage only finds the ratios."""
     rows, batch = call["num_rows"], call["batch"]
-    turns = ((1, 1, 0), (0, 1, 0), (0, 0, 1)) if call["block"] else ((1, 1, 1),)
+    launches = ((1, 1, 0), (0, 1, 0), (0, 0, 1)) if call["block"] else ((1, 1, 1),)
     return [
         {"rows_before": rows * before, "rows_deciding": rows * deciding, "rows_after": rows * after}
         | {"batch_after": batch * after, "decides": int(after or not before)}
-        for before, deciding, after in turns
+        for before, deciding, after in launches
     ]
+
+
+@triton.jit
+def proposal_of(proposal, stride, stride1, from_logits, k, plan, row):
+    """The distribution of the draft that a chain's row tests."""
+    table_row = tl.where(from_logits != 0, planned(plan, row, PARAM_ROW), planned(plan, row, REQUEST))
+    return entry_of(proposal, stride, stride1, table_row, tl.minimum(planned(plan, row, DEPTH), k - 1))
 
 
 @triton.jit
@@ -93,14 +100,15 @@ def set_standing(standing, row, kept, weight, u, left):
 
 @unspecialized
 def settle_blocks_kernel(verdicts, standing, ratios, plan, num_rows, block):
-    """A draft is accepted if any longer prefix stands."""
-    for row in range(tl.program_id(0), num_rows * block, tl.num_programs(0)):
-        ratio = tl.load(ratios + row)
-        if (ratio > -INF) & (ratio < UNTESTED):
-            base, end = row + 1, planned(plan, planned(plan, row, REQUEST), END)
-            while base < end:
-                later = base + lanes()
-                stands = any_lane(load_if(standing + later, later < end) != 0)
-                if stands:
-                    set_result(verdicts, row, planned(plan, row, NEXT_DRAFT), GOES_ON)
-                base = tl.where(stands, end, base + LANES)
+    """A program accepts its row's draft if any longer prefix of the block stands."""
+    if block != 0:
+        for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
+            ratio = tl.load(ratios + row)
+            if (ratio > -INF) & (ratio < UNTESTED):
+                base, end = row + 1, planned(plan, planned(plan, row, REQUEST), END)
+                while base < end:
+                    later = base + lanes()
+                    stands = any_lane(load_if(standing + later, later < end) != 0)
+                    if stands:
+                        set_result(verdicts, row, planned(plan, row, NEXT_DRAFT), GOES_ON)
+                    base = tl.where(stands, end, base + LANES)

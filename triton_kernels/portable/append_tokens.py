@@ -1,8 +1,6 @@
-"""One program appends each request's tokens."""
-
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.lanes import ASCEND, LANES, lanes
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import slot_of
 from torch_specops.triton_kernels.portable.values import load_count, load_int, row_of, store_int
@@ -19,6 +17,7 @@ def append_tokens_kernel(
     new_tokens, new_tokens_format, new_tokens_stride, num_new, num_new_format, batch, new_tokens_width,
     slots, slots_format, tokens_len,
 ):  # fmt: skip
+    """A program appends one request's new tokens to its history, as far as there is room."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         slot = slot_of(slots, slots_format, request, tokens_len)
         if slot >= 0:
@@ -29,7 +28,5 @@ def append_tokens_kernel(
                 live = columns < count
                 new = load_int(row_of(new_tokens, new_tokens_stride, request), new_tokens_format, columns, live)
                 store_int(row_of(tokens, tokens_stride, slot), tokens_format, length + columns, new, live)
-            if not ASCEND:
-                # Every thread must have read the old length before one of them writes the new one.
-                tl.debug_barrier()
+            wait_for_loads()
             store_int(lengths, lengths_format, slot, length + count, count > 0)

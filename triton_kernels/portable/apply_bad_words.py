@@ -1,19 +1,8 @@
-"""A request's programs share its rows, with one word in each lane, compared backwards from the end of the text."""
-
 import triton.language as tl  # noqa: F401 (Triton's interpreter looks for it)
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, store_if
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import (
-    DEPTH,
-    LENGTH,
-    PARAM_SLOT,
-    SLOT,
-    line_of,
-    plan_rows,
-    planned,
-    rows_of,
-)
+from torch_specops.triton_kernels.portable.plan import DEPTH, SLOT, history_of, plan_rows, planned, request_of
 from torch_specops.triton_kernels.portable.quads import place_of
 from torch_specops.triton_kernels.portable.text import ends_the_text
 from torch_specops.triton_kernels.portable.values import clamp, entry_of, load_count, load_int, minus_infinity, row_of
@@ -33,16 +22,16 @@ def ban_words_kernel(
     word_tokens, word_tokens_format, word_tokens_stride, word_tokens_width,
     word_offsets, word_offsets_format, word_offsets_stride, word_offsets_width, num_words, num_words_format,
 ):  # fmt: skip
+    """A program takes some of a request's rows, and bans the last token of each word whose rest ends a row's text."""
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
-        first, end = rows_of(plan, request)
+        first, end, p, line = request_of(plan, request, batch, num_rows)
         if first + split < end:
-            slot, p = planned(plan, request, SLOT), planned(plan, request, PARAM_SLOT)
-            history, length = row_of(tokens, tokens_stride, slot), planned(plan, request, LENGTH)
+            slot = planned(plan, request, SLOT)
+            history, length = history_of(tokens, tokens_stride, plan, request)
             output = length - load_count(word_starts, word_starts_format, slot, length)
             words, offsets = row_of(word_tokens, word_tokens_stride, p), row_of(word_offsets, word_offsets_stride, p)
             count = load_count(num_words, num_words_format, p, word_offsets_width - 1)
-            line = line_of(plan, request, batch, num_rows)
             for base in range(0, count, LANES):
                 word = base + lanes()
                 begin = clamp(load_int(offsets, word_offsets_format, word, word < count), 0, word_tokens_width)

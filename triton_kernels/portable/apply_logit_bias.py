@@ -1,10 +1,8 @@
-"""A request's programs share its rows, with one listed token in each lane."""
-
 import triton.language as tl  # noqa: F401 (Triton's interpreter looks for it)
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, store_if, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import PARAM_SLOT, line_of, plan_rows, planned, rows_of
+from torch_specops.triton_kernels.portable.plan import plan_rows, request_of
 from torch_specops.triton_kernels.portable.quads import place_of
 from torch_specops.triton_kernels.portable.values import entry_of, load_count, load_int, rounded_for, row_of, to_float
 
@@ -21,11 +19,11 @@ def add_biases_kernel(
     batch, num_rows, splits, token_ids, token_ids_format, token_ids_stride, token_ids_width, num_ids, num_ids_format,
     bias, bias_stride, bias_stride1,
 ):  # fmt: skip
+    """A program adds a request's biases to some of its rows, with one listed token in each lane."""
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
-        first, end = rows_of(plan, request)
+        first, end, p, line = request_of(plan, request, batch, num_rows)
         if first + split < end:
-            p, line = planned(plan, request, PARAM_SLOT), line_of(plan, request, batch, num_rows)
             count = load_count(num_ids, num_ids_format, p, token_ids_width)
             for base in range(0, count, LANES):
                 columns = base + lanes()

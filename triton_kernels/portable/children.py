@@ -3,10 +3,9 @@
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.lanes import LANES, lanes, store_if
 from torch_specops.triton_kernels.portable.noise import DRAFTER_STREAM, PLAIN_STREAM
 from torch_specops.triton_kernels.portable.plan import DEPTH, LENGTH, PARAM_ROW, REQUEST, planned
-from torch_specops.triton_kernels.portable.values import INF, load_int, load_long
+from torch_specops.triton_kernels.portable.values import load_int, load_long
 
 
 @triton.jit
@@ -22,11 +21,3 @@ def noise_of(seeds, seeds_format, with_distribution, plan, row, depth):
     seed = load_long(seeds, seeds_format, planned(plan, row, PARAM_ROW)) ^ (slot << 32)
     position = planned(plan, planned(plan, row, REQUEST), LENGTH) + depth
     return seed, position, tl.where(with_distribution != 0, DRAFTER_STREAM, PLAIN_STREAM)
-
-
-@triton.jit
-def pad_children(tokens, logprobs, count, width):
-    for base in range(count, width, LANES):
-        places = base + lanes()
-        store_if(tokens + places, -1, places < width)
-        store_if(logprobs + places, -INF, places < width)

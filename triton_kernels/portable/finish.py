@@ -4,17 +4,18 @@ import torch
 import triton.language as tl
 
 from torch_specops.triton_kernels.portable.append_tokens import append_tokens_kernel
-from torch_specops.triton_kernels.portable.check_stop import check_stop_kernel
+from torch_specops.triton_kernels.portable.check_stop import find_stop_kernel
 from torch_specops.triton_kernels.portable.fuse import fuse
-from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, store_if
+from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, pad_results, store_if
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import FIRST, planned
+from torch_specops.triton_kernels.portable.stop import new_stop_rules, stop_rules_kernel
 from torch_specops.triton_kernels.portable.values import INF, row_of
-from torch_specops.triton_kernels.portable.walk import pad_from, walk_kernel
+from torch_specops.triton_kernels.portable.walk import walk_kernel
 
 
 def prepare_scores(call: Call) -> None:
-    """Scratch for the logprobs of each row's own token, since the path is not known while rows are judged."""
+    """Scratch for the logprobs of each row's own token, since the path is not known while rows are sampled."""
     scored, top_n = call["top_n"] is not None, call["top_n"] or 0
     rows = call["num_rows"] if scored else 0
     call.set(scored=scored, top_n=top_n)
@@ -26,13 +27,16 @@ def prepare_scores(call: Call) -> None:
 
 def finish_step(call: Call) -> None:
     call.set(num_generated=None)
+    new_stop_rules(call)
     call.launch(finish_step_kernel, call["batch"], writes=("tokens", "lengths"))
 
 
 @unspecialized
 def drop_stopped_kernel(new_tokens, path, num_kept, k, batch):
+    """A program replaces a request's tokens after its stop, and their rows, with -1."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
-        pad_from(row_of(new_tokens, k + 1, request), row_of(path, k + 1, request), tl.load(num_kept + request), k + 1)
+        kept = tl.load(num_kept + request)
+        pad_results(row_of(new_tokens, k + 1, request), row_of(path, k + 1, request), -1, kept, k + 1)
 
 
 @unspecialized
@@ -40,6 +44,7 @@ def copy_scores_kernel(
     token_logprobs, token_logprobs_width, ranks, top_ids, top_logprobs, top_n,
     row_logprobs, row_ranks, row_top_ids, row_top_logprobs, path, plan, batch,
 ):  # fmt: skip
+    """A program copies the logprobs of the rows on a request's path to the results."""
     width = token_logprobs_width
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, own = planned(plan, request, FIRST), tl.cast(request, tl.int64) * width
@@ -59,7 +64,8 @@ def copy_scores_kernel(
 finish_step_kernel = fuse(
     "finish_step_kernel",
     walk_kernel,
-    check_stop_kernel,
+    stop_rules_kernel,
+    find_stop_kernel,
     drop_stopped_kernel,
     copy_scores_kernel,
     (append_tokens_kernel, {"num_new": "num_kept"}),

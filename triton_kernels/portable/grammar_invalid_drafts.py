@@ -1,5 +1,3 @@
-"""Each row's flag follows from its depth, so every flag is written exactly once, padding rows included."""
-
 import triton.language as tl
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if, store_if
@@ -15,6 +13,7 @@ def grammar_invalid_drafts(call: Call) -> None:
 
 @unspecialized
 def flag_rows_kernel(invalid, num_rows, plan, num_acceptable, num_acceptable_format):
+    """A program flags a row in each lane by its depth, so every flag is written once, padding rows included."""
     for base in range(tl.program_id(0) * LANES, num_rows, tl.num_programs(0) * LANES):
         rows = base + lanes()
         inside = rows < num_rows

@@ -1,5 +1,3 @@
-"""One program tests each request's drafts, one in each lane."""
-
 import triton
 import triton.language as tl
 
@@ -28,14 +26,16 @@ def grammar_reject_drafts_kernel(
     drafts, drafts_format, drafts_stride, grammar_drafts, grammar_drafts_format, grammar_drafts_stride,
     bitmask, bitmask_stride, bitmask_stride1, bitmask_len, bitmask_width, mask_starts, mask_starts_format,
 ):  # fmt: skip
+    """A program tests one request's drafts against their masks, with a draft in each lane."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         start = load_int(mask_starts, mask_starts_format, request)
-        count = k
-        for base in range(0, tl.where(start < 0, 0, k), LANES):
-            j = base + lanes()
-            draft = load_long(row_of(drafts, drafts_stride, request), drafts_format, j, j < count, -1)
-            fed = load_long(row_of(grammar_drafts, grammar_drafts_stride, request), grammar_drafts_format, j, j < count)
-            real = (draft == fed) & (j < bitmask_len - start)
-            allowed = mask_allows(bitmask, bitmask_stride, bitmask_stride1, bitmask_width, start + j, draft, real)
-            count = tl.minimum(count, lane_min(tl.where(allowed, k, j)))
+        count, own_fed = k, row_of(grammar_drafts, grammar_drafts_stride, request)
+        if start >= 0:
+            for base in range(0, k, LANES):
+                j = base + lanes()
+                draft = load_long(row_of(drafts, drafts_stride, request), drafts_format, j, j < count, -1)
+                fed = load_long(own_fed, grammar_drafts_format, j, j < count)
+                real = (draft == fed) & (j < bitmask_len - start)
+                allowed = mask_allows(bitmask, bitmask_stride, bitmask_stride1, bitmask_width, start + j, draft, real)
+                count = tl.minimum(count, lane_min(tl.where(allowed, k, j)))
         tl.store(num_acceptable + request, count)

@@ -60,6 +60,15 @@ def store_if(pointer, value, live):
 
 
 @triton.jit
+def pad_results(ids, values, filler, count, width):
+    """From column `count` on, `ids` gets -1 and `values` gets `filler`."""
+    for base in range(count, width, LANES):
+        columns = base + lanes()
+        store_if(ids + columns, -1, columns < width)
+        store_if(values + columns, filler, columns < width)
+
+
+@triton.jit
 def wait_for_loads():
     """Call between loading values and storing over them.
 

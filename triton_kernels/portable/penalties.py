@@ -16,17 +16,19 @@ def any_penalty(call: Call) -> str | None:
 @triton.jit
 def penalties_of(repetition, repetition_format, frequency, frequency_format, presence, presence_format, p):
     """A request's three penalties, and whether any of them is on."""
-    factor = load_float(repetition, repetition_format, p, 1.0)
-    each, once = load_float(frequency, frequency_format, p, 0.0), load_float(presence, presence_format, p, 0.0)
-    return factor, each, once, (factor != 1.0) | (each != 0.0) | (once != 0.0)
+    own_repetition = load_float(repetition, repetition_format, p, 1.0)
+    own_frequency = load_float(frequency, frequency_format, p, 0.0)
+    own_presence = load_float(presence, presence_format, p, 0.0)
+    on = (own_repetition != 1.0) | (own_frequency != 0.0) | (own_presence != 0.0)
+    return own_repetition, own_frequency, own_presence, on
 
 
 @triton.jit
-def penalised(values, uses, factor, each, once):
+def penalised(values, uses, repetition, frequency, presence):
     """Of tokens that the text holds. `uses` is how often the output does, in fp32."""
     if ASCEND:
-        divided = values / factor
+        divided = values / repetition
     else:
-        divided = tl.div_rn(values, factor)
-    values = tl.where(values > 0, divided, values * factor)
-    return tl.where(uses > 0, values - each * uses - once, values)
+        divided = tl.div_rn(values, repetition)
+    values = tl.where(values > 0, divided, values * repetition)
+    return tl.where(uses > 0, values - frequency * uses - presence, values)

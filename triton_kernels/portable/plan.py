@@ -74,14 +74,27 @@ def rows_of(plan, request):
     return planned(plan, request, FIRST), planned(plan, request, END)
 
 
+@triton.jit
+def history_of(tokens, tokens_stride, plan, request):
+    """(the request's row of `tokens`, its length)."""
+    return row_of(tokens, tokens_stride, planned(plan, request, SLOT)), planned(plan, request, LENGTH)
+
+
+@triton.jit
+def num_generated_of(plan, request):
+    return planned(plan, request, LENGTH) - planned(plan, request, PROMPT_LENGTH)
+
+
 def num_lines(call: Call) -> int:
-    """For a table with a line for each request that has rows. See `line_of`."""
+    """For a table with a line for each request that has rows. See `request_of`."""
     return min(int(call["batch"]), int(call["num_rows"]))
 
 
 @triton.jit
-def line_of(plan, request, batch, num_rows):
-    return tl.where(batch <= num_rows, request, planned(plan, request, FIRST))
+def request_of(plan, request, batch, num_rows):
+    """(first sampling row, their end, the row of its parameters, its line in a table of `num_lines`)."""
+    first, end = rows_of(plan, request)
+    return first, end, planned(plan, request, PARAM_SLOT), tl.where(batch <= num_rows, request, first)
 
 
 @triton.jit
@@ -128,7 +141,10 @@ def plan_kernel(
     drafts, drafts_format, drafts_stride, parents, parents_format, parents_stride, flat_drafts,
     max_depths, max_depths_format, mask_starts, mask_starts_format, bitmask_len,
 ):  # fmt: skip
-    """Without `cu_rows` every request has k + 1 rows. With `prompt`, its prompt rows count as its sampling rows."""
+    """A program decodes one request, and writes its columns and those of its rows.
+
+    Without `cu_rows` every request has k + 1 rows. With `prompt`, its prompt rows count as its sampling rows.
+    """
     for request in range(tl.program_id(0), tl.maximum(batch, 1), tl.num_programs(0)):
         start, stop, first, end = 0, 0, 0, 0
         slot, p, length, prompt_length, max_depth, mask_start = 0, 0, 0, 0, 0, -1
@@ -180,7 +196,7 @@ def plan_kernel(
 
 @unspecialized
 def describe_rows_kernel(rows, plan, num_rows):
-    """The part of the plan that `edit_shard` returns."""
+    """A program copies the part of a row's plan that `edit_shard` returns."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         live, position, own = planned(plan, row, DEPTH) >= 0, planned(plan, row, POSITION), row_of(rows, 3, row)
         generated = position - planned(plan, planned(plan, row, REQUEST), PROMPT_LENGTH)

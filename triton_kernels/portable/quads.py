@@ -1,4 +1,4 @@
-"""Where a token's logit is edited: in the logits themselves, or in the copies of them that a GPU's step keeps."""
+"""Where a token's logit is edited: in the logits themselves, or in the overrides that a GPU's step keeps."""
 
 import triton
 import triton.language as tl
@@ -6,14 +6,14 @@ import triton.language as tl
 from torch_specops.triton_kernels.portable.lanes import load_if
 from torch_specops.triton_kernels.portable.values import row_of
 
-# `token_counts` has a word for every PAGE tokens. If its top byte is full, the rest says where they were copied to.
+# `token_counts` has a word for each quad of 4 tokens. If its top byte is full, the rest says where they were copied to.
 QUAD = tl.constexpr(4)
 COPIED = tl.constexpr(-(2**24))
 
 
 @triton.jit
 def quad_in(words, num_quads):
-    """The page that each word names, or -1."""
+    """The quad of the overrides that each word names, or -1."""
     quad = words ^ COPIED
     return tl.where((quad >= 0) & (quad < num_quads), quad, -1)
 

@@ -1,4 +1,4 @@
-"""What `draw_bids` reads and writes. Each chip holds the races between them with its own `draw.py`."""
+"""The per-shard candidates that `draw_bids` writes. Each chip samples them by Gumbel-max with its own `draw.py`."""
 
 import triton
 import triton.language as tl
@@ -20,9 +20,9 @@ def piece_of(item, vocab):
 
 @triton.jit
 def set_candidate(bids, item, top, log_mass, noise, score, token):
-    bid = row_of(bids, _FIELDS, item)
-    tl.store(bid, top)
-    tl.store(bid + 1, log_mass)
-    tl.store(bid + 2, noise)
-    tl.store(bid + 3, score)
-    tl.store(bid + 4, tl.cast(token, tl.float32))
+    candidate = row_of(bids, _FIELDS, item)
+    tl.store(candidate, top)
+    tl.store(candidate + 1, log_mass)
+    tl.store(candidate + 2, noise)
+    tl.store(candidate + 3, score)
+    tl.store(candidate + 4, tl.cast(token, tl.float32))

@@ -1,4 +1,4 @@
-"""Finds the token that a thinking budget forces on each row. A program takes a request, with a row in each lane."""
+"""Finds the token that a thinking budget forces on each row."""
 
 import triton
 import triton.language as tl
@@ -8,10 +8,10 @@ from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lane_mi
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import (
     DEPTH,
-    LENGTH,
     PARAM_SLOT,
     PARENT,
     SLOT,
+    history_of,
     plan_kernel,
     plan_rows,
     planned,
@@ -81,11 +81,12 @@ def find_forced_kernel(
     end_marker, end_marker_format, end_marker_stride, end_marker_width,
     forced_ending, forced_ending_format, forced_ending_stride, forced_ending_width,
 ):  # fmt: skip
-    for request in range(tl.program_id(0), tl.where(forced_len > 0, batch, 0), tl.num_programs(0)):
+    """A program searches one request's history for the markers, and then its drafts, with a row in each lane."""
+    for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
-        if first < end:
+        if (forced_len > 0) & (first < end):
             slot, p = planned(plan, request, SLOT), planned(plan, request, PARAM_SLOT)
-            history, length = row_of(tokens, tokens_stride, slot), planned(plan, request, LENGTH)
+            history, length = history_of(tokens, tokens_stride, plan, request)
             budget = load_int(thinking_budget, thinking_budget_format, p)
             turn = load_count(turn_starts, turn_starts_format, slot, length)
             # Until some row may be past the budget, nothing is searched.

@@ -14,7 +14,7 @@ from torch_specops.triton_kernels.portable.draft_table import (
 )
 from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lanes, load_if, store_if, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, LENGTH, PARAM_ROW, PARENT, SLOT, TOKEN, plan_rows, planned
+from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, PARENT, TOKEN, history_of, plan_rows, planned
 from torch_specops.triton_kernels.portable.values import entry_of, load_int, load_long, row_of
 
 _ITEMS = tl.constexpr(1024)
@@ -72,7 +72,7 @@ def weigh_rows_kernel(
             word = tl.where(kept, (weight << TOKEN_BITS) | token, 0)
             store_if(row_of(words, ENTRY_WORDS, row) + columns, word, columns < ENTRY_WORDS)
             predicts = tl.where(any_lane(kept), 1, predicts)
-        history, length = row_of(tokens, tokens_stride, planned(plan, request, SLOT)), planned(plan, request, LENGTH)
+        history, length = history_of(tokens, tokens_stride, plan, request)
         last = _token_before(0, row, history, tokens_format, length, plan)
         second = _token_before(1, row, history, tokens_format, length, plan)
         third = _token_before(2, row, history, tokens_format, length, plan)

@@ -14,6 +14,7 @@ from torch_specops.triton_kernels.portable.lanes import ASCEND, load_if, store_i
 
 INT_MAX = tl.constexpr(2**31 - 1)
 INF = tl.constexpr(float("inf"))
+LOWEST_FINITE = tl.constexpr(-3.4028234663852886e38)
 # Triton's interpreter converts bf16 wrongly, and on a GPU the shifts cost no more than the conversion.
 _BF16_BY_BITS = tl.constexpr(not ASCEND)
 
@@ -124,6 +125,13 @@ def rounded_for(pointer, value):
 @triton.jit
 def minus_infinity(pointer):
     return rounded_for(pointer, tl.cast(-INF, tl.float32))
+
+
+@triton.jit
+def order_key(value):
+    """An int32 that orders as the fp32 value does. Both zeros give 0, and low bits that are zero stay zero."""
+    bits = value.to(tl.int32, bitcast=True)
+    return tl.where(bits < 0, -(bits & INT_MAX), bits)
 
 
 @triton.jit

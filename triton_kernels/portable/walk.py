@@ -1,14 +1,14 @@
-"""The last stage of verification: follow the rows' verdicts from a request's root, whether it is a chain or a tree."""
+"""The last stage of verification: follow the rows' results from a request's root, whether it is a chain or a tree."""
 
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lanes, load_if, store_if
+from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lanes, load_if, pad_results
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, PARENT, TOKEN, cell, rows_of
 from torch_specops.triton_kernels.portable.values import row_of
 
-# A verdict is a row's token and its outcome: one of these, or the `Status` of a row that emits nothing.
+# `verdicts` holds each row's token and its outcome: one of these, or the `Status` of a row that emits nothing.
 GOES_ON, ENDS = tl.constexpr(0), tl.constexpr(-1)
 
 
@@ -49,14 +49,6 @@ def _child(plan, row, token, end):
 
 
 @triton.jit
-def pad_from(tokens, rows, count, width):
-    for base in range(count, width, LANES):
-        columns = base + lanes()
-        store_if(tokens + columns, -1, columns < width)
-        store_if(rows + columns, -1, columns < width)
-
-
-@triton.jit
 def walk(new_tokens, path, num_new, status, k, verdicts, plan, request):
     first, end = rows_of(plan, request)
     emitted, visited = row_of(new_tokens, k + 1, request), row_of(path, k + 1, request)
@@ -68,12 +60,13 @@ def walk(new_tokens, path, num_new, status, k, verdicts, plan, request):
             tl.store(visited + count, row - first)
             count += 1
         row = _child(plan, tl.where(outcome == GOES_ON, row, end), token, end)
-    pad_from(emitted, visited, count, k + 1)
+    pad_results(emitted, visited, -1, count, k + 1)
     tl.store(num_new + request, count)
     tl.store(status + request, tl.maximum(outcome, 0))
 
 
 @unspecialized
 def walk_kernel(new_tokens, path, num_new, status, k, verdicts, plan, batch):
+    """A program walks one request from its root, and writes the tokens on the way."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         walk(new_tokens, path, num_new, status, k, verdicts, plan, request)

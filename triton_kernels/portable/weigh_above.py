@@ -1,5 +1,3 @@
-"""One program for each row, which compares every logit with all its bounds."""
-
 import triton.language as tl
 
 from torch_specops.triton_kernels.portable.lanes import ASCEND
@@ -18,17 +16,19 @@ def weigh_above_kernel(
     weights, logits, logits_stride, logits_stride1, num_rows, vocab, bounds, bounds_stride, bounds_width,
     top, top_format, temperature, temperature_format,
 ):  # fmt: skip
+    """A program compares each logit of a row with all its bounds, and sums the count or the weight above each."""
     places = tl.arange(0, _BOUNDS)
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         own = tl.load(row_of(bounds, bounds_stride, row) + places, mask=places < bounds_width, other=INF)
         highest, divisor = load_float(top, top_format, row, 0.0), load_float(temperature, temperature_format, row, 0.0)
         sums = tl.zeros((_BOUNDS,), tl.float32)
-        for base in range(0, tl.where(tl.min(own, 0) < INF, vocab, 0), _TOKENS):
-            tokens = base + tl.arange(0, _TOKENS)
-            columns = tokens if ASCEND else tokens.to(tl.int64) * logits_stride1
-            values = to_float(tl.load(row_of(logits, logits_stride, row) + columns, mask=tokens < vocab, other=-INF))
-            measures = tl.full((_TOKENS,), 1.0, tl.float32)
-            if divisor != 0:
-                measures = tl.exp((values - highest) / divisor)
-            sums += tl.sum(tl.where(values[None, :] > own[:, None], measures[None, :], 0.0), 1)
+        if tl.min(own, 0) < INF:
+            for base in range(0, vocab, _TOKENS):
+                tokens = base + tl.arange(0, _TOKENS)
+                columns = tokens if ASCEND else tokens.to(tl.int64) * logits_stride1
+                values = to_float(tl.load(row_of(logits, logits_stride, row) + columns, tokens < vocab, other=-INF))
+                measures = tl.full((_TOKENS,), 1.0, tl.float32)
+                if divisor != 0:
+                    measures = tl.exp((values - highest) / divisor)
+                sums += tl.sum(tl.where(values[None, :] > own[:, None], measures[None, :], 0.0), 1)
         tl.store(row_of(weights, bounds_width, row) + places, sums, mask=places < bounds_width)
