@@ -17,10 +17,12 @@ from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.apply_penalties import apply_penalties_
 from torch_specops.ops.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
+from torch_specops.ops.automaton_masks import automaton_masks
 from torch_specops.ops.beam_candidates import BeamCandidates, beam_candidates
 from torch_specops.ops.check_stop import StopCheck, check_stop
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.draft_table import new_draft_table
+from torch_specops.ops.follow_automaton import follow_automaton
 from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.ops.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
@@ -92,11 +94,13 @@ __all__ = [
     "apply_penalties_",
     "apply_thinking_budget_",
     "apply_top_k_top_p_",
+    "automaton_masks",
     "beam_candidates",
     "beam_step",
     "check_stop",
     "cu_rows_from_counts",
     "decode_step_",
+    "follow_automaton",
     "generate",
     "grammar_invalid_drafts",
     "grammar_prune_drafts",

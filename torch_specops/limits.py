@@ -11,9 +11,12 @@ MAX_BEAMS = 128
 MAX_STOP_BYTES = 1024
 MAX_MARKER = 256
 MAX_TABLE_ENTRIES = 2**24
+MAX_AUTOMATON_ROWS = 2**24
 MAX_INT32 = 2**31 - 1
 MAX_INT64 = 2**63 - 1
 
+# Two states, and mask rows, that are in no table: one allows every token, and the other none.
+NO_GRAMMAR, DEAD = -1, -2
 # A temperature below this, as fp32, means the argmax.
 GREEDY_BELOW = ctypes.c_float(1e-5).value
 # A draw picks a block of this many tokens, and then a token in it.

@@ -79,7 +79,7 @@ def _smallest(name: str, spec: Spec, vocab: int, dtypes: dict[str, torch.dtype],
     """A valid argument of a call in which every size but V is 1."""
     if spec is TABLE:
         return new_draft_table(1)
-    shape = [vocab if dim == "V" else 1 + extra for dim, extra in spec.dims]
+    shape = [{"V": vocab, "byte": 256}.get(dim, 1 + extra) for dim, extra in spec.dims]
     dtype = parameters if torch.float64 in spec.dtypes else dtypes.get(name, spec.dtypes[0])
     if spec.dims[-1][1]:  # Offsets.
         return torch.arange(2, dtype=dtype).view(shape)

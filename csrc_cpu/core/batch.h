@@ -10,6 +10,9 @@ namespace specops {
 
 inline constexpr float kGreedyBelow = 1e-5f;
 
+// Two states, and mask rows, that are in no table: one allows every token, and the other none.
+inline constexpr int32_t kNoGrammar = -1, kDead = -2;
+
 enum Status : int32_t { kOk = 0, kAllBanned = 1, kNotFinite = 2, kNotProbabilities = 3 };
 
 // Maps a request to its row in a table; negative for padding.

@@ -58,12 +58,19 @@ def strings(stops, vocab):
     return {**pack_stop_strings(stops)._asdict(), **pack_vocab(vocab)._asdict()}
 
 
+def transitions_of(*states):
+    """Each state maps a byte to the next state."""
+    return [[edges.get(bytes([byte]), -1) for byte in range(256)] for edges in states]
+
+
 # Two requests, both of which every op has work to do for.
 ROWS = {"logits": [[0.0, 1.0, 2.0, 3.0]] * 5, "cu_rows": [0, 2, 5], "num_prompt_rows": [0, 1]}
 HISTORY = {"tokens": [[1, 2, 1, 0, 0], [3, 3, 3, 0, 0]], "lengths": [3, 3], "slots": [1, 0]}
 CONTEXT = {**ROWS, **HISTORY, "prompt_lengths": [1, 1], "drafts": [[1], [3]], "param_slots": [1, 0]}
 CONTEXT["parents"] = [[-1], [-1]]
 MASKS = {"bitmask": [[0b1010]] * 4, "mask_starts": [0, 2]}
+AUTOMATON = {"transitions": transitions_of({b"b": 1}, {b"c": 1, b"d": 0})}
+AUTOMATON |= pack_vocab([b"a", b"b", b"c", b"d"])._asdict()
 STOPS = {"num_generated": [1, 1], "min_tokens": [3, 3], "stop_ids": [[0, -1], [0, 2]]}
 STOP_RULES = {**STOPS, "max_tokens": [9, 9], **strings([["bc"], ["dd"]], [b"a", b"b", b"c", b"d"])}
 NEW = {"new_tokens": [[3, 1], [2, 1]], "num_new": [2, 1]}

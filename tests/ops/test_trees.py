@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.ops.calls import NAN, as_tensors, one_hot
+from tests.ops.calls import AUTOMATON, NAN, as_tensors, one_hot, strings
 from tests.ops.wrong import checks_values, run_wrong
 from torch_specops import backends, testing
 from torch_specops.ops import OPS
@@ -77,12 +77,17 @@ def three_requests(parents=(-1, -1, 1), logit=0.0):
     """Every control has work on every request. The arguments are the middle one's."""
     controls = {"frequency": 0.25, "word_tokens": [2, 0], "word_offsets": [0, 2], "min_tokens": 2, "stop_ids": [3]}
     controls |= {"thinking_budget": 2, "turn_starts": 1, "start_marker": [-1], "end_marker": [0]}
-    controls |= {"grammar_drafts": [1, 2, 2]}
+    controls |= {"grammar_drafts": [1, 2, 2], "states": 0}
     logits = [[0.0, 1.0, 2.0, 0.0]] * 12
     logits[4] = [logit, 1.0, 2.0, 0.0]
     controls |= {"chances": [0.5, 0.4, 0.3]}
     values = batch(logits, [[1, 2, 2]] * 3, [[-1, -1, 1], list(parents), [-1, -1, 1]], **controls)
-    return values | {"bitmask": [[-1]] * 12, "mask_starts": [0, 4, 8]}
+    return values | {
+        "bitmask": [[-1]] * 12,
+        "mask_starts": [0, 4, 8],
+        **AUTOMATON,
+        **strings([["zz"]] * 3, [b"a", b"b", b"c", b"d"]),
+    }
 
 
 def assert_same_neighbours(op, spoilt, device):

@@ -47,6 +47,15 @@ def masks(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     return {"bitmask": data.bitmask(batch * rows_each), "mask_starts": cu_rows(batch, rows_each)[:-1]}
 
 
+def automaton(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    """128 states, as in a tool call: most force one byte, and each eighth is inside a string."""
+    transitions, states = torch.full((128, 256), -1, dtype=torch.int32), torch.arange(128, dtype=torch.int32)
+    transitions[::8] = states[::8, None]
+    transitions[states, ord("a") + states % 26] = (states + 1) % 128
+    vocab = pack_vocab([b" %x" % token for token in range(data.vocab)])._asdict()
+    return {"transitions": transitions, "accepting": states == 127, "states": each(batch, 0), **vocab}
+
+
 def stops(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     return {"num_generated": each(batch, 4), "min_tokens": each(batch, 100), "stop_ids": ids(data, batch, 2) + 1}
 
@@ -106,7 +115,7 @@ def tree(data: SyntheticData, batch: int) -> Tensor:
 def named(names: Iterable[str], data: SyntheticData, batch: int) -> dict[str, Tensor]:
     """Each argument from the first group that has its name."""
     missing, found = set(names), {}
-    for group in (context, new_tokens, masks, stops, bad_words, thinking, sampling, stop_rules):
+    for group in (context, new_tokens, masks, stops, bad_words, thinking, sampling, automaton, stop_rules):
         # A tiny call tells a group's names, without the cost of its real tensors.
         if wanted := missing.intersection(group(SyntheticData(16, 2, 16), 1)):
             found |= {name: value for name, value in group(data, batch).items() if name in wanted}

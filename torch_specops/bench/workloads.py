@@ -37,6 +37,11 @@ def apply_grammar_bitmask(data: SyntheticData, batch: int) -> Workload:
     return Workload("apply_grammar_bitmask_", {**inputs.rows(data, batch), **inputs.masks(data, batch)}, fills="logits")
 
 
+def automaton_masks(data: SyntheticData, batch: int) -> Workload:
+    args = inputs.named(("transitions", "accepting", "vocab_bytes", "vocab_offsets"), data, batch)
+    return Workload("automaton_masks", args | {"stop_ids": inputs.each(1, 0)})
+
+
 def grammar_reject_drafts(data: SyntheticData, batch: int) -> Workload:
     drafts = inputs.ids(data, batch, data.num_drafts)
     return Workload("grammar_reject_drafts", {"drafts": drafts, "grammar_drafts": drafts, **inputs.masks(data, batch)})

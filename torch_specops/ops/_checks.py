@@ -5,7 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_specops.limits import MAX_DRAFTS, MAX_INT32, MAX_INT64, MAX_MARKER, MAX_STOP_BYTES, MAX_VOCAB
+from torch_specops.limits import (
+    MAX_AUTOMATON_ROWS,
+    MAX_DRAFTS,
+    MAX_INT32,
+    MAX_INT64,
+    MAX_MARKER,
+    MAX_STOP_BYTES,
+    MAX_VOCAB,
+)
 from torch_specops.ops._specs import Spec, spec_in_call
 
 Args = dict[str, Any]
@@ -16,6 +24,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 # The range of each named dimension that has one.
 _RANGES = {"V": (1, MAX_VOCAB), "K": (0, MAX_DRAFTS), "L": (0, MAX_INT32), "bytes": (0, MAX_STOP_BYTES)}
 _RANGES |= dict.fromkeys(("start", "end", "ending"), (0, MAX_MARKER))
+_RANGES |= {"states": (0, MAX_AUTOMATON_ROWS), "byte": (256, 256)}
 
 
 def example(value: Any) -> Any:

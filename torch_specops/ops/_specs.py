@@ -58,6 +58,8 @@ SPECS = {
     "stop_lengths": ints("P N"),
     "vocab_bytes": raw_bytes("table"),
     "vocab_offsets": ints("T+1"),
+    "transitions": ints("states byte"),
+    "states": ints("B"),
 }
 
 

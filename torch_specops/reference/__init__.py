@@ -9,9 +9,11 @@ from torch_specops.reference.apply_min_tokens import apply_min_tokens_
 from torch_specops.reference.apply_penalties import apply_penalties_
 from torch_specops.reference.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
+from torch_specops.reference.automaton_masks import automaton_masks
 from torch_specops.reference.beam_candidates import beam_candidates
 from torch_specops.reference.check_stop import check_stop
 from torch_specops.reference.decode_step import decode_step_
+from torch_specops.reference.follow_automaton import follow_automaton
 from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.reference.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
@@ -37,9 +39,11 @@ __all__ = [
     "apply_penalties_",
     "apply_thinking_budget_",
     "apply_top_k_top_p_",
+    "automaton_masks",
     "beam_candidates",
     "check_stop",
     "decode_step_",
+    "follow_automaton",
     "grammar_invalid_drafts",
     "grammar_prune_drafts",
     "grammar_reject_drafts",

@@ -58,8 +58,8 @@ def axis_of(op: str, name: str, args: Args) -> Axis:
 def batch_size(args: Args) -> int:
     if "cu_rows" in args:
         return len(args["cu_rows"]) - 1
-    first = next(name for name in ("beam_scores", "num_new", "drafts", "keep_ids", "slots", "lengths") if name in args)
-    return len(args[first])
+    by_request = ("beam_scores", "num_new", "drafts", "keep_ids", "slots", "lengths")
+    return next((len(args[name]) for name in by_request if name in args), 0)
 
 
 def slots_of(args: Args, axis: Axis) -> list[int]:

@@ -10,6 +10,7 @@ from torch_specops.backends import CPU_BACKEND
 from torch_specops.ops._processors import PROCESSORS
 from torch_specops.testing import engine
 from torch_specops.testing.calls import OPS, Args, parameters_of
+from torch_specops.testing.ops import rules_of
 from torch_specops.testing.properties import distribution, equivalence, isolation, known_noise
 from torch_specops.testing.search import Failure, Profile, first_failure, rounds, search
 from torch_specops.testing.strategies import Scale, arguments
@@ -32,7 +33,8 @@ class Property(ABC):
     needs: Sequence[str] = ()
 
     def applies_to(self, subject: Subject) -> bool:
-        return subject.op in self.ops and subject.lacks.isdisjoint(self.needs)
+        exempt = self.test.__name__ in getattr(rules_of(subject.op), "EXEMPT", ())
+        return subject.op in self.ops and not exempt and subject.lacks.isdisjoint(self.needs)
 
     @abstractmethod
     def find_failure(self, subject: Subject, profile: Profile) -> Failure | None:
