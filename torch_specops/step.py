@@ -48,7 +48,7 @@ class Stops(NamedTuple):
 
 @exportable
 class Controls(NamedTuple):
-    """What changes the logits, in the order in which it does."""
+    """The logits processors, in the order in which they act."""
 
     bias_ids: Tensor | None = None
     """With the next two: `token_ids`, `bias` and `num_ids` of `apply_logit_bias_`."""
@@ -109,7 +109,7 @@ def decode_step_(
         cu_rows: [B+1] each request's first row. A request has at most K+1 sampling rows.
         drafts: [B, K], padded with negative ids.
         history: the token histories, extended in place.
-        sampling: temperatures, seeds and cuts.
+        sampling: temperatures, seeds, top-k, top-p and min-p.
         stops: what ends a request.
         controls: biases, penalties, bans and thinking budgets. One that is None costs nothing.
         parents: [B, K] makes the drafts a tree, as in `verify_tree`.

@@ -1,4 +1,4 @@
-"""Workloads for each op, their memory floors, and a timer that interleaves what it compares."""
+"""Workloads for each op, their memory rooflines, and a timer that interleaves what it compares."""
 
 from torch_specops.bench.data import HeavyTailedData, SyntheticData
 from torch_specops.bench.timing import Contender, Ratio, ratio, time_interleaved, time_kernels

@@ -114,7 +114,7 @@ def tree(data: SyntheticData, batch: int) -> Tensor:
 
 def named(names: Iterable[str], data: SyntheticData, batch: int) -> dict[str, Tensor]:
     """Each argument from the first group that has its name."""
-    missing, found = set(names), {}
+    missing, found = set(names), dict[str, Tensor]()
     for group in (context, new_tokens, masks, stops, bad_words, thinking, sampling, automaton, stop_rules):
         # A tiny call tells a group's names, without the cost of its real tensors.
         if wanted := missing.intersection(group(SyntheticData(16, 2, 16), 1)):

@@ -1,4 +1,4 @@
-"""Calls of `decode_step_`, each with the controls of the one before and more."""
+"""Calls of `decode_step_`, each with the processors of the one before and more."""
 
 from typing import Any
 

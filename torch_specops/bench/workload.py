@@ -18,9 +18,9 @@ class Workload:
     args: dict[str, Any]
     """The op's arguments by name."""
     reads: str | None = None
-    """The argument whose reading is the floor."""
+    """The argument whose reading is the memory roofline."""
     fills: str | None = None
-    """The argument whose filling is the floor."""
+    """The argument whose filling is the memory roofline."""
     _saved: dict[str, Tensor] = field(default_factory=dict, repr=False)
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Workload":

@@ -70,7 +70,7 @@ def _constrained_step(
     length_penalty: float,
     early_stopping: EarlyStopping,
 ) -> BeamStep:
-    """As in transformers, the controls act on logprobs, which are not normalised again."""
+    """As in transformers, the processors act on logprobs, which are not normalised again."""
     width = state.scores.shape[1]
     beams = Batch._make(None if field is None else field.repeat_interleave(width, dim=0) for field in batch)
     beams = beams._replace(tokens=state.tokens.flatten(0, 1), lengths=state.lengths.repeat_interleave(width))

@@ -55,7 +55,7 @@ def compiled(step: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
     def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         # A view would be guarded on the tensor that it was cut from; `detach` forgets that and copies nothing.
         args, kwargs = tree_map_only(Tensor, Tensor.detach, (args, kwargs))
-        # Sizes that happen to be 1, or equal, must not be baked in. Each set of controls is a graph of its own.
+        # Sizes that happen to be 1, or equal, must not be baked in. Each set of processors is a graph of its own.
         with (
             shapes.patch(backed_size_oblivious=True, use_duck_shape=False),  # type: ignore[attr-defined]
             torch._dynamo.config.patch(recompile_limit=256, specialize_float=True),

@@ -17,7 +17,7 @@ from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK
 from torch_specops.ops.shard_stages import blocks_touched, edit_shard
 
 _RULE = "every rank must be given the same valid arguments"
-# The most that a row sends first: its bids, their raw logits, and whether it has held a stop id.
+# The most that a row sends first: its candidates, their raw logits, and whether it has held a stop id.
 _ROW_SIZE = BID_PIECES * (BID_FIELDS + 1) + 1
 _REFUSAL_BYTES = 512
 

@@ -1,4 +1,4 @@
-"""Settles the ranks' bids: the two-level draw's winner is the winner among their own winners."""
+"""Settles the ranks' candidates (`bids`): the two-level draw's winner is the winner among their own winners."""
 
 import math
 

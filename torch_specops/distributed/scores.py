@@ -1,4 +1,4 @@
-"""The logprobs of the raw logits. They take one collective after the bids, which bring the winner's logit."""
+"""The logprobs of the raw logits. They take one collective after the candidates, which bring the winner's logit."""
 
 import math
 
@@ -24,11 +24,11 @@ def logits_of(shard: Tensor, columns: Tensor) -> Tensor:
 
 
 def row_scores(
-    gather: Gather, shard: Tensor, start: int, tokens: Tensor, bid: dict[str, Tensor], top_n: int
+    gather: Gather, shard: Tensor, start: int, tokens: Tensor, sent: dict[str, Tensor], top_n: int
 ) -> Logprobs:
-    """For each row's own token. `bid` holds every rank's bids and their raw logits."""
-    won = (bid["bids"][..., 0] > -math.inf) & (bid["bids"][..., 4] == tokens[:, None])
-    logit = bid["bid_logits"].where(won, -math.inf).amax((0, 2))
+    """For each row's own token. `sent` holds every rank's candidates and their raw logits."""
+    won = (sent["candidates"][..., 0] > -math.inf) & (sent["candidates"][..., 4] == tokens[:, None])
+    logit = sent["candidate_logits"].where(won, -math.inf).amax((0, 2))
     each_row = torch.arange(len(shard) + 1, device=shard.device)
     _, _, ids, logprobs = token_logprobs(shard, each_row, torch.zeros_like(each_row[1:, None]), max(top_n, 1))
     own = {

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from torch_specops.distributed.agreement import edit_or_refusal, first_exchange, refuse
-from torch_specops.distributed.cuts import lowest_kept
 from torch_specops.distributed.digests import digests_of
 from torch_specops.distributed.draws import verdicts_of
 from torch_specops.distributed.exchange import Gather, exchange
+from torch_specops.distributed.filtering import lowest_kept
 from torch_specops.distributed.layout import place_of
 from torch_specops.distributed.scores import highest, logits_of, row_scores
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
@@ -70,24 +70,24 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     temperature, held, top_n = row["temperature"], row["held"], step["top_n"]
 
     lowest = torch.full_like(temperature, -math.inf)
-    if cuts := {name: row[name] for name in FILTERS.arguments if name in row}:
+    if filters := {name: row[name] for name in FILTERS.arguments if name in row}:
         parts = first_exchange(gather, {"top": highest(edited), "held": held}, *credentials)
         counted = _counted(parts["top"], parts["held"], shard.dtype)
         top = parts["top"].where(counted, -math.inf).amax(0)
         dtype = torch.float32 if any(each.is_on(step) for each in CONTROLS if not each.only_bans) else shard.dtype
-        lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), cuts)
+        lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), filters)
 
-    bids = draw_bids(edited, lowest, temperature, row["seeds"], row["positions"], start // DRAW_BLOCK)
-    own = {"bids": bids.detach(), "held": held}
+    candidates = draw_bids(edited, lowest, temperature, row["seeds"], row["positions"], start // DRAW_BLOCK)
+    own = {"candidates": candidates.detach(), "held": held}
     if top_n is not None:
-        own["bid_logits"] = logits_of(shard, own["bids"][..., 4] - start)
-    parts = exchange(gather, own) if cuts else first_exchange(gather, own, *credentials)
-    counted = _counted(parts["bids"][..., 0].amax(2), parts["held"], shard.dtype)
-    verdicts = verdicts_of(parts["bids"], counted, temperature.detach())
-    by_row = None if top_n is None else row_scores(gather, shard, start, verdicts[:, 0], parts, top_n)
+        own["candidate_logits"] = logits_of(shard, own["candidates"][..., 4] - start)
+    parts = exchange(gather, own) if filters else first_exchange(gather, own, *credentials)
+    counted = _counted(parts["candidates"][..., 0].amax(2), parts["held"], shard.dtype)
+    sampled = verdicts_of(parts["candidates"], counted, temperature.detach())
+    by_row = None if top_n is None else row_scores(gather, shard, start, sampled[:, 0], parts, top_n)
 
     given = {name: step[name] for name in (*_REQUESTS, "max_tokens", *FINISH_KEYWORDS)}
-    kept = finish_shards_(verdicts, **given)
+    kept = finish_shards_(sampled, **given)
     if by_row is None:
         ids, listed = kept.path.new_empty(len(kept.path), 0), kept.path.new_empty(len(kept.path), 0, 0)
         scored = [ids.float(), ids, listed, listed.float()]

@@ -79,7 +79,7 @@ def edit_shard(
     vocab_size: int,
     **keywords: Any,
 ) -> Edited:
-    """Apply the controls before `min_tokens` to an fp32 copy of a shard, and check the values of the later ones.
+    """Apply the processors before `min_tokens` to an fp32 copy of a shard, and check the values of the later ones.
 
     Returns:
         edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.
@@ -128,7 +128,7 @@ def draw_bids(
 ) -> Tensor:
     """Draw from each of a row's three pieces: its first block, its last block, and those between.
 
-    Another rank may hold more of the first or the last block. Logits below `lowest` are cut.
+    Another rank may hold more of the first or the last block. Logits below `lowest` are filtered out.
 
     Returns:
         [R, 3, 5]: the piece's largest logit; the log of the winning block's mass; that block's noise; the winning

@@ -71,7 +71,7 @@ def verify_drafts(
         seq_lens: [B] lengths before this step; row j draws the noise of position `seq_lens[b] + j`.
         num_acceptable: [B] from `grammar_reject_drafts`; the walk ends on that row at the latest. With
             `draft_probs`, leave a banned draft in place: replacing it by -1 biases the result.
-        draft_probs: [B, K, V] the distribution q that each draft was drawn from, temperature and cuts included.
+        draft_probs: [B, K, V] the distribution q that each draft was drawn from, after temperature and filtering.
             A row is flagged `NOT_PROBABILITIES` if its draft's entry is NaN or outside 0 to 1. Unless the draft is
             accepted, so is a row with any such entry, or whose sum is not within 0.1 of 1. An entry of 0 for the
             draft leaves it untested, like padding.

@@ -33,7 +33,7 @@ def apply_top_k_top_p_(
 
 
 def lowest_kept(row: list[float], temperature: float, top_k: int, top_p: float, min_p: float) -> float:
-    """The smallest logit that survives the three cuts."""
+    """The smallest logit that survives the three filters."""
     top = max(row)
 
     def weight(value: float) -> float:

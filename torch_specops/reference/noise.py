@@ -50,7 +50,7 @@ class Noise:
         return [value + self.gumbel(stream + 1, t) for t, value in enumerate(x[start : start + DRAW_BLOCK], start)]
 
     def scores(self, x: Sequence[float], stream: int) -> list[float]:
-        """Both races as one: a token has its block's score, less its gap to that block's winner."""
+        """Both Gumbel-max draws as one: a token has its block's score, less its gap to that block's winner."""
         scores = []
         for block, score in enumerate(self.block_scores(x, stream)):
             own = self.token_scores(x, stream, block)
@@ -59,7 +59,7 @@ class Noise:
         return scores
 
     def draw(self, x: Sequence[float], stream: int) -> int:
-        """A token drawn from softmax(x): a Gumbel race between blocks, then one inside the winner."""
+        """A token drawn from softmax(x): Gumbel-max sampling among the blocks, then inside the winner."""
         blocks = self.block_scores(x, stream)
         block = blocks.index(max(blocks))
         tokens = self.token_scores(x, stream, block)

@@ -40,17 +40,19 @@ def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor
 def draw_bids(
     logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
 ) -> Tensor:
-    bids, blocks = filled(logits, (len(logits), BID_PIECES, BID_FIELDS), 0.0), logits.shape[1] // DRAW_BLOCK
+    candidates, blocks = filled(logits, (len(logits), BID_PIECES, BID_FIELDS), 0.0), logits.shape[1] // DRAW_BLOCK
     borders = (0, 1, max(blocks - 1, 1), blocks)
     for row, values in enumerate(logits.float().masked_fill(logits.float() < lowest[:, None], -math.inf).tolist()):
         noise = Noise(int(seeds[row]), int(positions[row]))
         for piece in range(BID_PIECES):
             own = values[borders[piece] * DRAW_BLOCK : borders[piece + 1] * DRAW_BLOCK] or [-math.inf]
-            bids[row, piece] = torch.tensor(_bid(own, first_block + borders[piece], float(temperature[row]), noise))
-    return bids
+            candidates[row, piece] = torch.tensor(
+                _candidate(own, first_block + borders[piece], float(temperature[row]), noise)
+            )
+    return candidates
 
 
-def _bid(values: list[float], first_block: int, temperature: float, noise: Noise) -> list[float]:
+def _candidate(values: list[float], first_block: int, temperature: float, noise: Noise) -> list[float]:
     if status := row_status(values):
         return [-math.inf if status == 1 else math.inf, 0, 0, 0, 0]
     top, skipped = max(values), [-math.inf] * (first_block * DRAW_BLOCK)

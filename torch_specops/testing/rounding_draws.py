@@ -256,7 +256,7 @@ def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -
         best = order.indices[order.values > -math.inf].tolist() + [-1] * len(children)
         return logits.log_softmax(0)[children] if children == best[: len(children)] else None
     request_noise = int(args["seeds"][param_slot]), int(args["seq_lens"][request]), int(args["depths"][row])
-    low, high = _both_races(
+    low, high = _both_levels(
         _scaled(logits, temperature), *noise_of(*request_noise, bool(args.get("with_distribution")))
     )
     for token in children:
@@ -267,7 +267,7 @@ def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -
     return torch.log_softmax((logits - logits.max()) / temperature, 0)[children]
 
 
-def _both_races(x: _Interval, noise: Noise, stream: int) -> _Interval:
+def _both_levels(x: _Interval, noise: Noise, stream: int) -> _Interval:
     lows, highs = [], []
     for block, (low, high) in enumerate(zip(*_block_scores(x, noise, stream), strict=True)):
         own = _token_scores(x, noise, stream, block)

@@ -22,40 +22,40 @@ def strategy(batch: Batch) -> Args:
     def values(request: Request) -> Args:
         rows, temperature = request.logits_rows(vocab), request.temperature()
         return {"logits": rows, "temperature": temperature} | optional(
-            **cuts_for(request, rows, vocab, temperature, used)
+            **filters_for(request, rows, vocab, temperature, used)
         )
 
     return batch.pack(values, logits=vocab) | batch.rows()
 
 
-def cuts_for(request: Request, rows: list[Row], vocab: int, temperature: float, used: Args) -> Args:
-    cuts = {
+def filters_for(request: Request, rows: list[Row], vocab: int, temperature: float, used: Args) -> Args:
+    filters = {
         "top_k": request.limit(request.choice((0, 0, -1, 1, 2, 3, 50, vocab, 1 + request.position(vocab))), 0.25),
         "top_p": request.choice((1.0, 1.0, 0.5, 0.9, 0.95, 0.999, 0.0, request.random(), request.random())),
         "min_p": request.choice((0.0, 0.0, 0.0, 0.05, 0.3, 1e-4, 1.0, request.random())),
     }
     if rows and temperature > 0.01 and np.isfinite(rows[0].max()) and request.chance(0.6):
-        cuts |= _cuts_at_an_edge(request, rows[0], temperature, used)
-    return cuts
+        filters |= _filters_at_an_edge(request, rows[0], temperature, used)
+    return filters
 
 
-def _cuts_at_an_edge(request: Request, row: Row, temperature: float, used: Args) -> Args:
-    """Settings under which every cut bites, each on or just beside the value at which one more token would stay."""
+def _filters_at_an_edge(request: Request, row: Row, temperature: float, used: Args) -> Args:
+    """Settings under which every filter bites, each on or just beside the value at which one more token would stay."""
 
     def beside(edge: float) -> float:
         return min(edge * (1 + request.choice((0.0, 2e-4, 2e-4, -2e-4, -2e-4))), 1.0)
 
     weights = np.exp((np.sort(row[row > -math.inf])[::-1] - row.max()) / temperature)
-    cuts: Args = {"min_p": 0.0, "top_k": request.limit(0, 0.6)}
+    filters: Args = {"min_p": 0.0, "top_k": request.limit(0, 0.6)}
     for name in ("min_p", "top_k"):
         if name in used and request.chance(0.6):
             weights = weights[: max(len(weights) - 1 - request.position(len(weights)) // 2, 1)]
-            cuts[name] = beside(weights[-1]) if name == "min_p" else len(weights)
-    return cuts | {"top_p": beside(weights[: 1 + request.position(len(weights))].sum() / weights.sum())}
+            filters[name] = beside(weights[-1]) if name == "min_p" else len(weights)
+    return filters | {"top_p": beside(weights[: 1 + request.position(len(weights))].sum() / weights.sum())}
 
 
-def cut_bounds(args: Args, p: int, row: Tensor) -> tuple[float, float] | None:
-    """The lowest logit kept under slightly looser and slightly tighter settings. None if the row is never cut."""
+def threshold_bounds(args: Args, p: int, row: Tensor) -> tuple[float, float] | None:
+    """The lowest logit kept under slightly looser and slightly tighter settings. None if the row is never filtered."""
     temperature, top_k = parameter(args["temperature"], p), int(args["top_k"][p]) if "top_k" in args else 0
     top_p, min_p = parameter(args.get("top_p"), p, 1.0), parameter(args.get("min_p"), p)
     if temperature < GREEDY_BELOW or row_status(row.tolist()) != 0:
@@ -77,13 +77,13 @@ def cut_bounds(args: Args, p: int, row: Tensor) -> tuple[float, float] | None:
 
 
 def require_within_rounding(args: Args, got: Results, expected: Results) -> None:
-    """A row may be cut at any logit that lies between the cuts of slightly looser and slightly tighter settings."""
+    """A row's threshold may be any logit between those of slightly looser and slightly tighter settings."""
     wrong, rows, param_slots = differs(got["logits"], expected["logits"]), used_rows(args), slots_of(args, "param_slot")
     for request in live_requests(args):
         for row in rows[request]:
             before = args["logits"][row]
-            if wrong[row].any() and (bounds := cut_bounds(args, param_slots[request], before)):
-                cut = got["logits"][row].masked_fill(got["logits"][row] == -math.inf, math.inf).min()
-                if bounds[0] <= cut.item() <= bounds[1]:
-                    wrong[row] = differs(got["logits"][row], before.masked_fill(before < cut, -math.inf))
+            if wrong[row].any() and (bounds := threshold_bounds(args, param_slots[request], before)):
+                threshold = got["logits"][row].masked_fill(got["logits"][row] == -math.inf, math.inf).min()
+                if bounds[0] <= threshold.item() <= bounds[1]:
+                    wrong[row] = differs(got["logits"][row], before.masked_fill(before < threshold, -math.inf))
     require_none(wrong, "logits", got["logits"], expected["logits"], REFERENCE)

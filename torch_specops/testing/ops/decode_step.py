@@ -22,7 +22,7 @@ from torch_specops.testing.ops.apply_grammar_bitmask import Masks
 from torch_specops.testing.ops.apply_min_tokens import LOWEST
 from torch_specops.testing.ops.apply_penalties import history_width, penalties, penalty_bounds
 from torch_specops.testing.ops.apply_thinking_budget import marker_widths, thinking
-from torch_specops.testing.ops.apply_top_k_top_p import cut_bounds, cuts_for
+from torch_specops.testing.ops.apply_top_k_top_p import filters_for, threshold_bounds
 from torch_specops.testing.ops.check_stop import Strings
 from torch_specops.testing.ops.verify_drafts import draft_row, leaning, logit_unit, maybe_block, put_in_doubt
 from torch_specops.testing.ops.verify_tree import drafted
@@ -77,7 +77,7 @@ def strategy(batch: Batch) -> Args:
     def values(request: Request) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
         rows, drafts, likely = drafted(request, vocab, alphabet, logit_unit(temperature))
-        # Most controls spare most requests, and the few that can go deep most of all, or no walk would get far.
+        # Most processors spare most requests, and the few that can go deep most of all, or no walk would get far.
         # So too for a block, which differs from rejection only after two drafts.
         harm = request.choice((0.0, 0.3)) if len(likely) > 4 or block else 1.0
         severity = harm * request.choice((0.0, 0.0, 0.15, 0.3, 0.7))
@@ -99,11 +99,11 @@ def strategy(batch: Batch) -> Args:
                 for name, value in draw(request, rivals, vocab, num_ids, severity).items()
             },
             **{name: request.count(num_ids) for name in ("num_bias_ids", "num_stop_ids")},
-            **cuts_for(request, rows, vocab, temperature, dict.fromkeys(used)),
+            **filters_for(request, rows, vocab, temperature, dict.fromkeys(used)),
             "num_acceptable": request.choice((request.count(width), request.randint(0, 1))),
         }
         if request.chance(0.3 * harm):
-            # Beside the other cuts, min-p is seldom the one that decides.
+            # Beside the other filters, min-p is seldom the one that decides.
             optional |= {"min_p": 0.95, "top_k": 0, "top_p": 1.0}
         given: Args = {}
         if form:
@@ -209,19 +209,19 @@ def _leave_to_bias(request: Request, rows: list[Row], biases: Args) -> None:
                 row[max(token, 0) : max(token + 1, 0)] -= bias
 
 
-def _win_if_biased_first(row: Row, token: int, controls: Args) -> None:
+def _win_if_biased_first(row: Row, token: int, values: Args) -> None:
     """A token of the history leads if the repetition penalty follows its bias, and trails in the other order."""
     if 0 <= token < len(row):
         row[token] = -600.0
-        controls["bias_ids"] = [token, *(-1 if other == token else other for other in controls["bias_ids"][1:])]
-        controls |= {"bias": [1000.0, *controls["bias"][1:]], "repetition": 2.0}
+        values["bias_ids"] = [token, *(-1 if other == token else other for other in values["bias_ids"][1:])]
+        values |= {"bias": [1000.0, *values["bias"][1:]], "repetition": 2.0}
 
 
-def _lose_by_a_hair(row: Row, token: int, controls: Args) -> None:
+def _lose_by_a_hair(row: Row, token: int, values: Args) -> None:
     """A token of the output ties with the next one, but for a penalty that 16 bits would round away."""
     if 0 <= token < len(row) - 1:
         row[token : token + 2] = 512.0
-        controls |= _NO_PENALTIES | {"frequency": 2**-8, "top_k": 1}
+        values |= _NO_PENALTIES | {"frequency": 2**-8, "top_k": 1}
 
 
 def _aim_words(request: Request, words: Args, rivals: list[int], severity: float) -> Args:
@@ -262,9 +262,9 @@ def require_possible_step(args: Args, request: int, got: dict[str, Any], message
         claimed = torch.arange(exact.shape[1]) == got["new_tokens"][depth]
         moved = (low[j], high[j], high[j].where(claimed, low[j]))
         for row in (exact[j], *(row for row in moved if differs(row, exact[j]).any())):
-            loose, tight = cut_bounds(alone, 0, row) or (-math.inf, -math.inf)
+            loose, tight = threshold_bounds(alone, 0, row) or (-math.inf, -math.inf)
             between = [value for value in row[claimed].tolist() if loose < value < tight]
-            yield from (row.masked_fill(row < cut, -math.inf) for cut in {loose, tight, *between})
+            yield from (row.masked_fill(row < threshold, -math.inf) for threshold in {loose, tight, *between})
 
     for walk in possible_walks(alone, 0, versions):
         padding = [-1] * (len(got["path"]) - len(walk.path))

@@ -40,7 +40,7 @@ def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> D
                     drafts[elder] = (drafts[elder] + (drafts[elder] == drafts[child])) % vocab
             row[drafts[child]] = row.max() + unit * max(math.log(vocab) + lead, 0.5) + 1e-3 * abs(row.max())
         elif request.chance(0.6, "ties"):
-            # An open race, so that the noise shows at any depth.
+            # A tie, so that the noise shows at any depth.
             row[[*alphabet, request.position(vocab), request.position(vocab)]] = row.max()
     likely: list[int] = []
     j = 0

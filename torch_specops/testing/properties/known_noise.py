@@ -29,12 +29,12 @@ def noise_examples(subject: Subject, profile: Profile) -> list[Args]:
 
 
 def known_noise(subject: Subject, example: Args) -> None:
-    """Threefry gives its published answers, and a race between two tokens flips exactly where its noise says."""
+    """Threefry gives its published answers, and the draw between two tokens flips exactly where its noise says."""
     for key, counter, answer in _KNOWN_ANSWERS:
         require(threefry2x32(key, counter) == answer, f"the reference's Threefry is wrong for key {key}")
     noise = Noise(example["seed"], example["position"])
     logits, winners = torch.full((4, DRAW_BLOCK + 1), -math.inf), []
-    # Token 0 races a token of its own block on stream 1, and the next block on stream 0.
+    # Token 0 ties with a token of its own block on stream 1, and the next block on stream 0.
     for row, ((stream, rival), side) in enumerate(itertools.product(((1, 1), (0, DRAW_BLOCK)), (-1, 1))):
         logits[row, 0], logits[row, rival] = 0.0, noise.gumbel(stream, 0) - noise.gumbel(stream, 1) + side * _MARGIN
         winners.append(rival if side > 0 else 0)

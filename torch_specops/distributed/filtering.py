@@ -24,7 +24,7 @@ def lowest_kept(
     top: Tensor,
     counted: Tensor,
     temperature: Tensor,
-    cuts: dict[str, Tensor],
+    filters: dict[str, Tensor],
 ) -> Tensor:
     """Every logit fits `dtype`. `counted` [ranks, R] says whose tokens count. `temperature` is 0 for an uncut row."""
     lowest = torch.full_like(top, -math.inf)
@@ -47,16 +47,16 @@ def lowest_kept(
             key = key + (weights >= goal[:, None]).sum(1) * 2**shift
         return torch.where(wanted, _value_of(key, dtype).maximum(lowest).minimum(top), lowest)
 
-    is_cut = temperature > 0
-    if "min_p" in cuts:
-        drop = temperature * cuts["min_p"].log()
+    is_filtered = temperature > 0
+    if "min_p" in filters:
+        drop = temperature * filters["min_p"].log()
         # With a large top and a small temperature, the rounding of this sum alone can admit a wrong token.
         floor = torch.where((top + drop) - top < drop, _next_to(top + drop, 1), top + drop)
-        lowest = torch.where(is_cut, floor, lowest)
-    if "top_k" in cuts:
-        lowest = search(is_cut & (cuts["top_k"] > 0), cuts["top_k"].float(), by_mass=False)
-    if "top_p" in cuts:
-        lowest = search(is_cut & (cuts["top_p"] < 1), cuts["top_p"], by_mass=True)
+        lowest = torch.where(is_filtered, floor, lowest)
+    if "top_k" in filters:
+        lowest = search(is_filtered & (filters["top_k"] > 0), filters["top_k"].float(), by_mass=False)
+    if "top_p" in filters:
+        lowest = search(is_filtered & (filters["top_p"] < 1), filters["top_p"], by_mass=True)
     return lowest
 
 
