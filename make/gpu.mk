@@ -9,7 +9,7 @@ GPU_PYTEST := TRITON_CACHE_DIR=.venv/triton-cache $(PYTEST)
 test-gpu: test-gpu-interpreted test-gpu-compiled ## The GPU kernels: interpreted, and compiled without a device
 
 test-gpu-interpreted: .venv
-	$(GPU_PYTEST) $(INTERPRETED) --examples 2
+	$(GPU_PYTEST) $(INTERPRETED) --examples 4
 
 test-gpu-compiled: .venv
 	$(GPU_PYTEST) $(COMPILED) --examples 8

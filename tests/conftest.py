@@ -1,11 +1,17 @@
 """Options that every suite shares. This imports nothing beyond pytest, torch and the package."""
 
+import inspect
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 from torch_specops import _C, backends
+
+LONG = pytest.StashKey()
+# Those tests need triton-ascend, and a plugin that make/npu.mk passes with -p.
+collect_ignore = [] if "tests.npu.host" in sys.modules else ["npu"]
 
 
 def pytest_addoption(parser):
@@ -31,11 +37,29 @@ def pytest_sessionstart(session):
         raise pytest.UsageError(f"torch_specops._C was loaded from {_C.__file__}, not from the checkout {checkout}")
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.option.long or "long" in config.option.markexpr:
         return
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+    config.stash[LONG] = [item for item in items if item.get_closest_marker("long")]
+    config.hook.pytest_deselected(items=config.stash[LONG])
     items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """Says what lies under the given folders and was left out."""
+    tests = Path(__file__).resolve().parent
+    left_out = [tests / "peers"]
+    for conftest in filter(inspect.ismodule, config.pluginmanager.get_plugins()):
+        left_out += [
+            Path(conftest.__file__).resolve().parent / name for name in getattr(conftest, "collect_ignore", ())
+        ]
+    for path in sorted(left_out):
+        if any(Path(given).resolve() in path.parents for given in config.args):
+            own = path.relative_to(tests)
+            terminalreporter.line(f"Not run: tests/{own} needs a set-up of its own; make test-{own.parts[0]} has it")
+    if count := len(config.stash.get(LONG, ())):
+        terminalreporter.line(f"Not run: {count} tests marked long; pass --long")
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,11 @@ from tests.ops.catalogue import MUTANTS
 from torch_specops import testing
 from torch_specops.ops._processors import PROCESSORS
 
+# The step's take the longest to find, and their regression examples catch them in every run.
+SEARCHED = [pytest.param(each, marks=[pytest.mark.long] * (each.op == "decode_step_")) for each in MUTANTS]
 
-@pytest.mark.parametrize("mutant", MUTANTS, ids=str)
+
+@pytest.mark.parametrize("mutant", SEARCHED, ids=str)
 def test_mutant_is_caught(mutant, examples):
     found = mutant.counterexample(examples=examples, shrink_steps=15)
     assert found is not None

@@ -26,7 +26,7 @@ def random_borders(ranks):
     return borders_for
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 8])
+@pytest.mark.parametrize("ranks", [pytest.param(1, marks=pytest.mark.long), 2, 3, 8])
 def test_every_rank_gets_the_references_results(ranks, profile):
     options = profile | {"seed": profile["seed"] + ranks, "examples": max(profile["examples"] // ranks, 1)}
     function = as_the_op(random_borders(ranks))

@@ -63,7 +63,7 @@ def scenarios(backend):
     mesh, rank, pair = init_device_mesh("cpu", (3,)), dist.get_rank(), dist.new_group([0, 2])
     grid = init_device_mesh("cpu", (1, 3))
     compiled = torch.compile(decode_step_, fullgraph=True, dynamic=True, backend=backend)
-    traced = torch.compile(decode_step_, fullgraph=True, backend="eager" if backend == "aot_eager" else backend)
+    traced = torch.compile(decode_step_, fullgraph=True, backend=backend)
 
     def as_dtensor(placement, step=decode_step_):
         return lambda logits, args: step(distribute_tensor(logits, mesh, [placement]), **args)
@@ -104,7 +104,8 @@ def scenarios(backend):
         ),
         "replicated": outcome(as_dtensor(Replicate())),
         "not flattened": outcome(lambda logits, args: as_dtensor(Shard(2))(logits[None], args)),
-        "traced dtensor": outcome(as_dtensor(Shard(1), traced)),
+        # A second trace of the whole step, on each rank, is too slow for every run.
+        "traced dtensor": outcome(as_dtensor(Shard(1), traced)) if backend == "inductor" else None,
         "compiled": outcome(with_borders(BORDERS, compiled)),
         "compiled, other drafts": outcome(on_one_rank("drafts", 7, compiled)),
         "compiled, one wrong value": outcome(on_one_rank("temperature", -1.0, compiled)),
@@ -118,7 +119,7 @@ def unsharded(logits, args):
     return torch.ops.specops.decode_step_(logits, **args)
 
 
-@pytest.fixture(scope="module", params=["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["eager", pytest.param("inductor", marks=pytest.mark.long)])
 def ranks(request):
     return on_processes(3, scenarios, request.param)
 
@@ -131,7 +132,6 @@ def ranks(request):
         "subgroup",
         "dtensor",
         "two dimensions",
-        "traced dtensor",
         "compiled",
         "compiled, another batch",
     ],
@@ -171,6 +171,13 @@ def test_one_ranks_error_ends_every_ranks_step(scenario, message, ranks):
     """The scenarios after these show that the ranks have stayed in step."""
     first, own, last = (rank[scenario] for rank in ranks)
     assert message in own and "rank 1 refused" in first and "rank 1 refused" in last
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ranks", ["inductor"], indirect=True)
+def test_a_dtensor_can_be_traced(ranks):
+    for rank in ranks:
+        torch.testing.assert_close(rank["traced dtensor"], outcome(unsharded))
 
 
 def test_a_graph_leaves_no_float_sum_to_the_compiler():
