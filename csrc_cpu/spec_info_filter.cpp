@@ -1,27 +1,7 @@
-#include <functional>
-#include <numeric>
-
-#include "core/args.h"
 #include "core/dispatch.h"
-#include "core/parallel.h"
+#include "core/entries.h"
 
 namespace specops {
-
-// Copies the dimensions from `dim` on into contiguous memory, and returns its end.
-inline char* copy_entry(const Tensor& field, size_t dim, const char* from, char* to) {
-  int64_t dense = 1;
-  size_t d = field.shape.size();
-  for (; d > dim && (field.strides[d - 1] == dense || field.shape[d - 1] == 1); --d) dense *= field.shape[d - 1];
-  if (d == dim) return std::copy_n(from, dense * field.item_size, to);
-  for (int64_t i = 0; i < field.shape[dim]; ++i) {
-    to = copy_entry(field, dim + 1, from + i * field.strides[dim] * field.item_size, to);
-  }
-  return to;
-}
-
-inline int64_t entry_bytes(const Tensor& field) {
-  return std::accumulate(field.shape.begin() + 1, field.shape.end(), field.item_size, std::multiplies<>());
-}
 
 struct Held {
   int64_t id, position;
@@ -44,7 +24,7 @@ void spec_info_filter(const Args& args) {
     return found != positions.end() && found->id == id ? found->position : -1;
   };
   std::vector<int64_t> sizes;
-  for (const Tensor& field : fields) sizes.push_back(entry_bytes(field));
+  for (const Tensor& field : fields) sizes.push_back(entry_bytes(field, 1));
 
   const int64_t batch = keep_ids.shape[0], bytes = batch * std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
   parallel_for(batch, bytes, args.threads, [&](int64_t b) {
@@ -55,7 +35,7 @@ void spec_info_filter(const Args& args) {
       const Tensor& field = fields[f];
       char* to = kept_fields[f].data + b * sizes[f];
       if (source >= 0) {
-        copy_entry(field, 1, field.data + source * field.strides[0] * field.item_size, to);
+        copy_entry(Entry(kept_fields[f])[b], Entry(field)[source]);
       } else {
         const bool is_signed = field.dtype >= DType::i8 && field.dtype <= DType::i64;
         std::memset(to, is_signed ? 0xff : 0, sizes[f]);

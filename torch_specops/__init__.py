@@ -20,6 +20,8 @@ from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.ops.automaton_masks import automaton_masks
 from torch_specops.ops.beam_candidates import BeamCandidates, beam_candidates
 from torch_specops.ops.check_stop import StopCheck, check_stop
+from torch_specops.ops.commit_inputs import Committed, commit_inputs_
+from torch_specops.ops.commit_states import commit_states_
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.follow_automaton import follow_automaton
@@ -27,6 +29,7 @@ from torch_specops.ops.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.ops.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.ops.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.ops.ngram_propose import Proposal, ngram_propose
+from torch_specops.ops.prepare_inputs import PassInputs, prepare_inputs
 from torch_specops.ops.sample_drafts import Children, sample_drafts
 from torch_specops.ops.select_drafts import SelectedDrafts, select_drafts
 from torch_specops.ops.spec_info_filter import Filtered, spec_info_filter
@@ -59,6 +62,7 @@ __all__ = [
     "BeamState",
     "BeamStep",
     "Children",
+    "Committed",
     "Completion",
     "Controls",
     "Decoded",
@@ -68,6 +72,7 @@ __all__ = [
     "GenerationError",
     "History",
     "Logprobs",
+    "PassInputs",
     "Proposal",
     "ProposedTree",
     "Sampling",
@@ -98,6 +103,8 @@ __all__ = [
     "beam_candidates",
     "beam_step",
     "check_stop",
+    "commit_inputs_",
+    "commit_states_",
     "cu_rows_from_counts",
     "decode_step_",
     "follow_automaton",
@@ -111,6 +118,7 @@ __all__ = [
     "pack_stop_strings",
     "pack_token_ids",
     "pack_vocab",
+    "prepare_inputs",
     "reference",
     "sample_drafts",
     "select_drafts",

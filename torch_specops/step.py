@@ -2,8 +2,10 @@
 name, and means what it means in the separate op that its group names.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from torch_specops.exporting import exportable
@@ -97,6 +99,7 @@ def decode_step_(
     param_slots: Tensor | None = None,
     flat_drafts: bool = False,
     k: int | None = None,
+    ended: Tensor | None = None,
 ) -> Decoded:
     """Constrain the logits, verify the drafts, stop, score and append, in one op that never writes the logits.
 
@@ -123,6 +126,8 @@ def decode_step_(
         param_slots: [B] each request's row in the [P] tensors. Default: row b.
         flat_drafts: `drafts` and `parents` are [R], with draft j on sampling row j+1.
         k: K, with `flat_drafts`.
+        ended: [S] written in place: 0 while a request runs, then its `StopReason`, or minus its `Status`. An ended
+            request keeps nothing, and reports that reason or status again, until its entry is set to 0.
 
     Returns:
         new_tokens: [B, K+1] int32, -1 from `num_kept` on.
@@ -139,10 +144,12 @@ def decode_step_(
         >>> step.new_tokens.tolist(), StopReason(step.reason.item()).name, history.tokens.tolist()
         ([[2, 3, -1]], 'STOP_ID', [[1, 2, 3, 0]])
     """
-    return flat.decode_step_(
-        logits,
-        cu_rows,
-        drafts,
+    return unless_ended(
+        flat.decode_step_,
+        ended,
+        logits=logits,
+        cu_rows=cu_rows,
+        drafts=drafts,
         **history._asdict(),
         **sampling._asdict(),
         **stops._asdict(),
@@ -158,3 +165,23 @@ def decode_step_(
         flat_drafts=flat_drafts,
         k=k,
     )
+
+
+def unless_ended(step: Callable[..., Decoded], ended: Tensor | None, **args: Any) -> Decoded:
+    """Run a flat step in which the requests that have ended are padding, and record those that end in it."""
+    if ended is None:
+        return step(**args)
+    if ended.dtype not in (torch.int32, torch.int64) or ended.shape != args["lengths"].shape:
+        raise ValueError(
+            f"specops.decode_step_: ended must be int32 or int64 with the shape of lengths, "
+            f"got {ended.dtype} {list(ended.shape)}"
+        )
+    if len(ended) == 0:
+        return step(**args)
+    slots = torch.arange(len(ended), device=ended.device) if args["slots"] is None else args["slots"]
+    # The op refuses a slot that is out of range.
+    rows = slots.clamp(0, len(ended) - 1).long()
+    before = ended[rows].where(slots == rows, 0).int()
+    done = step(**args | {"slots": slots.where(before == 0, -1)})
+    ended.index_add_(0, rows, done.reason.where(done.reason != 0, -done.status).to(ended.dtype))
+    return done._replace(reason=done.reason + before.clamp(min=0), status=done.status - before.clamp(max=0))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from torch_specops.backends import backend_for
 from torch_specops.ops import OP_NAMES, OPS
@@ -53,7 +54,7 @@ def warmup(
     for op in (op for name, op in OPS.items() if name in wanted):
         for names, plain, vocab in _variants(op, fields, draft_dtype is not None):
             tensors = {name: _smallest(name, op.specs[name], vocab, dtypes, parameter_dtype) for name in names}
-            op.overload(**{name: tensor.to(device) for name, tensor in tensors.items()}, **plain)
+            op.overload(**tree_map_only(Tensor, lambda tensor: tensor.to(device), tensors | plain))
 
 
 def _variants(op: Op, fields: Sequence[Tensor], distributions: bool) -> Iterator[tuple[list[str], Args, int]]:
@@ -67,6 +68,15 @@ def _variants(op: Op, fields: Sequence[Tensor], distributions: bool) -> Iterator
         # The kernel follows from the number of fields, in powers of two, and from the least contiguous of them.
         for field, bits in itertools.product(fields, range(len(fields).bit_length())):
             yield ["keep_ids"], {"have_ids": None, "fields": [field] * 2**bits}, 0
+        return
+    if op.defaults.keys() & {"caches", "state_caches"}:
+        # There is a kernel for a few tensors and one for many.
+        for count in (1, 17):
+            entries = [torch.zeros(1, 1) for _ in range(count)]
+            if "values" in op.defaults:
+                yield ["kept", "cu_kept"], {"state_caches": entries, "values": [each[:, 0] + 0 for each in entries]}, 0
+            else:
+                yield names, {"caches": entries}, 0
         return
     counts = [each.name for each in op.overload._schema.arguments if str(each.type) == "int" or each.name == "top_n"]
     extras = [[], *([name] for name in _DISTRIBUTIONS if distributions and name in op.specs)]

@@ -35,17 +35,22 @@ struct Span {
   int64_t first, count;
 };
 
+// Offsets begin at 0, never decrease, and end within the `size` things that they count.
+inline void check_offsets(const Ints& offsets, int64_t size, const char* things) {
+  if (offsets(0) != 0) refuse(offsets.name, "[0] is ", offsets(0), " but must be 0");
+  for (int64_t b = 1; b < offsets.shape[0]; ++b) {
+    const int64_t begin = offsets(b - 1), end = offsets(b);
+    if (end < begin) refuse(offsets.name, " decreases from ", begin, " to ", end, " at entry ", b);
+    if (end > size) refuse(offsets.name, "[", b, "] is ", end, " but there are ", size, " ", things);
+  }
+}
+
 class Rows {
  public:
   Rows(const Args& args, int64_t num_rows)
       : cu_rows_(args.ints("cu_rows")), num_prompt_rows_(args.ints_if_declared("num_prompt_rows")) {
-    if (cu_rows_(0) != 0) refuse("cu_rows[0] is ", cu_rows_(0), " but must be 0");
-    for (int64_t b = 0; b < batch(); ++b) {
-      const int64_t begin = cu_rows_(b), end = cu_rows_(b + 1);
-      if (end < begin) refuse("cu_rows decreases from ", begin, " to ", end, " at entry ", b + 1);
-      if (end > num_rows) refuse("cu_rows[", b + 1, "] is ", end, " but there are ", num_rows, " rows");
-      if (num_prompt_rows_) num_prompt_rows_.count(b, end - begin);
-    }
+    check_offsets(cu_rows_, num_rows, "rows");
+    for (int64_t b = 0; num_prompt_rows_ && b < batch(); ++b) num_prompt_rows_.count(b, cu_rows_(b + 1) - cu_rows_(b));
   }
   int64_t batch() const { return cu_rows_.shape[0] - 1; }
   int64_t used() const { return cu_rows_(batch()); }

@@ -62,7 +62,6 @@ PyObject* signature(PyObject*, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "O!O!", &PyDict_Type, &named, &PyTuple_Type, &written)) return nullptr;
   return with_python_errors([&] {
     const Signature own(named, written);
-    if (own.written_meets_another()) return Py_NewRef(Py_None);
     return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(own.words.data()), 8 * own.words.size());
   });
 }
@@ -106,7 +105,7 @@ PyMethodDef methods[] = {
     {"run", run, METH_VARARGS,
      "run(op, args, threads, check_only, layouts): run an op's kernel on checked arguments. Without `layouts` it "
      "returns them, for later calls with the same signature."},
-    {"signature", signature, METH_VARARGS, "signature(args, written): None if a written tensor meets another."},
+    {"signature", signature, METH_VARARGS, "signature(args, written): all that the checks depend on, as bytes."},
     {"ops", list_ops, METH_NOARGS, "The ops that have a kernel."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Those that this processor has, fastest first."},
     {"instruction_set", instruction_set, METH_NOARGS, "The one in use."},

@@ -141,21 +141,13 @@ class Signature {
         words.push_back(read<int64_t>(&value));
       } else if (PyList_Check(object)) {
         words.push_back(PyList_Size(object));
-        for (Py_ssize_t i = 0; i < PyList_Size(object); ++i) add(PyList_GetItem(object, i), false);
+        const bool is_written = PySequence_Contains(written, name) == 1;
+        for (Py_ssize_t i = 0; i < PyList_Size(object); ++i) add(PyList_GetItem(object, i), is_written);
       } else if (object != Py_None) {
         add(object, PySequence_Contains(written, name) == 1);
       }
     }
-  }
-
-  // Whether the checks may depend on the addresses after all.
-  bool written_meets_another() const {
-    for (const Extent& own : extents_) {
-      for (size_t i = 0; own.written && i < extents_.size(); ++i) {
-        if (&extents_[i] != &own && extents_[i].first <= own.last && own.first <= extents_[i].last) return true;
-      }
-    }
-    return false;
+    if (PyTuple_Size(written) > 0) add_distances();
   }
 
   std::vector<int64_t> words;
@@ -164,7 +156,23 @@ class Signature {
   struct Extent {
     intptr_t first, last;
     bool written;
+    size_t place;
   };
+
+  // Where tensors interleave with a written one, as keys and values do, the checks depend on their distances too.
+  void add_distances() {
+    std::sort(extents_.begin(), extents_.end(), [](const Extent& a, const Extent& b) { return a.first < b.first; });
+    for (size_t begin = 0, end = 0; begin < extents_.size(); begin = end) {
+      bool written = false;
+      for (intptr_t reach = extents_[begin].last; end < extents_.size() && extents_[end].first <= reach; ++end) {
+        reach = std::max(reach, extents_[end].last);
+        written |= extents_[end].written;
+      }
+      for (size_t i = begin; written && end - begin > 1 && i < end; ++i) {
+        words.insert(words.end(), {int64_t(extents_[i].place), extents_[i].first - extents_[begin].first});
+      }
+    }
+  }
 
   void add(PyObject* object, bool written) {
     const Owned dtype = attribute(object, dtype_name);
@@ -179,7 +187,7 @@ class Signature {
       elements += (tensor.shape[dim] - 1) * tensor.strides[dim];
     }
     if (std::count(tensor.shape.begin(), tensor.shape.end(), 0)) return;
-    extents_.push_back({first, first + elements * tensor.item_size - 1, written});
+    extents_.push_back({first, first + elements * tensor.item_size - 1, written, extents_.size()});
   }
 
   std::vector<Extent> extents_;

@@ -120,15 +120,20 @@ class Program:
     def _write(self, op):
         """The op, after a read of what it is about to write and before another. Either read may go unused."""
         given, touched = [], []
-        for argument in OPS[op].written:
-            example = as_tensors(VALID[op], "cpu")[argument]
+
+        def view_like(example):
             touched.append(self._pick([name for name in self.names if self.values[name].dtype == example.dtype]))
             view, kind = touched[-1], self.random.random()
             if kind < 0.6:
                 view = self.random.choice(VIEWS).format(x=view)
             if 0.4 < kind < 0.9:
                 view += f"[{', '.join(self.random.choice(CUTS).format(n=n) for n in example.shape)}]"
-            given.append(f"{argument}={view}")
+            return view
+
+        for argument in OPS[op].written:
+            example = as_tensors(VALID[op], "cpu")[argument]
+            views = f"[{', '.join(map(view_like, example))}]" if isinstance(example, list) else view_like(example)
+            given.append(f"{argument}={views}")
         typed = op != "decode_step_" and self.random.random() < 0.5
         call = f"{'specops' if typed else 'ops'}.{op}({', '.join(given)}, **arguments[{op!r}])"
         x, name = self.random.choice(touched), f"t{len(self.lines)}"

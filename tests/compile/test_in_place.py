@@ -28,23 +28,26 @@ def check_compiled(seed, dynamic, **options):
 
 
 def exported(program, seed):
-    example = (*inputs(*calls_for(seed, True)[0])[1], program.arguments)
-    shapes = torch.export.ShapesCollection()
-    for tensor in example[: len(INPUTS)] if seed % 2 else ():
-        shapes[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
-    return torch.export.export(program.module(), example, dynamic_shapes=shapes)
+    """(the exported program, the calls that it serves). Export may narrow the sizes, even to none."""
+    for dynamic in (True, False)[1 - seed % 2 :]:
+        calls = calls_for(seed, dynamic)
+        example, shapes = (*inputs(*calls[0])[1], program.arguments), torch.export.ShapesCollection()
+        for tensor in example[: len(INPUTS)] if dynamic else ():
+            shapes[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
+        saved = torch.export.export(program.module(), example, dynamic_shapes=shapes)
+        if served := [call for call in calls if passes_guards(saved, (*inputs(*call)[1], program.arguments))]:
+            return saved, served
+    raise AssertionError("a static program refuses its own example")
 
 
-def accepted_calls(program, saved, seed):
-    """Export may narrow the sizes that it serves, and then refuses the others by name."""
-    for call in calls_for(seed, seed % 2):
-        try:
-            saved.module()(*inputs(*call)[1], program.arguments)
-        except (AssertionError, RuntimeError) as error:
-            if call[0] == calls_for(seed, True)[0][0] or not any(w in str(error) for w in ("Guard", "Expected input")):
-                raise
-        else:
-            yield call
+def passes_guards(saved, arguments):
+    try:
+        saved.module()(*arguments)
+    except (AssertionError, RuntimeError) as error:
+        if "Guard" not in str(error) and "Expected input" not in str(error):
+            raise
+        return False
+    return True
 
 
 @pytest.mark.parametrize("seed", seeds(0, 1, 2, long=range(100)))
@@ -79,19 +82,19 @@ def test_inference_mode(seed):
 @pytest.mark.parametrize("seed", seeds(280, 281, long=range(280, 310)))
 def test_a_saved_program(seed, tmp_path):
     program = Program(seed)
-    saved = exported(program, seed)
+    saved, calls = exported(program, seed)
     torch.export.save(saved.run_decompositions(), tmp_path / "program.pt2")
     loaded = torch.export.load(tmp_path / "program.pt2").module()
-    assert_equals_eager(program, loaded, list(accepted_calls(program, saved, seed)), aliases=False)
+    assert_equals_eager(program, loaded, calls, aliases=False)
 
 
 @pytest.mark.parametrize("seed", seeds(long=range(310, 330)))
 def test_aot_inductor(seed, tmp_path):
     program = Program(seed)
-    saved = exported(program, seed)
+    saved, calls = exported(program, seed)
     package = torch._inductor.aoti_compile_and_package(saved, package_path=str(tmp_path / "program.pt2"))
     loaded = torch._inductor.aoti_load_package(package)
-    assert_equals_eager(program, loaded, list(accepted_calls(program, saved, seed)), aliases=False)
+    assert_equals_eager(program, loaded, calls, aliases=False)
 
 
 def test_a_view_whose_offset_is_a_size():

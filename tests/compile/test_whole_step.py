@@ -73,10 +73,30 @@ class Step(torch.nn.Module):
             *new[:2], *stops, t["max_tokens"], t["stop_ids"], **text, tokens=history[0], lengths=history[1]
         )
         scored = specops.token_logprobs(logits, cu_rows, new.new_tokens, 2, num_tokens=stop.num_kept)
+        computed, blocks = t["lengths"] - 1, t["allowed"][:, :30] + 41 * t["seeds"][:, None]
+        fed = specops.prepare_inputs(*history, computed, drafts, blocks, 2, logits.shape[0], parents=t["parents"])
+        cache = t["seeds"].repeat(41 * 4).cumsum(0).view(-1, 2, 2)
+        kept = specops.commit_inputs_(cache.unbind(2), computed, *fed[2:4], fed.cu_rows, tree.path)
+        specops.commit_states_([t["allowed"][:, 30:]], [fed.positions.long()], kept.kept, kept.cu_kept)
         specops.append_tokens_(*history, new.new_tokens, stop.num_kept)
         proposal = specops.ngram_propose(*history, 1, 3, drafts.shape[1], latest=True, drafts_per_match=2.0)
         state = state.replace(drafts=proposal.drafts).filter(torch.where(stop.reason == 0, state.ids, -1))
-        return (*layout, *grown, *children, *fused, *tree, *on_path, *new, *stop, *scored, invalid, state)
+        return (
+            *layout,
+            *grown,
+            *children,
+            *fused,
+            *tree,
+            *on_path,
+            *new,
+            *stop,
+            *scored,
+            invalid,
+            *fed,
+            *kept,
+            cache,
+            state,
+        )
 
 
 def inputs(batch, k):
@@ -134,7 +154,7 @@ def test_whole_step_compiles_once_equals_eager_and_copies_no_logits(monkeypatch)
     counter = CompileCounterWithBackend("inductor")
     step = torch.compile(Step(), fullgraph=True, dynamic=True, backend=counter)
     _, [code] = run_and_get_code(step, *inputs(5, 3))
-    assert set(re.findall(r"torch\.ops\.specops\.(\w+)", code)) == set(VALID) - {"beam_candidates"}
+    assert set(re.findall(r"torch\.ops\.specops(?:_views)?\.(\w+)", code)) == set(VALID) - {"beam_candidates"}
     for batch, k in [(5, 3), (2, 2), (7, 2), (3, 6), (33, 9)]:
         assert_equals_eager(step, batch, k)
     monkeypatch.setattr(specops._C, "run", spy)

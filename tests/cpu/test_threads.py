@@ -22,7 +22,7 @@ def outcome(workload):
     run, reset = workload.ours()
     reset()
     results = run()
-    return [workload.args[name].clone() for name in workload.written] if results is None else results
+    return [tensor.clone() for tensor in workload.written_tensors().values()] if results is None else results
 
 
 @pytest.mark.parametrize("name", BUILDERS)

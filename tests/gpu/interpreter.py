@@ -12,6 +12,7 @@ os.environ |= {"SPECOPS_BACKEND": "triton", "TRITON_INTERPRET": "1"}
 
 import contextlib
 import dataclasses
+import itertools
 import random
 import traceback
 from types import SimpleNamespace
@@ -110,6 +111,12 @@ def _watched_kernel(op, find=entry.kernel):
         most, full = _random.choice(_GRIDS) if call.vary_grid else (launches.MAX_PROGRAMS, launches.FULL_GRID)
         # Kernel arguments hold the layouts of a limited number of fields.
         limit = GPU_LAUNCHES[op] + len(args.get("fields", ())) // 32 + 2 * args.get("block", 0)
+        # Caches and states take a launch for each layout.
+        pairs = itertools.zip_longest(args.get("caches", args.get("state_caches", ())), args.get("values", ()))
+        layouts = {
+            str([(each.shape, each.stride(), each.itemsize) for each in pair if each is not None]) for pair in pairs
+        }
+        limit += max(len(layouts) - 1, 0) + len(args.get("caches", ())) // 224
         exact, races = _has_right_values(op, args), op in _RACES_HARMLESSLY
         with (
             mock.patch.multiple(launches, MAX_PROGRAMS=most, FULL_GRID=full),

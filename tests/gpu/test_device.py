@@ -8,6 +8,7 @@ from tests.ops.catalogue import VALID
 from torch_specops import reference
 from torch_specops.bench import BUILDERS, SyntheticData
 from torch_specops.bench.timing import captured
+from torch_specops.ops._written import tensors_in
 from torch_specops.testing.calls import written_by
 
 ops = torch.ops.specops
@@ -33,10 +34,10 @@ def gpu(device):
 @pytest.mark.parametrize("op", VALID)
 def test_a_replayed_op_gives_the_references_results(op, device):
     args = as_tensors(VALID[op], device)
-    saved = {name: args[name].clone() for name in written_by(op)}
+    saved = {name: tensor.clone() for name, tensor in tensors_in(args).items()}
     replay = captured(lambda: results_of(ops, op, args), device)
     for name, value in saved.items():
-        args[name].copy_(value)
+        tensors_in(args)[name].copy_(value)
     assert_as_reference(op, replay())
 
 

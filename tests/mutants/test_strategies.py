@@ -9,7 +9,7 @@ from torch_specops.ops._processors import CONTROLS, PROCESSORS
 from torch_specops.testing import Scale
 from torch_specops.testing.calls import batch_size, drafts_of, live_requests, parameters_of, used_rows, without
 from torch_specops.testing.padding import padding_of
-from torch_specops.testing.subject import Subject, tensors_of
+from torch_specops.testing.subject import Subject, tensors_in
 
 
 def live_rows(args):
@@ -25,7 +25,7 @@ def data_of(args, name):
 
 
 def has_dtype(dtype):
-    return lambda args: any(tensor.dtype == dtype for tensor in tensors_of(args).values())
+    return lambda args: any(tensor.dtype == dtype for tensor in tensors_in(args).values())
 
 
 def shares_a_slot(args):
@@ -35,7 +35,7 @@ def shares_a_slot(args):
 
 SHOWS_IN_VERIFY_DRAFTS = {
     **{name: has_dtype(getattr(torch, name)) for name in ("int32", "int64", "float16", "bfloat16", "float64")},
-    "strides": lambda args: not all(tensor.is_contiguous() for tensor in tensors_of(args).values()),
+    "strides": lambda args: not all(tensor.is_contiguous() for tensor in tensors_in(args).values()),
     "garbage": lambda args: args["logits"][padding_of("verify_drafts", args)["logits"]].nan_to_num(0, 0).gt(5e4).any(),
     "empty": lambda args: batch_size(args) == 0 or args["drafts"].shape[1:] == (0,),
     "prefill": lambda args: not all(used_rows(args)),
@@ -82,7 +82,7 @@ def test_calls_with_every_feature_off_are_valid_and_tame(op):
     features = tuple(sorted(testing.FEATURES.keys() - {"int64", "sampling", "noise"}))
     for args in draw_calls(op, 12, without=features):
         testing.replay(op, getattr(torch.ops.specops, op), "equals_reference", args)
-        for name, tensor in tensors_of(args).items():
+        for name, tensor in tensors_in(args).items():
             assert tensor.is_contiguous() and tensor.numel() and not tensor.isnan().any(), name
 
 

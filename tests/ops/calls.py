@@ -15,8 +15,8 @@ def as_tensors(args, device, int_dtype=torch.int32):
     """Lists become tensors of the dtype that their name implies."""
 
     def convert(name, value):
-        if name == "fields":
-            return [torch.as_tensor(field).to(device) for field in value]
+        if name in ("fields", "caches", "state_caches", "values"):
+            return [torch.as_tensor(each).to(device) for each in value]
         if isinstance(value, torch.Tensor):
             return value.to(device)
         if not isinstance(value, list):

@@ -3,9 +3,11 @@ from unittest import mock
 import pytest
 import torch
 
+import torch_specops as specops
 from tests.mutants.declare import mutant
 from tests.ops.calls import (
     CONTEXT,
+    NAN,
     STOP_RULES,
     WALK,
     call,
@@ -167,3 +169,23 @@ def masks_taken_by_depth(call):
         for j, depth in _depths(call, request).items() if 0 <= start < len(bitmask) else ():
             bitmask[start + j : start + j + 1] = call.bitmask[start + min(depth, len(bitmask) - start - 1)]
     return call.run(bitmask=bitmask)
+
+
+@pytest.mark.parametrize("slots", [None, [2, -1, 0, 1]])
+def test_an_ended_request_stays_ended(device, slots):
+    """Slot 0 meets its stop id, slot 1 has a NaN and slot 2 runs on."""
+
+    def t(values, dtype=None):
+        return torch.tensor(values, dtype=dtype, device=device)
+
+    order = [0, 1, 2] if slots is None else slots
+    history = specops.History(t([[1, 0, 0]] * 3), t([1] * 3), t([1] * 3), slots and t(slots))
+    greedy = specops.Sampling(t([0.0] * len(order)), t([0] * len(order)))
+    stops, ended = specops.Stops(greedy.seeds, greedy.seeds + 9, greedy.seeds[:, None] + 3), t([0] * 3)
+    rows = t(list(range(len(order) + 1))), t([[]] * len(order), torch.int32)
+    for wanted in ([[0, 0, 0, 1], [NAN] * 4, [0, 0, 1, 0]], [[0, 0, 1, 0]] * 3):
+        step = specops.decode_step_(t(wanted, torch.float32)[order], *rows, history, greedy, stops, ended=ended)
+        assert ended.tolist() == [specops.StopReason.STOP_ID, -specops.Status.NOT_FINITE, 0]
+        assert step.reason.tolist() == [slot == 0 for slot in order]
+        assert step.status.tolist() == [2 * (slot == 1) for slot in order]
+    assert history.tokens.tolist() == [[1, 3, 0], [1, 0, 0], [1, 2, 2]] and history.lengths.tolist() == [2, 1, 3]

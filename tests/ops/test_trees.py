@@ -107,7 +107,8 @@ WRONG_PARENTS = {
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in testing.OPS if "parents" in OPS[op].specs and "table" not in OPS[op].specs]
+    "op",
+    [op for op in testing.OPS if "parents" in OPS[op].specs and not OPS[op].specs.keys() & {"table", "block_table"}],
 )
 @pytest.mark.parametrize("wrong", WRONG_PARENTS)
 def test_wrong_parent_is_refused_or_stays_in_its_request(wrong, op, device):

@@ -59,7 +59,7 @@ WRONG_IN_64_BITS = [(op, *each) for op, own in declared("WRONG_IN_64_BITS", ()).
 def test_the_unspoilt_call_is_valid(op, device):
     args = as_tensors(VALID[op], device)
     results = getattr(torch.ops.specops, op)(**args)
-    assert (results is None) == (op.endswith("_") and op != "decode_step_")
+    assert (results is None) == (op.endswith("_") and op not in ("decode_step_", "commit_inputs_"))
 
 
 @pytest.mark.parametrize(("op", "name", "value"), WRONG, ids=lambda part: str(part).replace(" ", ""))

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from torch_specops import backends
+from torch_specops.ops import OPS
+from torch_specops.ops._written import tensors_in
 
 
 def checks_values(device):
@@ -14,13 +16,15 @@ def checks_values(device):
 
 def run_wrong(op, name, args, device):
     overload = getattr(torch.ops.specops, op).default
-    before = {key: value.clone() for key, value in args.items() if isinstance(value, torch.Tensor)}
+    before = {key: value.clone() for key, value in tensors_in(args).items()}
     if checks_values(device):
         with pytest.raises(ValueError, match=rf"specops\.{op}: .*{re.escape(name)}"):
             overload(**args)
     else:
         # The result is unspecified; the backend's harness traps any access outside the arguments.
         overload(**args)
-        before = {a.name: before[a.name] for a in overload._schema.arguments if a.name in before and not a.is_write}
+        before = {key: value for key, value in before.items() if key.partition("[")[0] not in OPS[op].written}
     for key, value in before.items():
-        torch.testing.assert_close(args[key], value, rtol=0, atol=0, equal_nan=True, msg=f"{key} was written")
+        torch.testing.assert_close(
+            tensors_in(args)[key], value, rtol=0, atol=0, equal_nan=True, msg=f"{key} was written"
+        )

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 import torch_specops
 from tests.ops.calls import as_tensors
@@ -111,15 +112,16 @@ def test_sparse_tensor_is_refused():
 @pytest.mark.parametrize(("op", "name"), WRITTEN)
 def test_written_tensor_may_not_be_expanded(op, name):
     tensor = valid(op)[name]
-    assert_refused(op, f"{name} .* overlaps itself", **{name: tensor[:1].expand_as(tensor)})
+    assert_refused(op, f"{name}.* overlaps itself", **{name: tree_map(lambda each: each[:1].expand_as(each), tensor)})
 
 
 @pytest.mark.parametrize(("op", "name"), WRITTEN)
 def test_writing_bumps_the_version(op, name):
     args = valid(op)
-    before = args[name]._version
+    written = tree_leaves(args[name])[-1]
+    before = written._version
     getattr(torch.ops.specops, op)(**args)
-    assert args[name]._version > before
+    assert written._version > before
 
 
 def test_self_overlap_is_decided_exactly():

@@ -3,13 +3,14 @@
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_specops.bench.timing import Contender, time_interleaved
+from torch_specops.ops._written import tensors_in
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Workload:
     """The argument whose reading is the memory roofline."""
     fills: str | None = None
     """The argument whose filling is the memory roofline."""
+    copies: int = 0
+    """The bytes whose plain copy is the memory roofline."""
     _saved: dict[str, Tensor] = field(default_factory=dict, repr=False)
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Workload":
@@ -28,12 +31,12 @@ class Workload:
 
         def move(name: str, value: Any) -> Any:
             if isinstance(value, list):
-                return [item.to(device) for item in value]
+                return [item.to(device, copy=True) for item in value]
             if not isinstance(value, Tensor):
                 return value
             return value.to(device, dtype if name in ("logits", "logprobs") else value.dtype, copy=True)
 
-        return Workload(self.op, {name: move(name, value) for name, value in self.args.items()}, self.reads, self.fills)
+        return replace(self, args={name: move(name, value) for name, value in self.args.items()}, _saved={})
 
     @property
     def written(self) -> list[str]:
@@ -42,7 +45,7 @@ class Workload:
     def ours(self) -> Contender:
         overload = getattr(torch.ops.specops, self.op).default
         arguments = overload._schema.arguments
-        self._saved = self._saved or {name: self.args[name].clone() for name in self.written}
+        self._saved = self._saved or {name: tensor.clone() for name, tensor in self.written_tensors().items()}
         positional = [self.args[a.name] for a in arguments if not a.kwarg_only]
         keywords = {a.name: self.args[a.name] for a in arguments if a.kwarg_only and a.name in self.args}
         return Contender(lambda: overload(*positional, **keywords), self.reset)
@@ -53,11 +56,17 @@ class Workload:
             return Contender(lambda: written.fill_(-math.inf), self.reset)
         if self.reads:
             return Contender(_fastest_read(self.args[self.reads]), self.reset)
+        if self.copies:
+            source, target = torch.zeros(2, self.copies, dtype=torch.uint8, device=self.args["slots"].device)
+            return Contender(lambda: target.copy_(source), self.reset)
         return None
 
     def reset(self) -> None:
-        for name, saved in self._saved.items():
-            self.args[name].copy_(saved)
+        for tensor, saved in zip(self.written_tensors().values(), self._saved.values(), strict=False):
+            tensor.copy_(saved)
+
+    def written_tensors(self) -> dict[str, Tensor]:
+        return tensors_in({name: self.args[name] for name in self.written})
 
 
 def _fastest_read(tensor: Tensor) -> Callable[[], object]:

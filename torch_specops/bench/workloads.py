@@ -42,6 +42,37 @@ def automaton_masks(data: SyntheticData, batch: int) -> Workload:
     return Workload("automaton_masks", args | {"stop_ids": inputs.each(1, 0)})
 
 
+def prepare_inputs(data: SyntheticData, batch: int) -> Workload:
+    past, blocks = inputs.history(data, batch), -(-(data.history_length + data.num_drafts) // 16)
+    args = {**past, "computed": past["lengths"] - 1, "drafts": inputs.ids(data, batch, data.num_drafts)}
+    args |= {"block_table": torch.arange(batch * blocks, dtype=torch.int32).view(batch, blocks)}
+    sizes = {"block_size": 16, "num_inputs": batch * (data.num_drafts + 1)}
+    return Workload("prepare_inputs", {**args, **sizes, "parents": inputs.tree(data, batch)})
+
+
+def commit_inputs(data: SyntheticData, batch: int) -> Workload:
+    """The path takes every other row, so each kept draft moves."""
+    rows, (layers, width) = data.num_drafts + 1, _model_size(data)
+    offsets, path = inputs.cu_rows(batch, rows), torch.arange(0, rows, 2).repeat(batch, 1)
+    caches = list(torch.zeros(2 * layers, batch, rows, width, dtype=torch.bfloat16).normal_())
+    args = {"caches": caches, "computed": inputs.each(batch, 0), "cache_slots": torch.arange(batch * rows)}
+    args |= {"cu_inputs": offsets, "cu_rows": offsets, "path": path, "slots": torch.arange(batch)}
+    return Workload("commit_inputs_", args, copies=path[:, 1:].numel() * 2 * layers * width * 2)
+
+
+def commit_states(data: SyntheticData, batch: int) -> Workload:
+    rows, (layers, width) = data.num_drafts + 1, _model_size(data)
+    states, values = list(torch.zeros(layers, batch, 1, 8 * width)), list(torch.randn(layers, batch, 8 * width))
+    kept = {"kept": torch.arange(batch).repeat_interleave(rows), "cu_kept": inputs.cu_rows(batch, rows)}
+    args = {"state_caches": states, "values": values, **kept, "slots": torch.arange(batch)}
+    return Workload("commit_states_", args, copies=sum(value.nbytes for value in values))
+
+
+def _model_size(data: SyntheticData) -> tuple[int, int]:
+    """(layers, keys in an entry): Llama 3 8B's beside a real vocabulary, and tiny beside a tiny one."""
+    return (32, 1024) if data.vocab > 30_000 else (2, 64)
+
+
 def grammar_reject_drafts(data: SyntheticData, batch: int) -> Workload:
     drafts = inputs.ids(data, batch, data.num_drafts)
     return Workload("grammar_reject_drafts", {"drafts": drafts, "grammar_drafts": drafts, **inputs.masks(data, batch)})

@@ -12,7 +12,7 @@ from torch_specops.distributed.step import sharded_step_
 from torch_specops.ops import OPS
 from torch_specops.ops._checks import Args
 from torch_specops.ops.decode_step import Decoded, require_real_masks
-from torch_specops.step import Controls, History, Sampling, Stops
+from torch_specops.step import Controls, History, Sampling, Stops, unless_ended
 
 # The second name is the older, and deprecated where the first exists.
 _all_gather = getattr(collectives, "all_gather_single", None) or collectives.all_gather_tensor
@@ -26,6 +26,7 @@ def decode_step_(
     vocab_start: int | None = None,
     vocab_size: int | None = None,
     group: Any = None,
+    ended: Tensor | None = None,
     **keywords: Any,
 ) -> Decoded:
     """`decode_step_` on this rank's columns of the logits. Every rank gets its results and extends its own history.
@@ -41,6 +42,7 @@ def decode_step_(
         vocab_start: the id of the shard's first column.
         vocab_size: the number of tokens. Columns from this id on are padding.
         group: the ranks that share the vocabulary, in any order. Default: all.
+        ended: as in `torch_specops.decode_step_`.
     """
     if isinstance(shard, DTensor):
         if vocab_start is not None or group is not None:
@@ -61,7 +63,7 @@ def decode_step_(
         if ranks is not None:
             refuse(gather, shard)
         raise
-    return sharded_step_(shard, step, vocab_start, vocab_size, gather)
+    return unless_ended(lambda **own: sharded_step_(shard, own, vocab_start, vocab_size, gather), ended, **step)
 
 
 def bind_step(arguments: tuple[Any, ...], keywords: Args) -> Args:

@@ -11,7 +11,7 @@ from torch_specops.backends import Kernel, kernel_for, require_kernels
 from torch_specops.ops._checks import Args, Sizes, check_tensors
 from torch_specops.ops._inductor import protect
 from torch_specops.ops._specs import Spec
-from torch_specops.ops._written import check_unshared, check_writable
+from torch_specops.ops._written import check_unshared, check_writable, tensors_in
 
 # A server meets one signature for each batch size and number of rows.
 _MAX_SIGNATURES = 2048
@@ -46,7 +46,7 @@ class Op:
         self.defaults: Args = {argument.name: argument.default_value for argument in arguments}
         self.required = tuple(argument.name for argument in arguments if str(argument.type) == "Tensor")
         self.written = tuple(argument.name for argument in arguments if argument.is_write)
-        self._checked: dict[bytes | None, _Checked] = {}
+        self._checked: dict[bytes, _Checked] = {}
 
     def bind(self, positional: tuple[Any, ...], keywords: Args) -> Args:
         args = self.defaults | keywords
@@ -62,12 +62,12 @@ class Op:
             quicker = kernel(args | outputs, device)
         except (ValueError, TypeError) as error:
             raise self._named(error) from error.__cause__
-        if signature is not None and (quicker or signature not in self._checked):
+        if quicker or signature not in self._checked:
             if len(self._checked) >= _MAX_SIGNATURES:
                 self._checked.clear()
             self._checked[signature] = checked._replace(kernel=quicker or kernel)
-        if self.written:
-            torch.autograd.graph.increment_version([args[name] for name in self.written])
+        for name in self.written:
+            torch.autograd.graph.increment_version(args[name])
         return _results(outputs)
 
     def fake(self, *positional: Any, **keywords: Any) -> Any:
@@ -80,10 +80,9 @@ class Op:
 
     def refuse(self, *positional: Any, **keywords: Any) -> Any:
         """Gets every other layout and device, so that they meet our error and not the dispatcher's."""
-        for name, value in self.bind(positional, keywords).items():
-            for tensor in value if isinstance(value, list) else [value]:
-                if isinstance(tensor, Tensor) and (tensor.layout != torch.strided or tensor.is_quantized):
-                    raise TypeError(f"specops.{self.name}: {name} must be dense and not quantized")
+        for name, tensor in tensors_in(self.bind(positional, keywords)).items():
+            if tensor.layout != torch.strided or tensor.is_quantized:
+                raise TypeError(f"specops.{self.name}: {name} must be dense and not quantized")
         return self.run(*positional, **keywords)
 
     def _check(self, args: Args) -> tuple[torch.device, dict[str, Any]]:
@@ -91,16 +90,19 @@ class Op:
             if args[name] is None:
                 raise TypeError(f"{name} must be a tensor, got None")
         sizes = check_tensors(self.specs, args, self.required[0])
-        for name in self.written:
-            check_writable(name, args[name])
+        for name, tensor in self._written_in(args).items():
+            check_writable(name, tensor)
         return args[self.required[0]].device, self._outputs(args, sizes) if self._outputs else {}
 
     def _check_real(self, args: Args) -> _Checked:
         device, outputs = self._check(args)
         kernel = kernel_for(self.name, device.type)
-        for name in self.written:
-            check_unshared(name, args)
+        if self.written:
+            check_unshared(self._written_in(args), tensors_in(args))
         return _Checked(device, outputs, kernel)
+
+    def _written_in(self, args: Args) -> dict[str, Tensor]:
+        return tensors_in({name: args[name] for name in self.written})
 
     def _named(self, error: Exception) -> Exception:
         """Checks and kernels name the argument; the op's name is added here, once."""

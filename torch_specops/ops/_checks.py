@@ -63,6 +63,14 @@ def require_device(name: str, tensor: Tensor, first: str, device: torch.device) 
         raise ValueError(f"{name} is on {tensor.device} but {first} is on {device}")
 
 
+def require_tensors(args: Args, name: str, first: str, *leading: str) -> None:
+    """Each tensor of the list `name` is on `first`'s device, and begins with the dimensions `leading`."""
+    for index, tensor in enumerate(args[name]):
+        require_device(f"{name}[{index}]", tensor, first, args[first].device)
+        if tensor.dim() < len(leading):
+            raise ValueError(f"{name}[{index}] must have shape [{', '.join(leading)}, ...], got {_shape(tensor)}")
+
+
 def check_tensors(specs: dict[str, Spec], args: Args, first: str) -> Sizes:
     """Check every given tensor against its spec and `first`'s device, and return the size of each named dimension."""
     sizes: Sizes = {}

@@ -57,12 +57,14 @@ def op(
         name, signature = function.__name__, inspect.signature(function)
         kinds = {argument: _SCHEMA_TYPES[each.annotation] for argument, each in signature.parameters.items()}
         tensors = [argument for argument, kind in kinds.items() if kind in ("Tensor", "Tensor?")]
-        if strangers := {*writes, *specs}.difference(tensors) | {*differentiates}.difference(kinds):
+        if strangers := {*specs}.difference(tensors) | {*writes, *differentiates}.difference(kinds):
             raise TypeError(f"{name} has no tensor argument named {', '.join(sorted(strangers))}")
         if unknown := set(tensors).difference(SPECS, specs):
             raise TypeError(f"{name} has no spec for {', '.join(sorted(unknown))}")
 
-        kinds |= {argument: f"Tensor({letter}!)" for argument, letter in zip(writes, "ab", strict=False)}
+        kinds |= {
+            name: kinds[name].replace("Tensor", f"Tensor({alias}!)") for name, alias in zip(writes, "ab", strict=False)
+        }
         arguments = _argument_list(signature, lambda each: f"{kinds[each.name]} {each.replace(annotation=each.empty)}")
         named = signature.return_annotation if hasattr(signature.return_annotation, "_fields") else None
         results = returns if named is None else _named_results(exportable(named))

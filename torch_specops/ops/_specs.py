@@ -36,7 +36,7 @@ SPECS = {
     **dict.fromkeys(("drafts", "parents"), ints("B K")),
     "bitmask": mask_words("M words"),
     "tokens": ints("S L"),
-    **dict.fromkeys(("lengths", "prompt_lengths"), ints("S")),
+    **dict.fromkeys(("lengths", "prompt_lengths", "computed"), ints("S")),
     "new_tokens": ints("B n"),
     **dict.fromkeys(("num_new", "seq_lens"), ints("B")),
     **dict.fromkeys(("temperature", "top_p", "min_p", "repetition", "frequency", "presence"), parameters("P")),

@@ -6,12 +6,14 @@ reaches torch's description: its base goes to a twin of the op, `specops_views.<
 A view whose offset is not a constant is copied, edited and written back.
 """
 
+import itertools
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._higher_order_ops.auto_functionalize import get_base
 from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.utils._pytree import tree_leaves
 
 from torch_specops.ops import _inductor
 from torch_specops.ops._call import Op
@@ -23,33 +25,58 @@ _library.impl("copy", lambda source: source.new_empty(source.shape).copy_(source
 
 
 def register(op: Op, arguments: str, results: str) -> None:
-    """The twin's `views` holds each written argument's offset, sizes and strides in turn."""
+    """The twin's `views` holds each written argument's offset, sizes and strides in turn.
+
+    For a list it holds the number of views, and before each the place of its base in the twin's list and its rank.
+    """
     _library.define(f"{op.name}(SymInt[] views, {arguments}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
     twin = getattr(torch.ops.specops_views, op.name).default
-    places = {list(op.defaults).index(name): len(op.specs[name].dims) for name in op.written}
+    places = {list(op.defaults).index(name): name for name in op.written}
 
     def on_views(views: list[int], *positional: Any, **keywords: Any) -> Any:
-        given = list(positional)
-        for place, rank in places.items():
-            (offset, *layout), views = views[: 1 + 2 * rank], views[1 + 2 * rank :]
-            given[place] = given[place].as_strided(layout[:rank], layout[rank:], given[place].storage_offset() + offset)
+        given, words = list(positional), iter(views)
+
+        def view_of(base: Tensor, rank: int) -> Tensor:
+            offset, *layout = itertools.islice(words, 1 + 2 * rank)
+            return base.as_strided(layout[:rank], layout[rank:], base.storage_offset() + offset)
+
+        for place, name in places.items():
+            if name in op.specs:
+                given[place] = view_of(given[place], len(op.specs[name].dims))
+            else:
+                given[place] = [view_of(given[place][next(words)], next(words)) for _ in range(next(words))]
         return op.overload(*given, **keywords)
 
     def functionalize(mode: Any, _: Any, types: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if all(get_base(positional[place]) is None for place in places):
+        if all(get_base(view) is None for view in tree_leaves([positional[place] for place in places])):
             return mode.__torch_dispatch__(op.overload, types, positional, keywords)
-        given, views, copied = list(positional), [], []
+        given, views, copies, taken = list(positional), list[int](), [], set[int]()
+
+        def locate(view: Tensor) -> tuple[Tensor, list[int]]:
+            base = view if get_base(view) is None else get_base(view)
+            # The older functionalization would write two copies of a base that two arguments share, and keep one.
+            if id(base) in taken or (offset := _constant_offset(_current(base), _current(view))) is None:
+                copies.append((view, base := torch.ops.specops_views.copy(view)))
+                view, offset = base, 0
+            return base, [offset, *view.shape, *_current(view).stride()]
+
         with mode:
-            for place in places:
-                view = given[place]
-                given[place] = view if get_base(view) is None else get_base(view)
-                if (offset := _constant_offset(_current(given[place]), _current(view))) is None:
-                    copied.append(place)
-                    given[place] = view = torch.ops.specops_views.copy(view)
-                views += [offset or 0, *view.shape, *_current(view).stride()]
+            for place, name in places.items():
+                if name in op.specs:
+                    given[place], layout = locate(given[place])
+                    views += layout
+                else:
+                    bases: dict[int, Tensor] = {}
+                    views.append(len(given[place]))
+                    for view in given[place]:
+                        base, layout = locate(view)
+                        bases[id(base)] = base
+                        views += [list(bases).index(id(base)), view.dim(), *layout]
+                    given[place] = list(bases.values())
+                taken.update(map(id, tree_leaves(given[place])))
             returned = twin(views, *given, **keywords)
-            for place in copied:
-                positional[place].copy_(given[place])
+            for view, copy in copies:
+                view.copy_(copy)
         return returned
 
     _library.impl(op.name, on_views, "CompositeExplicitAutograd")

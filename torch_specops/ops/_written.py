@@ -17,18 +17,26 @@ def check_writable(name: str, tensor: Tensor) -> None:
         raise ValueError(f"{name} is written in place but overlaps itself (is it expanded?); pass a copy")
 
 
-def check_unshared(name: str, args: Args) -> None:
-    written = args[name]
-    storage = written.untyped_storage()
-    for other, value in args.items():
-        if (
-            value is not None  # Much quicker than a failing isinstance on Tensor.
-            and isinstance(value, Tensor)
-            and value.untyped_storage() is storage
-            and other != name
-            and np.shares_memory(_layout(written), _layout(value))
-        ):
-            raise ValueError(f"{name} is written in place but shares memory with {other}")
+def check_unshared(written: dict[str, Tensor], tensors: dict[str, Tensor]) -> None:
+    by_storage: dict[int, list[str]] = {}
+    for name, tensor in tensors.items():
+        by_storage.setdefault(tensor.untyped_storage()._cdata, []).append(name)
+    for names in by_storage.values():
+        layouts = {name: _layout(tensors[name]) for name in names} if len(names) > 1 else {}
+        for name, other in itertools.permutations(layouts, 2):
+            if name in written and np.shares_memory(layouts[name], layouts[other]):
+                raise ValueError(f"{name} is written in place but shares memory with {other}")
+
+
+def tensors_in(args: Args) -> dict[str, Tensor]:
+    """By the names that errors give them."""
+    tensors = {}
+    for name, value in args.items():
+        if isinstance(value, list | tuple):
+            tensors |= {f"{name}[{index}]": tensor for index, tensor in enumerate(value)}
+        elif value is not None and isinstance(value, Tensor):  # None is much quicker to test than a failing isinstance.
+            tensors[name] = value
+    return tensors
 
 
 def _overlaps_itself(tensor: Tensor) -> bool:

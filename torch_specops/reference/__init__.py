@@ -12,12 +12,15 @@ from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
 from torch_specops.reference.automaton_masks import automaton_masks
 from torch_specops.reference.beam_candidates import beam_candidates
 from torch_specops.reference.check_stop import check_stop
+from torch_specops.reference.commit_inputs import commit_inputs_
+from torch_specops.reference.commit_states import commit_states_
 from torch_specops.reference.decode_step import decode_step_
 from torch_specops.reference.follow_automaton import follow_automaton
 from torch_specops.reference.grammar_invalid_drafts import grammar_invalid_drafts
 from torch_specops.reference.grammar_prune_drafts import grammar_prune_drafts
 from torch_specops.reference.grammar_reject_drafts import grammar_reject_drafts
 from torch_specops.reference.ngram_propose import ngram_propose
+from torch_specops.reference.prepare_inputs import prepare_inputs
 from torch_specops.reference.sample_drafts import sample_drafts
 from torch_specops.reference.select_drafts import select_drafts
 from torch_specops.reference.shard_stages import draw_bids, edit_shard, finish_shards_, weigh_above  # noqa: F401
@@ -42,12 +45,15 @@ __all__ = [
     "automaton_masks",
     "beam_candidates",
     "check_stop",
+    "commit_inputs_",
+    "commit_states_",
     "decode_step_",
     "follow_automaton",
     "grammar_invalid_drafts",
     "grammar_prune_drafts",
     "grammar_reject_drafts",
     "ngram_propose",
+    "prepare_inputs",
     "sample_drafts",
     "select_drafts",
     "spec_info_filter",

@@ -21,6 +21,8 @@ SLOT_MAPS: dict[Axis, str] = {"slot": "slots", "param_slot": "param_slots"}
 # With `flat_drafts` these have one entry for each row.
 BY_DRAFT = ("drafts", "parents")
 
+# Other offsets than `cu_rows`, and the argument that each divides among the requests.
+_PACKED = {"cu_inputs": "cache_slots", "cu_kept": "kept"}
 _AXES: dict[tuple[str, int], Axis] = {("B", 0): "request", ("R", 0): "row", ("S", 0): "slot", ("P", 0): "param_slot"}
 
 
@@ -56,8 +58,8 @@ def axis_of(op: str, name: str, args: Args) -> Axis:
 
 
 def batch_size(args: Args) -> int:
-    if "cu_rows" in args:
-        return len(args["cu_rows"]) - 1
+    for name in args.keys() & {"cu_rows", "cu_kept"}:
+        return len(args[name]) - 1
     by_request = ("beam_scores", "num_new", "drafts", "keep_ids", "slots", "lengths")
     return next((len(args[name]) for name in by_request if name in args), 0)
 
@@ -88,7 +90,7 @@ def slotted_requests(args: Args) -> list[int]:
 
 def live_requests(args: Args) -> list[int]:
     """The requests that an op must look at: those with rows to work on and no negative slot."""
-    rows = used_rows(args) if "cu_rows" in args else None
+    rows = used_rows(args) if "cu_rows" in args and "cu_inputs" not in args else None
     return [request for request in slotted_requests(args) if rows is None or rows[request]]
 
 
@@ -118,6 +120,10 @@ def take(op: str, args: Args, requests: Sequence[int]) -> Args:
         owned = owned_rows(args)
         rows = [row for request in requests for row in owned[request]]
         taken["cu_rows"] = offsets([len(owned[request]) for request in requests], args["cu_rows"].dtype)
+    for name in args.keys() & _PACKED:
+        spans = [range(*args[name][request : request + 2].tolist()) for request in requests]
+        taken[name] = offsets(list(map(len, spans)), args[name].dtype)
+        taken[_PACKED[name]] = gather(args[_PACKED[name]], [index for span in spans for index in span])
     if "num_rows" in args:
         taken["num_rows"] = len(rows)
     for name, value in args.items():

@@ -39,6 +39,7 @@ _NEEDS = {
     "flat_drafts": ("k",),
     **{each.together[0]: each.together[1:] for each in CONTROLS if each.together},
     "temperature": ("seeds",),
+    "checkpoints": ("computed", "interval"),
     "prompt": ("num_prompt_rows",),
 }
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_specops import reference
+from torch_specops.ops._written import tensors_in
 from torch_specops.testing.calls import Args, parameters_of, returned_by, written_by
 from torch_specops.testing.views import copy_view, same_memory
 
@@ -28,9 +29,9 @@ class Subject:
         copies = map_tensors(args, lambda tensor: copy_view(tensor, self.device))
         returned = invoke(self.op, self.function, copies)
         after = map_tensors(copies, lambda tensor: tensor if tensor.is_cpu else copy_view(tensor, "cpu"))
-        originals = tensors_of(args)
-        for name, tensor in tensors_of(after).items():
-            if name in written_by(self.op):
+        originals = tensors_in(args)
+        for name, tensor in tensors_in(after).items():
+            if name.partition("[")[0] in written_by(self.op):
                 expected = copy_view(originals[name], "cpu").copy_(tensor)
                 require(same_memory(tensor, expected), f"memory outside the view {name} was written")
             else:
@@ -44,7 +45,7 @@ class Subject:
 
 
 def expected_of(op: str, args: Args) -> Results:
-    copies = args | {name: args[name].clone() for name in written_by(op)}
+    copies = args | map_tensors({name: args[name] for name in written_by(op)}, torch.clone)
     return _name_results(op, copies, invoke(op, getattr(reference, op), copies))
 
 
@@ -61,11 +62,6 @@ def map_tensors(args: Args, change: Callable[[Tensor], Any]) -> Args:
         return change(value) if isinstance(value, Tensor) else value
 
     return {name: visit(value) for name, value in args.items()}
-
-
-def tensors_of(args: Args) -> dict[str, Tensor]:
-    fields = {f"fields[{index}]": field for index, field in enumerate(args.get("fields", ()))}
-    return fields | {name: value for name, value in args.items() if isinstance(value, Tensor)}
 
 
 def require(condition: object, message: str) -> None:
@@ -101,12 +97,12 @@ def require_none(wrong: Tensor, name: str, got: Tensor, expected: Tensor, other:
 
 
 def _name_results(op: str, args: Args, returned: Any) -> Results:
-    names, written = returned_by(op), {name: args[name] for name in written_by(op)}
+    names, written = returned_by(op), tensors_in({name: args[name] for name in written_by(op)})
     if not names:
         return written
     if op == "spec_info_filter":
         fields, ids = returned
-        results = tensors_of({"fields": list(fields), "ids": ids})
+        results = tensors_in({"fields": list(fields), "ids": ids})
     else:
         values = [returned] if isinstance(returned, Tensor) else list(returned or ())
         require(len(values) == len(names), f"{op} returns {', '.join(names)}; got {len(values)} results")

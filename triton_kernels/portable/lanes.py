@@ -31,6 +31,23 @@ def lane_min(values):
 
 
 @triton.jit
+def lane_sum(values):
+    if not ASCEND:
+        values = tl.sum(values, 0)
+    return values
+
+
+@triton.jit
+def sum_before(values):
+    """For each lane, the sum of those before it."""
+    if ASCEND:
+        sums = values - values
+    else:
+        sums = tl.cumsum(values, 0) - values
+    return sums
+
+
+@triton.jit
 def any_lane(flags):
     return lane_min(tl.where(flags, 0, 1)) == 0
 

@@ -32,18 +32,22 @@ def strategy(batch: Batch) -> Args:
         return {"keep_ids": request.choice((request.negative(), count, count + 3, request.limit(1) + present % 2**31))}
 
     least = 0 if has_ids and choices.chance(0.1, "empty") else 1
-    fields = [_field(batch, count) for _ in range(least and choices.pick((1, 2, 3, 3, 4, 9, 18)))]
+    fields = [any_tensor(batch, (count,)) for _ in range(least and choices.pick((1, 2, 3, 3, 4, 9, 18)))]
     return batch.pack(values) | {
         "fields": fields,
         "have_ids": torch.tensor(have, dtype=torch.int64) if has_ids else None,
     }
 
 
-def _field(batch: Batch, count: int) -> Tensor:
-    choices, shared = batch.choices, batch.shared
+def any_tensor(batch: Batch, leading: tuple[int, ...]) -> Tensor:
+    """Of any dtype and trailing shape."""
+    choices, shared, count = batch.choices, batch.shared, math.prod(leading)
     dtypes = [dtype for dtype in _FIELD_DTYPES if str(dtype).removeprefix("torch.") not in choices.lacks]
     dtype = choices.pick(dtypes if choices.signature is None else dtypes[choices.signature :: 4][:2])
     wide = shared.choice(choices.scale.value) if count < 200 and choices.scale is not Scale.LARGE else 67
-    shape = (count, *choices.pick(((), (), (2,), (wide,), (3, 2), (2, 1, 3), (1 if "empty" in choices.lacks else 0,))))
+    shape = (
+        *leading,
+        *choices.pick(((), (), (2,), (wide,), (3, 2), (2, 1, 3), (1 if "empty" in choices.lacks else 0,))),
+    )
     values = torch.arange(math.prod(shape)).reshape(shape) * 7 + 10
     return (values % 3 == 1 if dtype == torch.bool else values % 2039).to(dtype)

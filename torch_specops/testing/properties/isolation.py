@@ -17,6 +17,7 @@ from torch_specops.testing.calls import (
     used_rows,
     without,
 )
+from torch_specops.testing.ops import rules_of
 from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.subject import Results, Subject, map_tensors, require_equal
 
@@ -67,7 +68,7 @@ def any_width_or_strides(subject: Subject, args: Args) -> None:
 
     packed = map_tensors(args, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
     other = map_tensors(packed, widened) | {
-        name: packed[name] for name in ("bitmask", "fields", "table") if name in args
+        name: value for name, value in packed.items() if name in ("bitmask", "table") or isinstance(value, list)
     }
     got, expected = (map_tensors(subject(each), widened) for each in (args, other))
     require_equal(got, expected, "the call with contiguous int64 arguments")
@@ -83,7 +84,8 @@ def _require_same_requests(
     subject: Subject, args: Args, results: Results, other: Args, requests: Iterable[int], description: str
 ) -> None:
     """Request i of `other` is request `requests[i]` of `args`."""
-    mine, theirs = _by_request(args, results), _by_request(other, subject(other))
+    split = getattr(rules_of(subject.op), "by_request", _by_request)
+    mine, theirs = split(args, results), split(other, subject(other))
     for position, request in enumerate(requests):
         got, expected = (
             {f"request {request}'s {name}": value for name, value in own.items()}

@@ -24,6 +24,7 @@ from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import Choices
 from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.subject import map_tensors
 from torch_specops.testing.views import strided
 
 # Any request's value of these is valid for every other, so they can be expanded from one.
@@ -33,12 +34,14 @@ _EXPANDABLE = ("top_k", "top_p", "min_p", "seeds", "repetition", "presence", "mi
 def lay_out(batch: Batch, args: Args) -> Args:
     choices, op = batch.choices, batch.choices.op
     # A history that is written has one owner, so it gets its slot after a request has been doubled.
-    appends = "tokens" in written_by(op)
+    appends = any(axis_of(op, name, args) == "slot" for name in written_by(op))
+    # The states' rows are slots too, so that op's strategy draws its own.
+    draws_slots = "state_caches" in args
     for axis, name in SLOT_MAPS.items():
         has_tables = any(axis_of(op, each, args) == axis for each in args)
-        if has_tables and not (appends and axis == "slot") and choices.uses(name):
+        if has_tables and not ((appends or draws_slots) and axis == "slot") and choices.uses(name):
             args = _scatter_to_slots(batch, args, axis)
-    if ("slots" in args or "param_slots" in args) and choices.chance(0.2, "shared_slots"):
+    if args.keys() & SLOT_MAPS.values() and not draws_slots and choices.chance(0.2, "shared_slots"):
         args = take(op, args, [*range(batch_size(args)), 0])
     if appends and choices.uses("slots"):
         args = _scatter_to_slots(batch, args, "slot")
@@ -52,12 +55,12 @@ def lay_out(batch: Batch, args: Args) -> Args:
     filled = fill_padding(op, args, garbage(batch.seed)) if choices.chance(0.8, "garbage") else args
     if not choices.chance(0.5, "strides"):
         return filled
-    viewed = filled | {name: _view(batch.shared, value) for name, value in filled.items() if isinstance(value, Tensor)}
+    viewed = map_tensors(filled, lambda tensor: _view(batch.shared, tensor))
     for name in _EXPANDABLE:
         # Only its own limit keeps a request from overrunning its history.
         if name in args and not (appends and name == "max_tokens") and batch.shared.chance(0.15):
             viewed[name] = strided(args[name], (0,))
-    return viewed | ({"fields": [_view(batch.shared, field) for field in args["fields"]]} if "fields" in args else {})
+    return viewed
 
 
 def _scatter_to_slots(batch: Batch, args: Args, axis: Axis) -> Args:
