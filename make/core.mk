@@ -1,7 +1,7 @@
 # Two jobs at once, longest first, each on one thread.
 JOBS ?= 2
 SIDE_BY_SIDE = OMP_NUM_THREADS=1 $(MAKE) --no-print-directory --jobs $(JOBS) $(if $(filter output-sync,$(.FEATURES)),--output-sync)
-HOST_TESTS ?= tests/ops tests/mutants tests/cpu tests/compile tests/package tests/integrations
+HOST_TESTS ?= tests/ops tests/mutants tests/cpu tests/compile tests/engine tests/package tests/integrations
 
 .PHONY: format set-up test test-host test-install test-long test-host-long lint
 
@@ -25,7 +25,7 @@ test-long: .venv ## Many more examples, every compile target, and the oldest and
 
 test-host-long: .venv
 	$(PYTEST) tests/ops --long --examples 2000
-	$(PYTEST) tests/mutants tests/compile tests/generate tests/distribution tests/package/test_distributed.py --long
+	$(PYTEST) tests/mutants tests/compile tests/engine tests/generate tests/distribution tests/package/test_distributed.py --long
 
 lint: .venv lint-cpp ## ruff, strict mypy, the import layers and C++ warnings
 	$(VENV_PYTHON) -m ruff check .
