@@ -17,7 +17,7 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_tensors(args, "state_caches", "kept", "rows", "window")
     require_tensors(args, "values", "kept", "inputs")
     if len(args["state_caches"]) != len(args["values"]):
-        raise ValueError(f"state_caches has {len(args['states'])} tensors but values has {len(args['values'])}")
+        raise ValueError(f"state_caches has {len(args['state_caches'])} tensors but values has {len(args['values'])}")
     for index, (state, value) in enumerate(zip(args["state_caches"], args["values"], strict=True)):
         if value.dtype != state.dtype:
             raise TypeError(f"values[{index}] must be {state.dtype} as state_caches[{index}] is, got {value.dtype}")
@@ -48,14 +48,14 @@ def commit_states_(
     recurrent state is a window of one: pass `state[:, None]`, and the state after each input as its values.
 
     Args:
-        state_caches: [rows, W, ...] each, of any dtype and strides, written in place. A request's row is its slot.
+        state_caches: [rows, W, ...] each, of any dtype and strides, written in place. A slot is a row.
         values: [inputs, ...] for each of `state_caches`, in its dtype.
         kept: [T] from `commit_inputs_`: the rows of `values` to push. If you hold values for only some inputs, map
             it to their rows. A negative entry leaves its place in the window as it is.
         cu_kept: [B+1] from `commit_inputs_`.
         slots: [B] each request's history slot; negative changes nothing. Default: slot b.
         computed: [S] after `commit_inputs_`. With the next two, it saves every checkpoint that the step crosses.
-        checkpoints: [S, M]. Column m is the row of `state_caches` for the checkpoint after `(m + 1) * interval` tokens. A
+        checkpoints: [S, M]. Column m is the row that gets the checkpoint after `(m + 1) * interval` tokens. A
             negative one, or one past the last column, is not saved.
         interval: the tokens between checkpoints.
 
