@@ -1,4 +1,4 @@
-"""Runs the named sections (default: all) and rewrites their tables in docs/performance.md."""
+"""Runs the named sections (default: all) and rewrites their tables in benchmarks/results/."""
 
 import argparse
 import importlib
@@ -34,8 +34,8 @@ ON_SPEC_BENCH = {"tree-steps", "tree-peers", "tree-speed", "draft-models"}
 
 
 def record(section: str, markdown: str) -> None:
-    page = DOCS / "performance.md"
     between_markers = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    (page,) = (page for page in Path(__file__).parent.glob("results/*.md") if between_markers.search(page.read_text()))
     page.write_text(between_markers.sub(lambda _: markdown, page.read_text(), count=1))
 
 

@@ -22,7 +22,7 @@ def _with_floor(workload: Workload) -> dict[str, list[float]]:
 
 
 def against_floors() -> Table:
-    table = Table("Op", "fp32, µs", "Ours / floor", "bf16, µs", "Ours / floor", "Tiny input, µs")
+    table = Table("Op", "fp32, µs", "Ours / roofline", "bf16, µs", "Ours / roofline", "Tiny input, µs")
     for name, build in BUILDERS.items():
         cells: list[object] = []
         for dtype in (torch.float32, torch.bfloat16):
@@ -60,7 +60,7 @@ def _reset_and_set_threads(contender: Contender, threads: int) -> None:
 
 
 def threads_and_memory() -> Table:
-    table = Table("Op", "One thread / two", "The floor's, one / two", "Extra MB a thread")
+    table = Table("Op", "One thread / two", "The roofline's, one / two", "Extra MB a thread")
     for name, build in BUILDERS.items():
         workload = build(RealData(), 32, CPU, torch.float32)
         sides = {"ours": workload.ours(), "floor": workload.floor()}
@@ -75,7 +75,7 @@ def threads_and_memory() -> Table:
 
 
 def growth() -> Table:
-    table = Table("Op", "Ten times the", "Our time grows", "The floor grows")
+    table = Table("Op", "Ten times the", "Our time grows", "The roofline grows")
     for name, build in BUILDERS.items():
         base = build(RealData(), 8, CPU, torch.float32)
         if base.floor() is None:

@@ -74,7 +74,7 @@ def _entries() -> Iterator[tuple[str, Callable[[], Contest]]]:
 
 
 def against_peers() -> Table:
-    table = Table("Work", "Ours, µs", "Peer, µs", "Peer / ours", "Ours / floor")
+    table = Table("Work", "Ours, µs", "Baseline, µs", "Baseline / ours", "Ours / roofline")
     for name, build in _entries():
         workload, peer = build()
         floor = workload.floor()

@@ -64,8 +64,8 @@ def _step_cells(workload: Workload, num_kept: int) -> list[object]:
 
 
 def against_separate_ops() -> Table:
-    times = (f"{name}, µs" for name in ("Step", "Separate", "Floor", "vLLM"))
-    table = Table("Work", *times, "Step / floor", "Separate / step", "vLLM / step")
+    times = (f"{name}, µs" for name in ("Step", "Separate", "Roofline", "vLLM"))
+    table = Table("Work", *times, "Step / roofline", "Separate / step", "vLLM / step")
     for case, name in CASES.items():
         for label, dtype in DTYPES.items():
             workload = BUILDERS[f"decode_step_, {case}"](RealData(), 32, CPU, dtype)

@@ -1,6 +1,6 @@
 .PHONY: bench
 
-# Rewrites the tables in docs/performance.md and the README's chart. SECTIONS="peers drafts" runs only those.
+# Rewrites the tables in benchmarks/results/ and the README's chart. SECTIONS="peers drafts" runs only those.
 # SPEC_BENCH=path/to/question.jsonl adds the sections that decode its prompts.
 bench: .venv-peers .venv-peers/engines/vllm-0.33.0/.installed ## Measure again, and rewrite the tables
 	$(PEERS_PYTHON) $(PIP_INSTALL) -c constraints.txt matplotlib

@@ -8,7 +8,8 @@ import pytest
 from torch_specops.ops import OP_NAMES
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PATTERNS = ("*.md", "docs/**/*.md", "benchmarks/results/*.md")
+PAGES = {str(path.relative_to(ROOT)): path for path in sorted(path for each in PATTERNS for path in ROOT.glob(each))}
 
 
 def examples(path):
