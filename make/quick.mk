@@ -3,7 +3,7 @@ QUICK := --exitfirst --shrink-steps 50
 
 .PHONY: quick quick-host quick-gpu quick-npu
 
-quick: .venv ## Check the host in about a minute; with OP=tree_layout, that op on every backend
+quick: .venv $(if $(OP),.venv-npu) ## Check the host in about a minute; with OP=tree_layout, that op on every backend
 ifdef OP
 	@test -f tests/ops/test_$(OP:_=).py || { echo "OP=$(OP): there is no tests/ops/test_$(OP:_=).py"; exit 2; }
 	$(SIDE_BY_SIDE) quick-npu quick-gpu quick-host
@@ -21,9 +21,7 @@ quick-host:
 quick-gpu:
 	$(GPU_PYTEST) -p tests.gpu.interpreter $(OF_OP) tests/gpu/test_launches.py --examples 2
 
+quick-npu:
 ifneq ($(filter $(NPU_PLATFORM),$(NPU_WHEELS)),)
-quick-npu: .venv-npu
 	$(NPU_PYTEST) $(OF_OP) tests/npu/test_launches.py --examples 2 --signatures 1
-else
-quick-npu: .venv-npu
 endif

@@ -9,10 +9,13 @@ from tests.ops.calls import INF, as_tensors
 from tests.ops.catalogue import VALID
 from torch_specops import Controls, Sampling, Stops
 from torch_specops.ops import OPS
+from torch_specops.ops._checks import STOP_STRING_ARGUMENTS
 from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS, PROCESSORS
 from torch_specops.testing.calls import plain_form, without
 from torch_specops.testing.separate_ops import in_fp32, kept_of, processed, sample, with_counts
 from torch_specops.testing.subject import Subject, differs, expected_of
+
+RANDOM = ("tokens", "drafts", "stop_ids", "end_marker", "seeds")
 
 
 def commute(first, second):
@@ -47,10 +50,10 @@ def test_the_step_has_a_name_for_each_argument_of_the_op(processor):
 def steps_with_only(*processors):
     """The step's valid call, with random logits and texts."""
     off = [name for each in PROCESSORS if each not in (*processors, MIN_TOKENS) for name in each.arguments]
-    step = without(VALID["decode_step_"], *off, "top_n", "stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets")
+    step = without(VALID["decode_step_"], *off, *STOP_STRING_ARGUMENTS, "top_n", "forced_ending")
     step = plain_form("decode_step_", as_tensors(step | {"temperature": [3.0, 3.0]}, "cpu"))
     for _ in range(300):
-        drawn = {name: torch.randint_like(step[name], 4) for name in ("tokens", "drafts", "stop_ids", "seeds")}
+        drawn = {name: torch.randint_like(step[name], 4) for name in RANDOM if name in step}
         logits = (4 * torch.randn_like(step["logits"])).masked_fill(torch.rand_like(step["logits"]) < 0.3, -INF)
         yield step | drawn | {"logits": logits, "min_tokens": step["min_tokens"] * (MIN_TOKENS in processors)}
 
