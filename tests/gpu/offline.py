@@ -17,7 +17,17 @@ from pathlib import Path
 from tests.gpu.runner import ROOT, Job, Runner
 
 # Each stage's share of the time, in the order in which they run. What one leaves over goes to the rest.
-SHARES = {"build": 0, "compile": 3, "bench": 5, "verify": 5, "tests": 6, "sanitizer": 3, "inductor": 4, "baselines": 3}
+SHARES = {
+    "build": 0,
+    "compile": 3,
+    "bench": 5,
+    "verify": 5,
+    "tests": 6,
+    "engine": 3,
+    "sanitizer": 3,
+    "inductor": 4,
+    "baselines": 3,
+}
 PYTHON = [sys.executable, "-m"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 # The interpreter's NumPy warns of every logarithm of 0.
@@ -68,6 +78,11 @@ class Stages:
         files = [ROOT / paths, ROOT / device, *sorted(ROOT.glob("tests/ops/test_*.py"))]
         jobs = {file.stem: self._pytest(file, *options) for file in files}
         return jobs | {"checked": self._pytest(checked, SPECOPS_CHECK="1")}
+
+    def engine(self):
+        """The example engine's whole iteration, compiled and captured. With --tiny it is compiled for the host."""
+        host = {"SPECOPS_BACKEND": "cpu"} if self.tiny else {}
+        return {"engine": self._pytest("tests/engine/test_captured.py", "--long", **host)}
 
     def sanitizer(self):
         folders = [*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
