@@ -9,7 +9,7 @@ from tests.gpu.runner import ROOT
 MAX_PARAMETERS = 32
 SOURCES = [path for folder in ("triton_kernels", "csrc_npu") for path in sorted((ROOT / folder).rglob("*.py"))]
 # Tuples whose entries are all of one kind.
-SEQUENCES = ("shape", "records")
+SEQUENCES = ("shape", "records", "addresses")
 
 
 def faults_in(source):
