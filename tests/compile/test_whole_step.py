@@ -39,7 +39,7 @@ class Step(torch.nn.Module):
         )
         depths = layout.depths.flatten()
         children = specops.sample_drafts(logits, cu_rows, depths, t["temperature"], t["seeds"], t["lengths"])
-        chances = children.child_logprobs.view(len(drafts), -1)[:, 1:]
+        chances = children.child_logprobs.view(drafts.shape[0], -1)[:, 1:]
         children += specops.select_drafts(drafts, t["parents"], chances, drafts.shape[1], budget=t["min_tokens"][:1])
         fused = specops.decode_step_(
             logits,
@@ -81,22 +81,11 @@ class Step(torch.nn.Module):
         specops.append_tokens_(*history, new.new_tokens, stop.num_kept)
         proposal = specops.ngram_propose(*history, 1, 3, drafts.shape[1], latest=True, drafts_per_match=2.0)
         state = state.replace(drafts=proposal.drafts).filter(torch.where(stop.reason == 0, state.ids, -1))
-        return (
-            *layout,
-            *grown,
-            *children,
-            *fused,
-            *tree,
-            *on_path,
-            *new,
-            *stop,
-            *scored,
-            invalid,
-            *fed,
-            *kept,
-            cache,
-            state,
-        )
+        vocab, transitions = (t["vocab_bytes"], t["vocab_offsets"]), (torch.arange(512).view(2, 256) + 1) % 3 - 1
+        bitmask = specops.automaton_masks(transitions, transitions[:, 0] == 0, *vocab, t["stop_ids"][0])
+        states = specops.follow_automaton(transitions, t["seeds"] % 2, drafts, *vocab, parents=t["parents"])
+        results = *layout, *grown, *children, *fused, *tree, *on_path, *new, *stop, *scored, *fed, *kept
+        return *results, invalid, cache, bitmask, states, state
 
 
 def inputs(batch, k):
