@@ -1,9 +1,5 @@
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    HISTORY,
-    NEW,
-    call,
-)
+from tests.ops.calls import HISTORY, NEW, call
 
 VALID = {**HISTORY, **NEW}
 LAUNCHES = {"gpu": 1, "npu": 1}

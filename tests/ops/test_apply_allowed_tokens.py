@@ -1,9 +1,7 @@
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    IDS,
-)
+from tests.ops.calls import IDS
 
 VALID = IDS
 LAUNCHES = {"gpu": 2, "npu": 2}

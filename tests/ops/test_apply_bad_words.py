@@ -1,13 +1,7 @@
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    CONTEXT,
-    WORDS,
-    banned,
-    call,
-    zeros,
-)
+from tests.ops.calls import CONTEXT, WORDS, banned, call, zeros
 
 VALID = {**CONTEXT, **WORDS}
 LAUNCHES = {"gpu": 2, "npu": 2}

@@ -2,13 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    MASKS,
-    ROWS,
-    banned,
-    call,
-    zeros,
-)
+from tests.ops.calls import MASKS, ROWS, banned, call, zeros
 
 VALID = {**ROWS, **MASKS}
 LAUNCHES = {"gpu": 2, "npu": 2}

@@ -1,9 +1,7 @@
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    IDS,
-)
+from tests.ops.calls import IDS
 
 VALID = {**IDS, "bias": [[1.0, 2.0], [3.0, 4.0]]}
 LAUNCHES = {"gpu": 2, "npu": 2}

@@ -5,14 +5,7 @@ import torch
 
 from tests.mutants.declare import mutant
 from tests.mutants.shared import without_prompt_rows
-from tests.ops.calls import (
-    INF,
-    ROWS,
-    STOPS,
-    banned,
-    call,
-    zeros,
-)
+from tests.ops.calls import INF, ROWS, STOPS, banned, call, zeros
 
 VALID = {**ROWS, **STOPS, "num_stop_ids": [1, 2], "param_slots": [1, 0]}
 LAUNCHES = {"gpu": 2, "npu": 2}

@@ -1,12 +1,7 @@
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    CONTEXT,
-    PENALTIES,
-    call,
-    zeros,
-)
+from tests.ops.calls import CONTEXT, PENALTIES, call, zeros
 
 VALID = {**CONTEXT, **PENALTIES}
 LAUNCHES = {"gpu": 3, "npu": 2}

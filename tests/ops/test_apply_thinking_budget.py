@@ -4,16 +4,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    CONTEXT,
-    INF,
-    NAN,
-    THINKING,
-    as_tensors,
-    banned,
-    call,
-    one_hot,
-)
+from tests.ops.calls import CONTEXT, INF, NAN, THINKING, as_tensors, banned, call, one_hot
 from tests.ops.ranks import on_ranks, split_at
 from torch_specops import reference
 from torch_specops.reference import apply_thinking_budget as rule

@@ -2,12 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    FILTERS,
-    ROWS,
-    banned,
-    call,
-)
+from tests.ops.calls import FILTERS, ROWS, banned, call
 
 VALID = {**ROWS, **FILTERS, "temperature": [1.0, 1.0], "param_slots": [1, 0]}
 LAUNCHES = {"gpu": 4, "npu": 2}

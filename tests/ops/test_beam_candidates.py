@@ -1,13 +1,7 @@
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    DIGITS,
-    INF,
-    STOP_RULES,
-    call,
-    strings,
-)
+from tests.ops.calls import DIGITS, INF, STOP_RULES, call, strings
 
 VALID = {
     **STOP_RULES,

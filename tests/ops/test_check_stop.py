@@ -2,15 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    BIG,
-    DIGITS,
-    HISTORY,
-    NEW,
-    STOP_RULES,
-    call,
-    strings,
-)
+from tests.ops.calls import BIG, DIGITS, HISTORY, NEW, STOP_RULES, call, strings
 from torch_specops import StopReason
 
 VALID = {**NEW, **STOP_RULES, **HISTORY, "num_stop_ids": [1, 2], "param_slots": [1, 0]}

@@ -5,13 +5,7 @@ import torch
 
 import torch_specops as specops
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    CONTEXT,
-    NAN,
-    STOP_RULES,
-    WALK,
-    call,
-)
+from tests.ops.calls import CONTEXT, NAN, STOP_RULES, WALK, call
 from torch_specops import reference
 from torch_specops.reference import apply_thinking_budget as rule
 from torch_specops.reference import decode_step

@@ -2,9 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    call,
-)
+from tests.ops.calls import call
 
 VALID = {
     "cu_rows": [0, 2, 5],

@@ -2,10 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    MASKS,
-    call,
-)
+from tests.ops.calls import MASKS, call
 
 VALID = {
     "drafts": [[1, 3]] * 2,

@@ -1,10 +1,7 @@
 import pytest
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    MASKS,
-    call,
-)
+from tests.ops.calls import MASKS, call
 
 VALID = {"drafts": [[1, 3], [1, 3]], "grammar_drafts": [[1, 3], [1, 3]], **MASKS}
 LAUNCHES = {"gpu": 1, "npu": 1}

@@ -2,10 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    HISTORY,
-    call,
-)
+from tests.ops.calls import HISTORY, call
 
 VALID = {**HISTORY, "min_n": 1, "max_n": 2, "k": 2, "max_drafts": [2, 2]}
 LAUNCHES = {"gpu": 2, "npu": 1}

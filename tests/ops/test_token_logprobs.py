@@ -5,12 +5,7 @@ import torch
 
 from tests.mutants.declare import mutant
 from tests.mutants.shared import without_prompt_rows
-from tests.ops.calls import (
-    BIG,
-    ROWS,
-    call,
-    zeros,
-)
+from tests.ops.calls import BIG, ROWS, call, zeros
 
 VALID = {**ROWS, "token_ids": [[1, 2], [3, 0]], "top_n": 2, "num_tokens": [2, 2]}
 LAUNCHES = {"gpu": 3, "npu": 2}

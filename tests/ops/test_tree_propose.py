@@ -4,12 +4,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    HISTORY,
-    as_tensors,
-    call,
-    zeros,
-)
+from tests.ops.calls import HISTORY, as_tensors, call, zeros
 from tests.ops.tables import propose, taught
 from torch_specops import new_draft_table, reference
 from torch_specops.testing.rounding import require_right

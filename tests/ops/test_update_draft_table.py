@@ -2,13 +2,7 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    BIG,
-    HISTORY,
-    as_tensors,
-    call,
-    zeros,
-)
+from tests.ops.calls import BIG, HISTORY, as_tensors, call, zeros
 from tests.ops.tables import held, propose, taught
 from torch_specops import new_draft_table, reference
 from torch_specops.reference.draft_table import entry_of

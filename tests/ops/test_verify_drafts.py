@@ -8,14 +8,7 @@ import torch
 
 from tests.mutants.declare import mutant
 from tests.mutants.own_sampler import Sampler
-from tests.ops.calls import (
-    INF,
-    NAN,
-    ROWS,
-    WALK,
-    call,
-    one_hot,
-)
+from tests.ops.calls import INF, NAN, ROWS, WALK, call, one_hot
 from torch_specops import reference
 from torch_specops.limits import DRAW_BLOCK
 from torch_specops.reference.batch import softmax

@@ -1,10 +1,7 @@
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import (
-    ROWS,
-    WALK,
-)
+from tests.ops.calls import ROWS, WALK
 from torch_specops.reference.batch import parameter, slot_of
 from torch_specops.reference.noise import Noise
 from torch_specops.reference.verify_drafts import plain_token

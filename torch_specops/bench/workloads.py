@@ -92,15 +92,10 @@ def grammar_invalid_drafts(data: SyntheticData, batch: int) -> Workload:
     return Workload("grammar_invalid_drafts", args)
 
 
-def apply_top_p(data: SyntheticData, batch: int) -> Workload:
+def apply_top_k_top_p(data: SyntheticData, batch: int, top_k: int = 0) -> Workload:
     args = {**inputs.rows(data, batch), "temperature": inputs.each(batch, 0.8), "top_p": inputs.each(batch, 0.95)}
+    args |= {"top_k": inputs.each(batch, top_k)} if top_k else {}
     return Workload("apply_top_k_top_p_", args, reads="logits")
-
-
-def apply_top_k_top_p(data: SyntheticData, batch: int) -> Workload:
-    workload = apply_top_p(data, batch)
-    workload.args["top_k"] = inputs.each(batch, 50)
-    return workload
 
 
 def verify_drafts(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:
@@ -154,11 +149,7 @@ def update_draft_table(data: SyntheticData, batch: int) -> Workload:
 
 
 def tree_propose(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:
-    args = {
-        name: value
-        for name, value in update_draft_table(data, batch).args.items()
-        if name in ("table", "tokens", "lengths")
-    }
+    args = {"table": update_draft_table(data, batch).args["table"], **inputs.history(data, batch)}
     noise = {"temperature": inputs.each(batch, temperature), "seeds": torch.arange(batch)}
     return Workload("tree_propose", {**args, "k": 16, **noise}, reads="tokens")
 
@@ -243,8 +234,8 @@ _VARIANTS: dict[str, Builder] = {
     "decode_step_, top-p": _placed(step.top_p, _accept_drafts),
     "decode_step_, rejected": _placed(step.controls, _accept_drafts, _spoil_first_draft),
     "decode_step_, everything": _placed(step.everything, _accept_drafts),
-    "apply_top_k_top_p_, top-p": _placed(apply_top_p),
-    "apply_top_k_top_p_, both": _placed(apply_top_k_top_p),
+    "apply_top_k_top_p_, top-p": _placed(apply_top_k_top_p),
+    "apply_top_k_top_p_, both": _placed(partial(apply_top_k_top_p, top_k=50)),
     "verify_drafts, greedy": _placed(partial(verify_drafts, temperature=0.0), _accept_drafts),
     "verify_drafts, sampling": _placed(verify_drafts, _accept_drafts),
     "verify_tree": _placed(verify_tree, _accept_drafts),

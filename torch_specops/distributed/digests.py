@@ -9,16 +9,16 @@ from torch import Tensor
 from torch_specops.ops import OPS
 from torch_specops.ops._checks import Args
 from torch_specops.ops._processors import PROCESSORS
+from torch_specops.ops.decode_step import READ_WITHOUT_ROWS
 
 _SPECS = OPS["decode_step_"].specs
 # Too large to read in every step, or refused by a sharded one.
 _LEFT_OUT = ("logits", "tokens", "bitmask", "vocab_bytes", "vocab_offsets", "draft_probs", "draft_logits")
 _LAYOUT = ("cu_rows", "num_prompt_rows", "slots", "param_slots")
-_READ_WITHOUT_ROWS = ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")
 _BY_REQUEST = (
     *_LAYOUT,
-    *_READ_WITHOUT_ROWS,
-    *(name for name in _SPECS if name not in (*_LEFT_OUT, *_LAYOUT, *_READ_WITHOUT_ROWS)),
+    *READ_WITHOUT_ROWS,
+    *(name for name in _SPECS if name not in (*_LEFT_OUT, *_LAYOUT, *READ_WITHOUT_ROWS)),
 )
 _COUNTS = {name: count for each in PROCESSORS for name, count in each.counted} | {"stop_bytes": "stop_lengths"}
 _MARKERS = ("start_marker", "end_marker", "forced_ending")
@@ -86,7 +86,7 @@ def _read_by_each_request(step: Args) -> dict[str, Tensor]:
     own = {name: value[:, None] if value.dim() == 1 else value.flatten(1) for name, value in own.items()}
     slotted, live = slotted[:, None], (slotted & (num_rows > 0))[:, None]
     return {
-        name: value if name in _LAYOUT else value.where(slotted if name in _READ_WITHOUT_ROWS else live, 0)
+        name: value if name in _LAYOUT else value.where(slotted if name in READ_WITHOUT_ROWS else live, 0)
         for name, value in own.items()
     }
 

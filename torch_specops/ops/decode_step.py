@@ -35,6 +35,8 @@ class Decoded(NamedTuple):
     top_logprobs: Tensor
 
 
+# The step applies the stop rules even to a request that has no row.
+READ_WITHOUT_ROWS = ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")
 CONTROL_SPECS: dict[str, Any] = {
     name: OPS[each.op].specs[dict(each.renamed).get(name, name)] for each in CONTROLS for name in each.arguments
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_specops.limits import GREEDY_BELOW
 from torch_specops.ops._processors import PROCESSORS
+from torch_specops.ops.decode_step import READ_WITHOUT_ROWS
 from torch_specops.testing.calls import (
     BY_DRAFT,
     SLOT_MAPS,
@@ -43,7 +44,7 @@ def padding_of(op: str, args: Args) -> dict[str, Tensor]:
         axis = axis_of(op, name, args)
         if axis != "shared" and name not in _ALWAYS_READ:
             masks[name] = torch.ones(value.shape, dtype=torch.bool)
-            readers = slotted_requests(args) if name in getattr(rules, "READ_WITHOUT_ROWS", ()) else live
+            readers = slotted_requests(args) if name in READ_WITHOUT_ROWS and op == "decode_step_" else live
             masks[name][_read_entries(args, axis, readers)] = False
             for listed, count in _COUNTED_BY:
                 if listed == name and count in args:

@@ -7,11 +7,7 @@ that differs from the reference passes only if some values inside those bounds l
 from collections.abc import Callable
 from typing import Any
 
-from torch_specops.testing.calls import (
-    Args,
-    batch_size,
-    live_requests,
-)
+from torch_specops.testing.calls import Args, batch_size, live_requests
 from torch_specops.testing.ops import rules_of
 from torch_specops.testing.subject import Results, differs, expected_of, require_alike, require_equal
 

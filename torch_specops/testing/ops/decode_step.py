@@ -7,15 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.ops._processors import CONTROLS, MIN_TOKENS, PENALTIES, PROCESSORS
-from torch_specops.testing.calls import (
-    Args,
-    plain_form,
-    returned_by,
-    take,
-    used_rows,
-    without,
-    written_by,
-)
+from torch_specops.testing.calls import Args, plain_form, returned_by, take, used_rows, without, written_by
 from torch_specops.testing.ops import rules_of
 from torch_specops.testing.ops.apply_bad_words import bad_words
 from torch_specops.testing.ops.apply_grammar_bitmask import Masks
@@ -42,8 +34,6 @@ from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.request import Request, Row
 from torch_specops.testing.subject import Results, differs, expected_of, require_equal
 
-# The step applies the stop rules even to a request that has no row.
-READ_WITHOUT_ROWS = ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")
 # Each optional tensor, and those that may come only with it. A thinking budget rewrites the history, so is drawn apart.
 _FOLLOWERS = {
     **{each.together[0]: each.optional for each in CONTROLS if each.together and each.optional},
@@ -120,12 +110,8 @@ def strategy(batch: Batch) -> Args:
             _leave_to_bias(request, rows, optional)
             if rows and num_ids and context["tokens"] and request.chance(0.2 * harm):
                 _win_if_biased_first(rows[0], context["tokens"][-1], optional)
-        if (
-            "frequency" in used
-            and rows
-            and context["lengths"] > context["prompt_lengths"]
-            and request.chance(0.2 * harm)
-        ):
+        has_output = context["lengths"] > context["prompt_lengths"]
+        if "frequency" in used and rows and has_output and request.chance(0.2 * harm):
             _lose_by_a_hair(rows[0], context["tokens"][-1], optional)
         text = strings.values(request, context["tokens"], likely)
         if text and not request.chance(0.1 + severity):
