@@ -30,7 +30,7 @@ def check_unshared(written: dict[str, Tensor], tensors: dict[str, Tensor]) -> No
 
 def tensors_in(args: Args) -> dict[str, Tensor]:
     """By the names that errors give them."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, value in args.items():
         if isinstance(value, list | tuple):
             tensors |= {f"{name}[{index}]": tensor for index, tensor in enumerate(value)}
