@@ -61,6 +61,9 @@ def decode_step_(call: Call) -> None:
 
     new_heads(call, call["num_rows"] * call["scored"])
     launch_sampling(call, decide_rows_kernel, decide_proposals_kernel, call["num_rows"])
+    if call["batch"] <= call["num_rows"]:
+        # The edits are dead by now, and a row's are wider than a request's stop rules.
+        call.alias(stop_rules="edits")
     finish_step(call)
 
 

@@ -22,7 +22,8 @@ _NUM_IDS, _OUTPUT_START, _OUTPUT_END, _COLUMNS = map(tl.constexpr, range(6, 10))
 def new_stop_rules(call: Call, texts_each: int = 1) -> None:
     call.default(**dict.fromkeys(("slots", "param_slots", "prompt_lengths", "num_stop_ids")))
     call.set(texts_each=texts_each, num_slots=INT_MAX.value if call["tokens"] is None else len(call["tokens"]))
-    call.scratch("stop_rules", call["batch"] * texts_each, _COLUMNS.value, dtype=torch.int64)
+    if "stop_rules" not in call.aliases:
+        call.scratch("stop_rules", call["batch"] * texts_each, _COLUMNS.value, dtype=torch.int64)
 
 
 @triton.jit
