@@ -10,12 +10,18 @@ import triton.language as tl
 from torch_specops.csrc_npu.draw import TILE_BLOCKS, with_noise
 from torch_specops.csrc_npu.ranking import best_after
 from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, store_tile
-from torch_specops.triton_kernels.portable.children import depth_of, noise_of
+from torch_specops.triton_kernels.portable.children import (
+    depth_of,
+    first_column,
+    noise_of,
+    plan_children,
+    to_chances,
+    token_at,
+)
 from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
-from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
-from torch_specops.triton_kernels.portable.plan import plan_rows
+from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK, gumbel
 from torch_specops.triton_kernels.portable.values import INF, row_of
 
 # Blocks that are looked at in one step.
@@ -23,8 +29,9 @@ _SCAN = tl.constexpr(256)
 
 
 def sample_drafts(call: Call) -> None:
-    call.alias(lengths="seq_lens")
-    plan_rows(call, "seeds")
+    if call["vocab_ids"] is not None:
+        call.set(vocab_ids=call["vocab_ids"].int())
+    plan_children(call)
     for name in ("maxima", "masses"):
         call.scratch(name, call["num_rows"], cdiv(call["vocab"], DRAW_BLOCK.value), dtype=torch.float32)
     call.launch(weigh_blocks_kernel, call["num_rows"])
@@ -34,20 +41,31 @@ def sample_drafts(call: Call) -> None:
 @unspecialized
 def weigh_blocks_kernel(
     maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan, depths, depths_format,
-    temperature, temperature_format,
+    temperature, temperature_format, logits_width, block_starts, block_starts_len,
 ):  # fmt: skip
     """A program reads a row, and stores each block's largest logit and its mass."""
     for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         depth = depth_of(depths, depths_format, plan, row)
         if depth >= 0:
             _, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
-            for base in range(0, vocab, TILE):
-                values = nan_as_inf(load_tile(row_of(logits, logits_stride, row), base, vocab))
-                values = tl.reshape(values, (TILE_BLOCKS, DRAW_BLOCK))
-                tops = tl.max(values, 1)
-                weights = tl.exp((values - tl.where(tops > -INF, tops, 0.0)[:, None]) / divisor)
-                store_tile(row_of(maxima, maxima_width, row), base // DRAW_BLOCK, maxima_width, tops)
-                store_tile(row_of(masses, maxima_width, row), base // DRAW_BLOCK, maxima_width, tl.sum(weights, 1))
+            own = row_of(logits, logits_stride, row)
+            own_maxima, own_masses = row_of(maxima, maxima_width, row), row_of(masses, maxima_width, row)
+            if block_starts_len == 0:
+                for base in range(0, vocab, TILE):
+                    values = nan_as_inf(load_tile(own, base, vocab))
+                    values = tl.reshape(values, (TILE_BLOCKS, DRAW_BLOCK))
+                    tops = tl.max(values, 1)
+                    weights = tl.exp((values - tl.where(tops > -INF, tops, 0.0)[:, None]) / divisor)
+                    store_tile(own_maxima, base // DRAW_BLOCK, maxima_width, tops)
+                    store_tile(own_masses, base // DRAW_BLOCK, maxima_width, tl.sum(weights, 1))
+            else:
+                for block in range(maxima_width):
+                    first = first_column(block_starts, block_starts_len, block, logits_width)
+                    end = first_column(block_starts, block_starts_len, block + 1, logits_width)
+                    run = nan_as_inf(load_tile(own, first, tl.maximum(first, end), DRAW_BLOCK))
+                    top = tl.max(run, 0)
+                    tl.store(own_maxima + block, top)
+                    tl.store(own_masses + block, tl.sum(tl.exp((run - tl.where(top > -INF, top, 0.0)) / divisor), 0))
 
 
 @triton.jit
@@ -67,17 +85,18 @@ def _score_blocks(maxima, masses, num_blocks, top, divisor, greedy, seed, positi
 
 
 @triton.jit
-def _take(scores, base, score, last_score, last_token):
-    """(the token with this score that comes after the last one taken, the best score that is then left)."""
+def _take(scores, base, score, last_score, last_column):
+    """(the column with this score that comes after the last one taken, the best score that is then left)."""
     lanes, tied = positions(DRAW_BLOCK), scores == score
-    lane = first_of(tied & (lanes > tl.where(score < last_score, -1, last_token - base).to(tl.float32)))
+    lane = first_of(tied & (lanes > tl.where(score < last_score, -1, last_column - base).to(tl.float32)))
     return base + lane, tl.max(tl.where((scores < score) | (tied & (lanes > lane.to(tl.float32))), scores, -INF), 0)
 
 
 @unspecialized
 def take_children_kernel(
-    children, child_logprobs, num_children, maxima, maxima_width, masses, logits, logits_stride, num_rows, vocab, plan,
+    children, child_logprobs, num_children, maxima, maxima_width, masses, logits, logits_stride, num_rows, plan,
     depths, depths_format, temperature, temperature_format, seeds, seeds_format, with_distribution,
+    logits_width, block_starts, block_starts_len, vocab_ids, vocab_ids_format, sharpness,
 ):  # fmt: skip
     """A program takes a row's tokens in the order of their Gumbel-max scores, or of their logits if it is greedy.
 
@@ -95,23 +114,30 @@ def take_children_kernel(
             greedy, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
             seed, position, stream = noise_of(seeds, seeds_format, with_distribution, plan, row, depth)
             total = _score_blocks(heads, noisy, maxima_width, top, divisor, greedy, seed, position, stream)
-            last_score, token = INF, 0
-            while (count < num_children) & (last_score > -INF):
+            last_score, column = INF, 0
+            tl.debug_barrier()
+            score, block = best_after(heads, 0.0, 0, maxima_width, INF, -1)
+            while (count < num_children) & (score > -INF):
+                first = first_column(block_starts, block_starts_len, block, logits_width)
+                end = tl.maximum(first, first_column(block_starts, block_starts_len, block + 1, logits_width))
+                scores = load_tile(own, first, end, DRAW_BLOCK)
+                if greedy == 0:
+                    ids = first + tl.arange(0, DRAW_BLOCK)
+                    if vocab_ids_format != 0:
+                        ids = tl.load(vocab_ids + ids, mask=ids < end, other=0)
+                    scores = (scores - top) / divisor + gumbel(seed, position, stream + 1, ids)
+                    block_score = tl.max(load_tile(noisy, block, block + 1, TILE_BLOCKS), 0)
+                    scores = block_score + (scores - tl.max(scores, 0))
+                column, left = _take(scores, first, score, last_score, column)
+                # A temperature that is no number leaves no such column.
+                column = tl.minimum(column, logits_width - 1)
+                logprob = (tl.load(own + column).to(tl.float32) - top) / divisor - tl.log(total)
+                tl.store(heads + block, left)
+                tl.store(tokens + count, token_at(vocab_ids, vocab_ids_format, column))
+                tl.store(logprobs + count, tl.where(sharpness > 0, score, logprob))
+                count, last_score = count + 1, score
                 tl.debug_barrier()
                 score, block = best_after(heads, 0.0, 0, maxima_width, INF, -1)
-                if score > -INF:
-                    base = block * DRAW_BLOCK
-                    scores = load_tile(own, base, vocab, DRAW_BLOCK)
-                    if greedy == 0:
-                        scores = with_noise((scores - top) / divisor, seed, position, stream + 1, base)
-                        block_score = tl.max(load_tile(noisy, block, block + 1, TILE_BLOCKS), 0)
-                        scores = block_score + (scores - tl.max(scores, 0))
-                    token, left = _take(scores, base, score, last_score, token)
-                    # A temperature that is no number leaves no such token.
-                    token = tl.minimum(token, vocab - 1)
-                    tl.store(heads + block, left)
-                    tl.store(tokens + count, token)
-                    tl.store(logprobs + count, (tl.load(own + token).to(tl.float32) - top) / divisor - tl.log(total))
-                    count += 1
-                last_score = score
+            if sharpness > 0:
+                to_chances(logprobs, count, score, divisor, sharpness)
         pad_results(tokens, logprobs, -INF, count, num_children)

@@ -15,6 +15,7 @@ from torch_specops.ops._specs import Spec
 from torch_specops.ops.draft_table import TABLE, new_draft_table
 
 _DISTRIBUTIONS = ("draft_probs", "draft_logits")
+_LEFT_OUT = ("drafts", "parents", "vocab_ids", *_DISTRIBUTIONS)
 # A GPU has one set of kernels for rows that it can read 16 bytes at a time, and one for all others.
 _VOCABS = (8, 7)
 
@@ -62,7 +63,7 @@ def _variants(op: Op, fields: Sequence[Tensor], distributions: bool) -> Iterator
 
     An optional tensor selects no kernel, but a launch may be skipped without it, so all that go together are passed.
     """
-    names = [name for name in op.specs if name in op.required or name not in ("drafts", "parents", *_DISTRIBUTIONS)]
+    names = [name for name in op.specs if name in op.required or name not in _LEFT_OUT]
     if "fields" in op.defaults:
         yield names, {"fields": []}, 0
         # The kernel follows from the number of fields, in powers of two, and from the least contiguous of them.

@@ -29,3 +29,9 @@ def table(histories: list[list[int]], width: int) -> tuple[torch.Tensor, torch.T
 
 def unpadded(rows: torch.Tensor, counts: torch.Tensor) -> list[list[int]]:
     return [row[:count] for row, count in zip(rows.tolist(), counts.tolist(), strict=True)]
+
+
+def accepted_paths(rng: random.Random, batch: int, rows: int) -> torch.Tensor:
+    """Row 0 and some later rows of each request's tree, padded with -1."""
+    paths = [[0, *sorted(rng.sample(range(1, rows), rng.randrange(rows)))] for _ in range(batch)]
+    return torch.tensor([path + [-1] * (rows - len(path)) for path in paths])

@@ -247,24 +247,35 @@ def _winners(scores: _Interval) -> list[int]:
     return ((scores.high >= scores.low.max()) & (scores.high > -math.inf)).nonzero()[:, 0].tolist()
 
 
-def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -> Tensor | None:
-    """The exact logprobs of these children of a row of `sample_drafts`, or None if it cannot give them."""
+def possible_logprobs(args: Args, request: int, row: int, children: list[int]) -> _Interval | None:
+    """The logprobs of these children of a row of `sample_drafts`, or None if it cannot give them."""
     param_slot, logits = slots_of(args, "param_slot")[request], args["logits"][row].double()
     temperature = _temperature(args, request)
     if temperature < GREEDY_BELOW:
         order = logits.sort(descending=True, stable=True)
         best = order.indices[order.values > -math.inf].tolist() + [-1] * len(children)
-        return logits.log_softmax(0)[children] if children == best[: len(children)] else None
-    request_noise = int(args["seeds"][param_slot]), int(args["seq_lens"][request]), int(args["depths"][row])
-    low, high = _both_levels(
-        _scaled(logits, temperature), *noise_of(*request_noise, bool(args.get("with_distribution")))
-    )
+        if children != best[: len(children)]:
+            return None
+        scores, temperature = _Interval(logits, logits), 1.0
+    else:
+        request_noise = int(args["seeds"][param_slot]), int(args["seq_lens"][request]), int(args["depths"][row])
+        noise, stream = noise_of(*request_noise, bool(args.get("with_distribution")))
+        scores = _both_levels(_scaled(logits, temperature), noise, stream)
+    left = _Interval(scores.low.clone(), scores.high.clone())
     for token in children:
-        if token not in _winners(_Interval(low, high)) if token != -1 else low.max() > -_OVERFLOWS:
+        if token not in _winners(left) if token != -1 else left.low.max() > -_OVERFLOWS:
             return None
         if token != -1:
-            low[token] = high[token] = -math.inf
-    return torch.log_softmax((logits - logits.max()) / temperature, 0)[children]
+            left.low[token] = left.high[token] = -math.inf
+    if "logit_error" not in args:
+        return _Interval(*[torch.log_softmax((logits - logits.max()) / temperature, 0)[children]] * 2)
+    taken, scale = torch.tensor(children) >= 0, temperature / args["logit_error"]
+    low, high = (
+        (torch.cat([own[children].where(taken, -math.inf), rest.max().repeat(len(children) + 1)]) - scores.low.max())
+        * scale
+        for own, rest in zip(scores, left, strict=True)
+    )
+    return _Interval(low[: len(children)] - high.logsumexp(0), high[: len(children)] - low.logsumexp(0))
 
 
 def _both_levels(x: _Interval, noise: Noise, stream: int) -> _Interval:

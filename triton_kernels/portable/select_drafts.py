@@ -25,7 +25,7 @@ def select_drafts(call: Call) -> None:
         call.set(chances=call["chances"].float())
     call.set(batch=batch, num_nodes=call["drafts"].shape[1], num_places=num_places)
     call.scratch("worths", batch, call["k"], dtype=torch.float32)
-    call.launch(take_best_kernel, batch if num_places else 0)
+    call.launch(take_best_kernel, batch if num_places else 0, warps=4)
     if call["budget"] is not None:
         call.launch(spend_budget_kernel, min(num_places, 1), warps=8)
 
