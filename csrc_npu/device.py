@@ -12,6 +12,7 @@ import torch
 _PLAIN_FORMATS = (0, 1, 2, 30, 35, 47)
 # The tensors that may come straight from a matrix product, which is where the other formats arise.
 _MODEL_OUTPUTS = ("logits", "logprobs", "draft_probs", "draft_logits")
+_LISTS = ("fields", "caches", "state_caches", "values")
 _INSTALL = {
     "npu": "Start from a working vllm-ascend environment, and in a clone of torch-specops run: pip install '.[npu]'",
     "npu-host": "Use an environment without Triton, and in a clone of torch-specops run: pip install '.[npu-host]'",
@@ -26,7 +27,7 @@ def on_device(device: torch.device, args: dict[str, Any]) -> Iterator[int]:
         return
     torch_npu, triton = _require("torch_npu", "npu"), _ascend_triton("npu")
     tensors = [(name, args.get(name)) for name in _MODEL_OUTPUTS]
-    for name, tensor in [*tensors, *(("fields", field) for field in args.get("fields", ()))]:
+    for name, tensor in [*tensors, *((name, each) for name in _LISTS for each in args.get(name, ()))]:
         if tensor is not None and (layout := torch_npu.get_npu_format(tensor)) not in _PLAIN_FORMATS:
             raise ValueError(
                 f"{name} is stored in the private format {layout!r}; convert it with torch_npu.npu_format_cast(x, 2)"

@@ -118,7 +118,7 @@ class Program:
         return f"{name} = {self.random.choice(self.random.choice((VIEWS, READS))).format(x=x, y=y)}", name
 
     def _write(self, op):
-        """The op, after a read of what it is about to write and before another. Either read may go unused."""
+        """The op, just before or after a read of what it writes."""
         given, touched = [], []
 
         def view_like(example):
@@ -134,11 +134,16 @@ class Program:
             example = as_tensors(VALID[op], "cpu")[argument]
             views = f"[{', '.join(map(view_like, example))}]" if isinstance(example, list) else view_like(example)
             given.append(f"{argument}={views}")
-        typed = op != "decode_step_" and self.random.random() < 0.5
-        call = f"{'specops' if typed else 'ops'}.{op}({', '.join(given)}, **arguments[{op!r}])"
         x, name = self.random.choice(touched), f"t{len(self.lines)}"
-        read = f"{name} = {self.random.choice(READS).format(x=x, y=x)}"
-        return "; ".join(self.random.sample([read, call], 2)), name
+        read, order = f"{name} = {self.random.choice(READS).format(x=x, y=x)}", self.random.random()
+        others = f"arguments[{op!r}]"
+        if order < 0.4:
+            # The op needs the read too, so that no compiler can move it behind the op.
+            first = next(key for key, value in self.arguments[op].items() if torch.is_tensor(value))
+            others += f" | {{{first!r}: {others}[{first!r}] + ({name}.amax() < -1)}}"
+        typed = op != "decode_step_" and self.random.random() < 0.5
+        call = f"{'specops' if typed else 'ops'}.{op}({', '.join(given)}, **{others})"
+        return f"{read}; {call}" if order < 0.65 else f"{call}; {read}", name
 
 
 def assert_equals_eager(program, graph, calls, aliases=True):

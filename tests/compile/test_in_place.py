@@ -50,12 +50,12 @@ def passes_guards(saved, arguments):
     return True
 
 
-@pytest.mark.parametrize("seed", seeds(0, 1, 2, long=range(100)))
+@pytest.mark.parametrize("seed", seeds(23, 44, 56, long=range(100)))
 def test_inductor_with_static_shapes(seed):
     check_compiled(seed, False)
 
 
-@pytest.mark.parametrize("seed", seeds(100, 101, long=range(100, 200)))
+@pytest.mark.parametrize("seed", seeds(108, 121, long=range(100, 200)))
 def test_inductor_with_dynamic_shapes(seed):
     check_compiled(seed, True if seed % 4 else None)
 
