@@ -50,7 +50,7 @@ def passes_guards(saved, arguments):
     return True
 
 
-@pytest.mark.parametrize("seed", seeds(23, 44, 56, long=range(100)))
+@pytest.mark.parametrize("seed", seeds(23, 44, 81, long=range(100)))
 def test_inductor_with_static_shapes(seed):
     check_compiled(seed, False)
 

@@ -45,6 +45,8 @@ def test_the_steps_groups_hold_each_of_the_schemas_arguments_once_with_its_defau
     assert [each.default for each in required] == [inspect.Parameter.empty] * 3
     # Leaving the controls out must mean what Controls() means.
     assert controls.default is None and set(torch_specops.Controls()) == {None}
+    # `ended` is applied around the op, which sees only its effect on `slots`.
+    assert parameters.pop("ended").default is None
     grouped = [(each.name, each.default) for group in (parameters, *groups) for each in group.values()]
     flat = [(each.name, each.default) for each in inspect.signature(decode_step_).parameters.values()]
     assert sorted(grouped) == sorted(flat)
