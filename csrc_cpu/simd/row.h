@@ -90,12 +90,12 @@ class Row {
   }
 
   // In place where the block already lies so, else in `spare`.
-  Shown shown(int64_t block, Block& spare) const {
+  [[gnu::always_inline]] Shown shown(int64_t block, Block& spare) const {
     const Shown stored{block < direct_blocks_ ? data_ + block * kBlock * step_ : copy_out(block, spare), dtype};
     return editor_ ? editor_->edit(stored, block, spare) : stored;
   }
   // For a row whose blocks all keep its dtype.
-  char* raw(int64_t block, Block& spare) const { return shown(block, spare).logits; }
+  [[gnu::always_inline]] char* raw(int64_t block, Block& spare) const { return shown(block, spare).logits; }
 
   // Starts loading a block. Hardware prefetchers stop at each page, and lose their way when blocks are skipped.
   [[gnu::always_inline]] void prefetch(int64_t block) const {
@@ -107,7 +107,7 @@ class Row {
   }
 
   // Writes back a block that `raw` had to copy.
-  void commit(int64_t block, const Block& spare) const {
+  void commit(int64_t block, Block& spare) const {
     if (block >= direct_blocks_) copy_back(block, spare);
   }
 
@@ -201,7 +201,7 @@ class Row {
     return to;
   }
 
-  [[gnu::noinline]] void copy_back(int64_t block, const Block& spare) const {
+  [[gnu::noinline]] void copy_back(int64_t block, Block& spare) const {
     const char* from = reinterpret_cast<const char*>(&spare);
     with_word([&](auto banned) {
       using Word = decltype(banned);
