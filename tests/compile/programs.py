@@ -143,6 +143,9 @@ class Program:
             others += f" | {{{first!r}: {others}[{first!r}] + ({name}.amax() < -1)}}"
         typed = op != "decode_step_" and self.random.random() < 0.5
         call = f"{'specops' if typed else 'ops'}.{op}({', '.join(given)}, **{others})"
+        if order < 0.3:
+            # A result would be computed at once. What only a later line needs is put off.
+            call += f"; {name} = {name} + 2"
         return f"{read}; {call}" if order < 0.65 else f"{call}; {read}", name
 
 
