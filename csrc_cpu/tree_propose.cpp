@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "core/automaton.h"
 #include "core/dispatch.h"
 #include "simd/draft_table.h"
 #include "simd/ngram_search.h"
@@ -23,20 +24,29 @@ struct Branch {
   alignas(64) int32_t tokens[kContexts * kEntryWords];
   alignas(64) float chances[kContexts * kEntryWords];
   int lanes, best;
-  int32_t token, parent, depth;
+  int32_t token, parent, depth, state;
   Match match;
+};
+
+// What all requests share.
+struct Sources {
+  explicit Sources(const Args& args) : table(args), automaton(args), guesses(args.ints("guesses")) {}
+  DraftTable table;
+  Automaton automaton;
+  Ints guesses;
 };
 
 template <class Token>
 class TreeGrower {
  public:
-  TreeGrower(const DraftTable& table, const Ints& tokens, int64_t slot, int64_t length, float temperature, int64_t seed,
+  TreeGrower(const Sources& sources, const Ints& tokens, int64_t slot, int64_t length, float temperature, int64_t seed,
              int64_t salt)
-      : table_(table), tokens_(tokens), slot_(slot), length_(length), temperature_(temperature), seed_(seed),
+      : sources_(sources), tokens_(tokens), slot_(slot), length_(length), temperature_(temperature), seed_(seed),
         salt_(salt) {}
 
   // Returns the number of nodes.
-  int32_t grow(int k, int64_t max_depth, bool chain, int32_t* drafts, int32_t* parents, float* chances) const {
+  int32_t grow(int k, int64_t max_depth, bool chain, int32_t state, int32_t* drafts, int32_t* parents,
+               float* chances) const {
     const std::unique_ptr<Branch[]> rows(new Branch[k]);
     // The chance of each row's best child.
     std::vector<float> offers((k + kLanes - 1) / kLanes * kLanes);
@@ -45,6 +55,7 @@ class TreeGrower {
       offers[row] = rows[row].chances[rows[row].best];
     };
     rows[0].depth = 0;
+    rows[0].state = state;
     rows[0].match = {};
     for (int node = 0; node < k; ++node) {
       if (rows[node].depth < max_depth) {
@@ -66,6 +77,7 @@ class TreeGrower {
       child.token = token;
       child.parent = row;
       child.depth = parent.depth + 1;
+      child.state = state < 0 ? state : sources_.automaton.follow(parent.state, token);
       const bool copies = token == parent.tokens[0] && parent.match.last + 2 < length_;
       child.match = copies ? Match{parent.match.n + 1, parent.match.last + 1} : Match{};
     }
@@ -113,19 +125,21 @@ class TreeGrower {
     for (int64_t i = length_ - 1; back < wanted; --i) tail[-back++] = i >= 0 ? at(i) : -1;
 
     DraftTable::Place places[kContexts];
-    table_.find([&](int i) { return tail[-i]; }, salt_, places);
+    sources_.table.find([&](int i) { return tail[-i]; }, salt_, places);
     // The search hides the wait for the entries.
     for (const DraftTable::Place place : places) __builtin_prefetch(place.address);
     if (!node.match.n) node.match = search(tail, most);
     const int32_t copied = node.match.n ? static_cast<int32_t>(at(node.match.last + 1)) : -1;
-    const float copy_weight = copied < 0 ? 0.f : node.match.n * node.match.n;
+    const bool guided = node.state >= 0;
+    const int64_t bonus = guided ? std::max<int64_t>(sources_.guesses(node.state, 0) >> kTokenBits, 0) : 0;
+    const float copy_weight = copied < 0 ? 0.f : node.match.n * node.match.n + bonus;
 
     alignas(64) float votes[kContexts * kEntryWords];
     float total = kUnknownWeight + copy_weight;
     int lanes = 0;
-    for (int kind = 0; kind < kContexts; ++kind) {
+    for (int kind = 0; kind < kContexts - guided; ++kind) {
       Entry entry;
-      const bool found = table_.fetch(places[kind], entry);
+      const bool found = sources_.table.fetch(places[kind], entry);
       for (int i = 0; i < kEntryWords; i += kLanes) {
         const I32 words = load<I32>(entry.words + i), first = lane_numbers<int32_t>() + (lanes + i) == 0;
         const F32 own = __builtin_convertvector(words >> kTokenBits, F32) * kContextWeights[kind];
@@ -135,13 +149,19 @@ class TreeGrower {
       lanes += found * kEntryWords;
       total += found * kContextWeights[kind];
     }
-    node.lanes = lanes = std::max(lanes, kEntryWords);
+    const int remembered = guided ? lanes : std::max(lanes, kEntryWords);
+    if (guided) list_guesses(node, votes, lanes, copied, copy_weight);
+    node.lanes = lanes = remembered + guided * kEntryWords;
 
     const Noise noise(seed_, length_ + node.depth);
     F32 known = {}, tilted = {};
     for (int i = 0; i < lanes; i += kLanes) {
       const I32 tokens = load<I32>(node.tokens + i);
-      const F32 own = load<F32>(votes + i), factor = temperature_ < kGreedyBelow ? splat(1.f) : tilt(noise, tokens);
+      const F32 own = load<F32>(votes + i);
+      F32 factor = temperature_ < kGreedyBelow ? splat(1.f) : tilt(noise, tokens);
+      for (int lane = 0; guided && lane < kLanes; ++lane) {
+        if (tokens[lane] >= 0 && sources_.automaton.follow(node.state, tokens[lane]) < 0) factor[lane] = 0;
+      }
       // Within an entry only the match's token can come twice. Four sums, so that no addition waits for the last.
       F32 pooled[4] = {own};
       if (i == 0) pooled[1] = lane_numbers<int32_t>() == 0 ? splat(votes_after_first(node, votes, copied)) : F32{};
@@ -149,12 +169,29 @@ class TreeGrower {
         for (int s = 0; s < 4; ++s) pooled[s] = tokens == node.tokens[j + s] ? pooled[s] + votes[j + s] : pooled[s];
       }
       store(node.chances + i, ((pooled[0] + pooled[1]) + (pooled[2] + pooled[3])) * factor);
-      known += own;
+      // The guesses leave the unknown tokens' votes as they are.
+      known += i < remembered ? own : lane_numbers<int32_t>() + i == 0 ? own : F32{};
       tilted += own * factor;
     }
     const float unknown = std::max(total * kCertain - sum(known), kUnknownWeight * kCertain);
     const float scale = chance / (unknown + sum(tilted));
     for (int i = 0; i < lanes; i += kLanes) store(node.chances + i, load<F32>(node.chances + i) * scale);
+  }
+
+  // Fills an entry's lanes from `first` on with the state's guesses, each token once. Lane 0 stays the match's.
+  void list_guesses(Branch& node, float* votes, int first, int32_t copied, float copy_weight) const {
+    int32_t* const tokens = node.tokens + first;
+    std::fill_n(tokens, kEntryWords, -1);
+    std::fill_n(votes + first, kEntryWords, 0.f);
+    node.tokens[0] = copied;
+    votes[0] = copy_weight * kCertain;
+    for (int i = 1; i < kEntryWords; ++i) {
+      const int32_t word = static_cast<int32_t>(sources_.guesses(node.state, i));
+      if (word <= kTokenMask) continue;
+      const auto lane = std::find(tokens + 1, tokens + i, word & kTokenMask) - tokens;
+      tokens[lane] = word & kTokenMask;
+      votes[first + lane] += (word >> kTokenBits) * kCertain;
+    }
   }
 
   static float votes_after_first(const Branch& node, const float* votes, int32_t token) {
@@ -165,7 +202,7 @@ class TreeGrower {
     return sum(found);
   }
 
-  const DraftTable& table_;
+  const Sources& sources_;
   const Ints& tokens_;
   int64_t slot_, length_;
   float temperature_;
@@ -173,10 +210,11 @@ class TreeGrower {
 };
 
 void tree_propose(const Args& args) {
-  const DraftTable table(args);
+  const Sources sources(args);
   const History history(args);
   const Floats temperature = args.floats("temperature");
   const Ints seeds = args.ints("seeds"), salts = args.ints("salts"), max_depth = args.ints("max_depth");
+  const Ints states = args.ints("states");
   const Slots param_slot(args.ints("param_slots"), salts ? static_cast<const View&>(salts) : temperature);
   const int k = static_cast<int>(args.integer("k"));
   const bool chain = args.flag("chain");
@@ -189,18 +227,21 @@ void tree_propose(const Args& args) {
     total += history.length(history.slot(b)) + 1024;
     if (temperature) check_temperature(temperature, param_slot(b));
   }
-  if (args.check_only) return;
+  // Wrong edges of an automaton show only as the trees grow.
+  if (args.check_only && !states) return;
 
   int32_t *drafts = args.filled("drafts", -1), *parents = args.filled("parents", -1);
   int32_t* num_drafts = args.filled("num_drafts", 0);
   float* chances = args.filled("chances", 0.f);
   parallel_for(k ? batch : 0, total * k, args.threads, [&](int64_t b) {
     if (!live(b)) return;
+    const int32_t state = states ? sources.automaton.start(states, b) : -1;
+    if (state == kDead) return;
     const int64_t slot = history.slot(b), p = param_slot(b), at = b * k;
     const auto grow = [&](auto width) {
-      const TreeGrower<decltype(width)> grower(table, history.tokens, slot, history.lengths(slot),
+      const TreeGrower<decltype(width)> grower(sources, history.tokens, slot, history.lengths(slot),
                                                temperature.value_or(p, 0), seeds.value_or(p, 0), salts.value_or(p, 0));
-      return grower.grow(k, max_depth.value_or(b, k), chain, drafts + at, parents + at, chances + at);
+      return grower.grow(k, max_depth.value_or(b, k), chain, state, drafts + at, parents + at, chances + at);
     };
     num_drafts[b] = history.tokens.dtype == DType::i32 ? grow(int32_t{}) : grow(int64_t{});
   });

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from tests.mutants.declare import mutant
-from tests.ops.calls import HISTORY, as_tensors, call, zeros
+from tests.ops.calls import AUTOMATON, BIG, HISTORY, as_tensors, call, transitions_of, zeros
 from tests.ops.tables import propose, taught
 from torch_specops import new_draft_table, reference
+from torch_specops.packing import pack_vocab
 from torch_specops.testing.rounding import require_right
 
 VALID = {
@@ -18,7 +19,15 @@ VALID = {
     "param_slots": [1, 0],
     "max_depth": [2, 2],
     "salts": [0, 5],
+    **AUTOMATON,
+    "states": [0, 1],
+    "guesses": [[0, *(8 << 20 | token for token in range(15))]] * 2,
 }
+WRONG = [
+    *(("states", states) for states in ([0, 2], [-3, 0], [BIG, -BIG])),
+    *(("transitions", [[state] * 256] * 2) for state in (2, BIG)),
+]
+WRONG_IN_64_BITS = [("states", [2**32, 0]), ("transitions", [[2**32] * 256] * 2)]
 LAUNCHES = {"gpu": 1, "npu": 1}
 
 
@@ -74,6 +83,45 @@ def test_a_tree_that_passes_over_a_likelier_node_is_not_rounding():
     }
     with pytest.raises(AssertionError, match="beyond rounding"):
         require_right("tree_propose", args | {"k": 1}, second_only)
+
+
+def quoted(state):
+    """`k"`, any number of "x" and "y", and `",z`. The tokens are those of `k" x y ", z` and one without bytes."""
+    transitions = transitions_of({b"k": 1}, {b'"': 2}, {b"x": 2, b"y": 2, b'"': 3}, {b",": 4}, {b"z": 5}, {})
+    guessed = [2000 << 20 | 0, 0, 4 << 20 | 3, 0, 2000 << 20 | 4, 0]
+    vocab = pack_vocab([b'k"', b"x", b"y", b'",', b"z", b""])._asdict()
+    return {
+        "states": [state],
+        "transitions": transitions,
+        "guesses": [[0, word] + [0] * 14 for word in guessed],
+        **vocab,
+    }
+
+
+def test_one_path_runs_from_a_key_through_a_copied_value_to_the_next_key(device):
+    drafts, parents, _ = propose(device, new_draft_table(8), [9, 0, 1, 2, 5, 9], 5, chain=True, **quoted(0))
+    assert (drafts, parents) == ([0, 1, 2, 3, 4], [-1, 0, 1, 2, 3])
+
+
+def test_a_banned_token_gets_no_node_and_its_votes_count_for_nothing(device):
+    table = taught(device, ([7], {4: 0.5, 5: 0.25, 1: 0.25}))
+    drafts, _, chances = propose(device, table, [7], 4, max_depth=[1], **quoted(2))
+    # A quarter of the 32 votes of three entries, the guess, and 8 unknown. The table rounds its probabilities.
+    assert (drafts, chances) == ([1, 3], pytest.approx([8 / 20, 4 / 20], rel=1e-2))
+    assert propose(device, table, [7], 4, **quoted(-1)) == propose(device, table, [7], 4)
+    assert propose(device, table, [7], 4, **quoted(-2))[0] == []
+
+
+@mutant("tree_propose")
+def bans_ignored(call):
+    """A banned byte leads back to the start, so nodes are spent on tokens that no step can accept."""
+    return call.run(transitions=None if call.states is None else call.transitions.clamp(min=0))
+
+
+@mutant("tree_propose")
+def guesses_of_the_first_state(call):
+    """Every node gets the same guesses, wherever it stands in the grammar."""
+    return call.run(guesses=None if call.states is None else call.guesses[:1].expand_as(call.guesses))
 
 
 @mutant("tree_propose")

@@ -3,11 +3,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.limits import MAX_NODES
+from torch_specops.limits import MAX_NODES, TABLE_WORDS
 from torch_specops.ops._call import Output
-from torch_specops.ops._checks import Args, Sizes, require_range, require_together
+from torch_specops.ops._checks import Args, Sizes, require_range, require_size, require_together
 from torch_specops.ops._declare import op
-from torch_specops.ops._specs import ints
+from torch_specops.ops._specs import Spec, ints
 from torch_specops.ops.draft_table import SALTS, TABLE, check_table
 
 
@@ -24,6 +24,9 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_together(args, "temperature", "seeds")
     if args["param_slots"] is not None and args["temperature"] is None and args["salts"] is None:
         raise ValueError("param_slots means nothing without temperature or salts")
+    require_together(args, "states", "transitions", "guesses", "vocab_bytes", "vocab_offsets")
+    if args["guesses"] is not None:
+        require_size("guesses", args["guesses"], TABLE_WORDS, "as from automaton_guesses", dim=1)
     nodes = (size["B"], args["k"])
     return {
         "drafts": Output(nodes),
@@ -33,7 +36,9 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     }
 
 
-@op(_outputs, table=TABLE, max_depth=ints("B"), salts=SALTS)
+@op(
+    _outputs, table=TABLE, max_depth=ints("B"), salts=SALTS, guesses=Spec((torch.int32,), (("states", 0), ("guess", 0)))
+)
 def tree_propose(
     table: Tensor,
     tokens: Tensor,
@@ -47,11 +52,17 @@ def tree_propose(
     max_depth: Tensor | None = None,
     chain: bool = False,
     salts: Tensor | None = None,
+    states: Tensor | None = None,
+    transitions: Tensor | None = None,
+    guesses: Tensor | None = None,
+    vocab_bytes: Tensor | None = None,
+    vocab_offsets: Tensor | None = None,
 ) -> ProposedTree:
     """Draft the k likeliest continuations of each history as a tree, with no draft model.
 
     A node's children are what the model predicted after its last tokens before, and the token that followed their
-    longest match in the history. Nodes come best first, so any number of the first ones is a tree too.
+    longest match in the history. In a grammar, its forced bytes vote too. Nodes come best first, so any number of the
+    first ones is a tree too.
 
     Args:
         table: from `new_draft_table`, only read.
@@ -65,6 +76,12 @@ def tree_propose(
         max_depth: [B] the most drafts on a path; 0 or less gives none.
         chain: follow only each node's best child, for an engine that takes no trees.
         salts: [P] int64. A request finds only the entries that were written under its salt. Default: 0.
+        states: [B] each history's state in a grammar, with the next four: see `GrammarPool.guide`. No draft is then
+            a token that leads `follow_automaton` to -2. State -1 has no grammar, and -2 gives no drafts.
+        transitions: [states, 256] each byte's next state; negative if the byte is banned.
+        guesses: [states, 16] int32, from `automaton_guesses`: the tokens that each state votes for. Zeros are none.
+        vocab_bytes: uint8, from `pack_vocab`.
+        vocab_offsets: [T+1]. An id outside the table has no bytes, and so is banned.
 
     Returns:
         drafts: [B, k] int32, padded with -1.

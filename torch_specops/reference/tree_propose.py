@@ -1,13 +1,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW
+from torch_specops.limits import DEAD, DRAW_BLOCK, GREEDY_BELOW
 from torch_specops.reference.batch import filled, parameter, slot_of
-from torch_specops.reference.draft_table import CERTAIN, entry_of, weights_in
+from torch_specops.reference.draft_table import CERTAIN, TOKEN_BITS, entry_of, weights_in
+from torch_specops.reference.follow_automaton import pieces_of, state_after
 from torch_specops.reference.noise import Noise
 
 # The weight of each kind of context's votes, and that of all unknown tokens. A match of length n has n squared.
@@ -24,6 +25,20 @@ class Node(NamedTuple):
     match: tuple[int, int] | None = None
 
 
+class Guide(NamedTuple):
+    """A request's grammar. A guess is a word `votes << 20 | token`, and a state's first has votes for the match."""
+
+    start: int
+    transitions: list[list[int]]
+    guesses: list[list[int]]
+    pieces: list[bytes]
+
+    def follow(self, state: int, *tokens: int) -> int:
+        for token in tokens:
+            state = state_after(self.transitions, state, self.pieces[token] if token < len(self.pieces) else b"")
+        return state
+
+
 @dataclass(frozen=True)
 class Guesser:
     """One request's knowledge of what comes next."""
@@ -34,6 +49,7 @@ class Guesser:
     temperature: float
     noise: Noise
     salt: int
+    guide: Guide | None = None
 
     def children(self, node: Node, index: int) -> Iterator[Node]:
         if len(node.path) >= self.max_depth:
@@ -41,15 +57,21 @@ class Guesser:
         text = [*self.history, *node.path]
         length, end = node.match or self._longest_match(text)
         copied = self.history[end] if length else -1
-        votes, total = (
-            ({copied: float(length**2)}, _UNKNOWN_WEIGHT + length**2) if copied >= 0 else ({}, _UNKNOWN_WEIGHT)
-        )
-        for kind, context_weight in enumerate(_CONTEXT_WEIGHTS):
+        state = self.guide.follow(self.guide.start, *node.path) if self.guide else -1
+        for_match, *guesses = self.guide.guesses[state] if self.guide else [0]
+        votes = {copied: float(length**2 + max(for_match >> TOKEN_BITS, 0))} if copied >= 0 else {}
+        total = _UNKNOWN_WEIGHT + sum(votes.values())
+        # The guesses take the place of the last kind of context.
+        for kind, context_weight in enumerate(_CONTEXT_WEIGHTS[: -1 if self.guide else None]):
             if (weights := weights_in(*entry_of(self.table, kind, text, self.salt))) is not None:
                 total += context_weight
                 for token, weight in weights.items():
                     votes[token] = votes.get(token, 0) + context_weight * weight / CERTAIN
         unknown = max(total - sum(votes.values()), _UNKNOWN_WEIGHT)
+        for weight, token in (divmod(word, 2**TOKEN_BITS) for word in guesses if word >> TOKEN_BITS > 0):
+            votes[token] = votes.get(token, 0) + weight
+        if self.guide:
+            votes = {token: vote for token, vote in votes.items() if self.guide.follow(state, token) >= 0}
         votes = {token: vote * self._tilt(token, len(text)) for token, vote in votes.items()}
         scale = node.chance / (unknown + sum(votes.values()))
         for token, vote in votes.items():
@@ -87,13 +109,19 @@ def guesser_of(
     param_slots: Tensor | None = None,
     max_depth: Tensor | None = None,
     salts: Tensor | None = None,
+    **automaton: Any,
 ) -> Guesser:
     slot, p = slot_of(slots, request), slot_of(param_slots, request)
-    if slot < 0 or p < 0:
+    state = -1 if automaton.get("states") is None else int(automaton["states"][request])
+    if slot < 0 or p < 0 or state == DEAD:
         return Guesser(table, [], 0, 0.0, Noise(0, 0), 0)
     depth, seed = k if max_depth is None else int(max_depth[request]), 0 if seeds is None else int(seeds[p])
     history, salt = tokens[slot, : int(lengths[slot])].tolist(), 0 if salts is None else int(salts[p])
-    return Guesser(table, history, depth, parameter(temperature, p), Noise(seed, 0), salt)
+    guide = None
+    if state >= 0:
+        pieces = pieces_of(automaton["vocab_bytes"], automaton["vocab_offsets"])
+        guide = Guide(state, automaton["transitions"].tolist(), automaton["guesses"].tolist(), pieces)
+    return Guesser(table, history, depth, parameter(temperature, p), Noise(seed, 0), salt, guide)
 
 
 def grow(guesser: Guesser, k: int, chain: bool, choose: Callable[[list[Node]], Node | None]) -> list[Node]:
@@ -124,14 +152,20 @@ def tree_propose(
     max_depth: Tensor | None = None,
     chain: bool = False,
     salts: Tensor | None = None,
+    states: Tensor | None = None,
+    transitions: Tensor | None = None,
+    guesses: Tensor | None = None,
+    vocab_bytes: Tensor | None = None,
+    vocab_offsets: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     batch = len(lengths if slots is None else slots)
     drafts, parents, chances = (filled(tokens, (batch, k), padding) for padding in (-1, -1, 0.0))
     num_drafts = filled(tokens, (batch,), 0)
     for request in range(batch):
         guesser = guesser_of(
-            request, table, tokens, lengths, k, temperature, seeds, slots, param_slots, max_depth, salts
-        )
+            request, table, tokens, lengths, k, temperature, seeds, slots, param_slots, max_depth, salts, states=states,
+            transitions=transitions, guesses=guesses, vocab_bytes=vocab_bytes, vocab_offsets=vocab_offsets
+        )  # fmt: skip
         for index, node in enumerate(grow(guesser, k, chain, _likeliest)):
             drafts[request, index], parents[request, index] = node.path[-1], node.parent
             chances[request, index], num_drafts[request] = node.chance, index + 1

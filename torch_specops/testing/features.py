@@ -40,6 +40,7 @@ _NEEDS = {
     **{each.together[0]: each.together[1:] for each in CONTROLS if each.together},
     "temperature": ("seeds",),
     "checkpoints": ("computed", "interval"),
+    "states": ("transitions", "guesses", "vocab_bytes", "vocab_offsets"),
     "prompt": ("num_prompt_rows",),
 }
 

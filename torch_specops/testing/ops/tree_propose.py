@@ -1,8 +1,12 @@
 import math
 from typing import Any
 
+import torch
+
+from torch_specops.limits import TABLE_WORDS
 from torch_specops.reference.tree_propose import LEAST_CHANCE, Node, grow, guesser_of
 from torch_specops.testing.calls import Args, without
+from torch_specops.testing.ops.automaton_masks import tables
 from torch_specops.testing.ops.ngram_propose import recurring
 from torch_specops.testing.ops.update_draft_table import COMMON, salt_of, used_table
 from torch_specops.testing.rounding import require_possible_requests
@@ -15,13 +19,21 @@ from torch_specops.testing.subject import Results, require
 _ERROR = 2e-5
 
 
+def _automaton(batch: Batch, states: int) -> Args:
+    """Guesses that repeat, are banned, have no votes, or are tokens that the history and the table vote for too."""
+    shared = batch.shared
+    votes = shared.bulk.choice((0, 0, 0, 1, 7, 24, 2047, -1), (states, TABLE_WORDS))
+    tokens = shared.bulk.choice((*COMMON, 3, 4, 5, 6), (states, TABLE_WORDS))
+    return tables(batch, shared.choice((3, 9, 9, 301)), states) | {"guesses": torch.from_numpy(votes << 20 | tokens)}
+
+
 def strategy(batch: Batch) -> Args:
     choices = batch.choices
     width = choices.size() + 2
     k = choices.width(34 if choices.scale is Scale.VECTOR else 9) + choices.pick((0, 2, 3))
     batch.add_requests(crowd=9 if k < 6 and width < 200 else 0)
     optional, sampled, texts = batch.optional("max_depth", probability=0.4), choices.uses("temperature", 0.6), []
-    salted = choices.uses("salts")
+    salted, states = choices.uses("salts"), choices.pick((2, 1, 5)) if choices.uses("states") else 0
 
     def values(request: Request) -> Args:
         length = request.count(width)
@@ -33,9 +45,11 @@ def strategy(batch: Batch) -> Args:
         depth = request.limit(request.choice((-1, 0, 1, 2, 2, 3, k)))
         noise = {"temperature": request.temperature(), "seeds": request.noise_key()[0]} if sampled else {}
         salts = {"salts": salt} if salted else {}
-        return {"tokens": history, "lengths": length, **noise, **salts, **optional(max_depth=depth)}
+        guided = {"states": request.choice((-1, -1, -2, *[request.randrange(states)] * 7))} if states else {}
+        return {"tokens": history, "lengths": length, **noise, **salts, **guided, **optional(max_depth=depth)}
 
     args = batch.pack(values, tokens=width) | {"k": k, "table": used_table(batch, texts, salted)}
+    args |= _automaton(batch, states) if states else {}
     return args | ({"chain": True} if choices.chance(0.25, "chain") else {})
 
 

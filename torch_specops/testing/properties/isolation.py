@@ -67,8 +67,9 @@ def any_width_or_strides(subject: Subject, args: Args) -> None:
         return tensor.long() if tensor.dtype == torch.int32 and "int64" not in subject.lacks else tensor
 
     packed = map_tensors(args, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+    only_int32 = ("bitmask", "table", "guesses")
     other = map_tensors(packed, widened) | {
-        name: value for name, value in packed.items() if name in ("bitmask", "table") or isinstance(value, list)
+        name: value for name, value in packed.items() if name in only_int32 or isinstance(value, list)
     }
     got, expected = (map_tensors(subject(each), widened) for each in (args, other))
     require_equal(got, expected, "the call with contiguous int64 arguments")
