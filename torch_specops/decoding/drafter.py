@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.decoding.batch import Batch, Rows
+from torch_specops.decoding.guide import Guides
 
 
 class Target(NamedTuple):
@@ -48,6 +49,9 @@ class Drafter(ABC):
 
     prompt_rows = 0
     """How many of each prompt's last rows `observe` should see in the first step, besides the sampling rows."""
+
+    def use_guides(self, guides: Guides) -> None:  # noqa: B027
+        """Called before the first step, if any request has a grammar."""
 
     @abstractmethod
     def propose(self, batch: Batch, limits: Limits) -> Drafts:

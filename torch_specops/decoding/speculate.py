@@ -7,7 +7,8 @@ from torch import Tensor
 
 from torch_specops.decoding.batch import Rows
 from torch_specops.decoding.completion import unpack_logprobs
-from torch_specops.decoding.drafter import Drafts, Limits, Target, check_drafts
+from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target, check_drafts
+from torch_specops.decoding.guide import Guides, Output
 from torch_specops.decoding.job import Job
 from torch_specops.decoding.model import CachedModel
 from torch_specops.decoding.request import Request
@@ -26,6 +27,11 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
     top_n = max((own.top_logprobs for own in settings if own.logprobs), default=None)
     model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(ids)
     drafter = source.start(len(ids), Target(job.vocab_size, job.device, job.vocab.token_bytes))
+    if grammars is not None and isinstance(drafter, Drafter):
+        outputs = [Output(each.settings.grammar, each.thinking, each.completion) for each in running]
+        drafter.use_guides(
+            Guides(dict(zip(ids, outputs, strict=True)), job.vocab.token_bytes[: job.vocab_size], job.device)
+        )
     scores_prompts = any(own.prompt_logprobs for own in settings)
 
     while ids:

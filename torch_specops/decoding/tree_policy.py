@@ -9,11 +9,13 @@ from torch_specops.decoding._checks import require_int, require_number
 from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.draft_budget import best_width
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target
+from torch_specops.decoding.guide import Guides
 from torch_specops.limits import MAX_DRAFTS, MAX_NODES, MAX_TABLE_ENTRIES
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.token_logprobs import token_logprobs
 from torch_specops.ops.tree_propose import tree_propose
 from torch_specops.ops.update_draft_table import update_draft_table_
+from torch_specops.packing import pack_token_ids
 
 _PREDICTIONS = 8
 
@@ -55,8 +57,16 @@ class TreePolicy:
 class TreeDrafter(Drafter):
     def __init__(self, policy: TreePolicy, table: Tensor) -> None:
         self._policy, self._table, self._width = policy, table, 0
+        self._guides: Guides | None = None
+
+    def use_guides(self, guides: Guides) -> None:
+        self._guides = guides
 
     def propose(self, batch: Batch, limits: Limits) -> Drafts:
+        guide = {}
+        if self._guides is not None and any(limits.depths):
+            guide = self._guides.arguments(batch.ids.tolist())
+            self._learn(self._guides.new_words())
         tree = tree_propose(
             self._table,
             batch.tokens,
@@ -66,6 +76,7 @@ class TreeDrafter(Drafter):
             seeds=batch.seeds,
             max_depth=batch.lengths.new_tensor(limits.depths),
             chain=not limits.branching,
+            **guide,
         )
         tokens, parents, chances, counts = (tensor.tolist() for tensor in tree)
         self._width = best_width(self._policy, [own[:count] for own, count in zip(chances, counts, strict=True)])
@@ -74,6 +85,14 @@ class TreeDrafter(Drafter):
             return [own[: min(count, self._width)] for own, count in zip(rows, counts, strict=True)]
 
         return Drafts(sent(tokens), sent(parents) if limits.branching else None)
+
+    def _learn(self, words: list[list[int]]) -> None:
+        """A value that is copied from the prompt loses its space, and so has other tokens than the history."""
+        if words:
+            spelled = pack_token_ids(words, device=self._table.device)
+            following, lengths = spelled[:, 2:, None], spelled.new_full((len(words),), 2)
+            certain = torch.zeros_like(following, dtype=torch.float32)
+            update_draft_table_(self._table, spelled, lengths, spelled[:, 2:-1], following, certain)
 
     def observe(self, logits: Tensor, rows: Rows, batch: Batch) -> None:
         drafts = rows.drafts[:, : self._width]
