@@ -27,10 +27,13 @@ SECTIONS = {
     "tree-steps": ("tree_drafts", "against_ngrams"),
     "tree-peers": ("tree_drafts", "against_tables"),
     "tree-speed": ("tree_drafts", "tokens_a_second"),
+    "tool-steps": ("tool_calls", "tokens_a_step"),
+    "tool-speed": ("tool_calls", "against_plain_decoding"),
     "draft-models": ("draft_models", "against_assisted_generation"),
 }
-# These take the path of Spec-Bench's prompts, and are left out of a whole run without it.
-ON_SPEC_BENCH = {"tree-steps", "tree-peers", "tree-speed", "draft-models"}
+# These take the path of a file of prompts from this flag, and are left out of a whole run without it.
+FLAG_OF = dict.fromkeys(("tree-steps", "tree-peers", "tree-speed", "draft-models"), "spec-bench")
+FLAG_OF |= dict.fromkeys(("tool-steps", "tool-speed"), "tool-calls")
 
 
 def record(section: str, markdown: str) -> None:
@@ -42,22 +45,24 @@ def record(section: str, markdown: str) -> None:
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
 parser.add_argument("--spec-bench", type=Path, metavar="FILE", help="question.jsonl of github.com/hemingkx/Spec-Bench")
+parser.add_argument("--tool-calls", type=Path, metavar="FILE", help="JSON lines with `messages` and `json_schema`")
 arguments = parser.parse_args()
-chosen = arguments.sections or [name for name in SECTIONS if arguments.spec_bench or name not in ON_SPEC_BENCH]
+paths = {name: getattr(arguments, flag.replace("-", "_")) for name, flag in FLAG_OF.items()}
+chosen = arguments.sections or [name for name in SECTIONS if paths.get(name, True)]
 if unknown := set(chosen) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(sorted(unknown))}")
-if (needy := ON_SPEC_BENCH & set(chosen)) and not (arguments.spec_bench and arguments.spec_bench.is_file()):
-    parser.error(f"{min(needy)} needs --spec-bench with the path of a file")
+if needy := [name for name in chosen if name in paths and not (paths[name] and paths[name].is_file())]:
+    parser.error(f"{min(needy)} needs --{FLAG_OF[min(needy)]} with the path of a file")
 if len(chosen) > 1:
     # Each in a process of its own: what one leaves behind, such as other libraries' thread pools, skews the next.
     for name in chosen:
-        flags = [f"--spec-bench={arguments.spec_bench}"] if name in ON_SPEC_BENCH else []
+        flags = [f"--{FLAG_OF[name]}={paths[name]}"] if name in paths else []
         subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
 else:
     torch.set_num_threads(1)
     module, function = SECTIONS[chosen[0]]
     measure = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-    result = measure(arguments.spec_bench) if chosen[0] in ON_SPEC_BENCH else measure()
+    result = measure(paths[chosen[0]]) if chosen[0] in paths else measure()
     record(chosen[0], result.markdown())
     if result.headlines:
         from benchmarks.chart import draw_chart

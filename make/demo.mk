@@ -15,6 +15,12 @@ def summarise_orders(orders, tax_rate):
 ```
 endef
 
+DEMO_FUNCTION := {"type": "object", "properties": {"name": {"const": "weather.get_forecast"}, "arguments": \
+	{"type": "object", "properties": {"location": {"type": "string"}, "number_of_days": {"type": "integer"}, \
+	"temperature_unit": {"enum": ["celsius", "fahrenheit"]}, "include_wind_speed": {"type": "boolean"}}, \
+	"required": ["location", "number_of_days", "temperature_unit", "include_wind_speed"]}}, \
+	"required": ["name", "arguments"]}
+
 OLDEST_TRANSFORMERS := .venv/transformers-5.17.0
 
 .PHONY: demo test-generate test-generate-oldest
@@ -22,6 +28,9 @@ OLDEST_TRANSFORMERS := .venv/transformers-5.17.0
 demo: export PROMPT = $(DEMO_PROMPT)
 demo: .venv ## Generate with and without drafts, on a small real model
 	@$(VENV_PYTHON) -m torch_specops generate --chat --prompt "$$PROMPT" --max-tokens 160 --compare
+	@echo '$(DEMO_FUNCTION)' | $(VENV_PYTHON) -m torch_specops generate --json-schema /dev/stdin --compare \
+		--system "Answer with one JSON call of weather.get_forecast." \
+		--prompt "What will the weather be in Lisbon for the next 5 days, in celsius?"
 
 test-generate: .venv ## `generate` and its command
 	$(PYTEST) tests/generate -m "not long"
