@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import ban, listed, sampling_rows, slot_of
+from torch_specops.reference.batch import ban, listed, live_requests, sampling_rows
 
 
 def apply_allowed_tokens_(
@@ -12,10 +12,7 @@ def apply_allowed_tokens_(
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
 ) -> None:
-    for request in range(len(cu_rows) - 1):
-        p = slot_of(param_slots, request)
-        if p < 0:
-            continue
+    for request, p in live_requests(len(cu_rows) - 1, param_slots):
         for row in sampling_rows(cu_rows, num_prompt_rows, request):
             allowed = {token for token in listed(token_ids, num_ids, p) if token >= 0}
             if allowed:

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import ban, drafts_seen, sampling_rows, slot_of
+from torch_specops.reference.batch import ban, drafts_seen, live_requests, sampling_rows
 
 
 def apply_bad_words_(
@@ -20,10 +20,7 @@ def apply_bad_words_(
     flat_drafts: bool = False,
     parents: Tensor | None = None,
 ) -> None:
-    for request in range(len(cu_rows) - 1):
-        slot, p = slot_of(slots, request), slot_of(param_slots, request)
-        if slot < 0 or p < 0:
-            continue
+    for request, slot, p in live_requests(len(cu_rows) - 1, slots, param_slots):
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
         for row, ancestors in drafts_seen(drafts, parents, flat_drafts, request, rows).items():
             output = tokens[slot, int(prompt_lengths[slot]) : int(lengths[slot])].tolist() + ancestors

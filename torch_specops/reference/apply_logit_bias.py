@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import fp32, listed, sampling_rows, slot_of, store
+from torch_specops.reference.batch import fp32, listed, live_requests, sampling_rows, store
 
 
 def apply_logit_bias_(
@@ -13,10 +13,7 @@ def apply_logit_bias_(
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
 ) -> None:
-    for request in range(len(cu_rows) - 1):
-        p = slot_of(param_slots, request)
-        if p < 0:
-            continue
+    for request, p in live_requests(len(cu_rows) - 1, param_slots):
         for row in sampling_rows(cu_rows, num_prompt_rows, request):
             for column, token in enumerate(listed(token_ids, num_ids, p)):
                 if 0 <= token < logits.shape[1]:

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from torch_specops.reference.batch import ban, listed, paths_of, sampling_rows, slot_of
+from torch_specops.reference.batch import ban, listed, live_requests, paths_of, sampling_rows
 
 
 def highest_masked(dtype: torch.dtype) -> float:
@@ -29,10 +29,7 @@ def apply_min_tokens_(
     flat_drafts: bool = False,
 ) -> None:
     masked = highest_masked(logits.dtype)
-    for request in range(len(cu_rows) - 1):
-        p = slot_of(param_slots, request)
-        if p < 0:
-            continue
+    for request, p in live_requests(len(cu_rows) - 1, param_slots):
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
         for j, path in paths_of(drafts, parents, flat_drafts, request, rows).items():
             stops = set(listed(stop_ids, num_stop_ids, p))

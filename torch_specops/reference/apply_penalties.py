@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import drafts_seen, fp32, parameter, sampling_rows, slot_of, store
+from torch_specops.reference.batch import drafts_seen, fp32, live_requests, parameter, sampling_rows, store
 
 
 def apply_penalties_(
@@ -20,10 +20,7 @@ def apply_penalties_(
     flat_drafts: bool = False,
     parents: Tensor | None = None,
 ) -> None:
-    for request in range(len(cu_rows) - 1):
-        slot, p = slot_of(slots, request), slot_of(param_slots, request)
-        if slot < 0 or p < 0:
-            continue
+    for request, slot, p in live_requests(len(cu_rows) - 1, slots, param_slots):
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
         for row, ancestors in drafts_seen(drafts, parents, flat_drafts, request, rows).items():
             seen = tokens[slot, : int(lengths[slot])].tolist() + ancestors

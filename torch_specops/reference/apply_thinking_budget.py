@@ -2,7 +2,7 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference.batch import drafts_seen, sampling_rows, slot_of
+from torch_specops.reference.batch import drafts_seen, live_requests, sampling_rows
 
 
 def end_of_first(text: list[int], marker: list[int], since: int) -> int | None:
@@ -45,9 +45,8 @@ def apply_thinking_budget_(
     flat_drafts: bool = False,
     parents: Tensor | None = None,
 ) -> None:
-    for request in range(len(cu_rows) - 1):
-        slot, p = slot_of(slots, request), slot_of(param_slots, request)
-        if slot < 0 or p < 0 or thinking_budget[p] < 0:
+    for request, slot, p in live_requests(len(cu_rows) - 1, slots, param_slots):
+        if thinking_budget[p] < 0:
             continue
         start, end, ending = (_marker(table, p) for table in (start_marker, end_marker, forced_ending))
         rows = sampling_rows(cu_rows, num_prompt_rows, request)

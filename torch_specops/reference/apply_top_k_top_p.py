@@ -4,7 +4,7 @@ import math
 from torch import Tensor
 
 from torch_specops.limits import GREEDY_BELOW
-from torch_specops.reference.batch import ban, parameter, row_status, sampling_rows, slot_of
+from torch_specops.reference.batch import ban, live_requests, parameter, row_status, sampling_rows
 
 
 def apply_top_k_top_p_(
@@ -18,9 +18,8 @@ def apply_top_k_top_p_(
     num_prompt_rows: Tensor | None = None,
     param_slots: Tensor | None = None,
 ) -> None:
-    for request in range(len(cu_rows) - 1):
-        p = slot_of(param_slots, request)
-        if p < 0 or parameter(temperature, p) < GREEDY_BELOW:
+    for request, p in live_requests(len(cu_rows) - 1, param_slots):
+        if parameter(temperature, p) < GREEDY_BELOW:
             continue
         for row in sampling_rows(cu_rows, num_prompt_rows, request):
             values = logits[row].tolist()

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -18,6 +18,13 @@ def parameter(values: Tensor | None, index: int, default: float = 0.0) -> float:
 
 def slot_of(slots: Tensor | None, request: int) -> int:
     return request if slots is None else int(slots[request])
+
+
+def live_requests(batch: int, *slot_maps: Tensor | None) -> Iterator[tuple[int, ...]]:
+    """Each request that has no negative slot, followed by its slot in each of the maps."""
+    for request in range(batch):
+        if min(slots := [slot_of(each, request) for each in slot_maps]) >= 0:
+            yield request, *slots
 
 
 def listed(table: Tensor, counts: Tensor | None, index: int) -> list[int]:

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import filled, listed, slot_of
+from torch_specops.reference.batch import filled, listed, live_requests
 
 
 def check_stop(
@@ -49,8 +49,6 @@ def check_stop(
         return int(num_new[request]), 0, -1, 0
 
     num_kept, reason, stop_index, overshoot = (filled(new_tokens, (len(num_new),), pad) for pad in (0, 0, -1, 0))
-    for request in range(len(num_new)):
-        slot, p = slot_of(slots, request), slot_of(param_slots, request)
-        if slot >= 0 and p >= 0:
-            num_kept[request], reason[request], stop_index[request], overshoot[request] = walk(request, slot, p)
+    for request, slot, p in live_requests(len(num_new), slots, param_slots):
+        num_kept[request], reason[request], stop_index[request], overshoot[request] = walk(request, slot, p)
     return num_kept, reason, stop_index, overshoot

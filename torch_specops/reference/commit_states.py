@@ -2,6 +2,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from torch_specops.reference.batch import live_requests
+
 
 def commit_states_(
     state_caches: Sequence[Tensor],
@@ -14,10 +16,9 @@ def commit_states_(
     checkpoints: Tensor | None = None,
     interval: int | None = None,
 ) -> None:
-    for request in range(len(cu_kept) - 1):
-        slot = request if slots is None else int(slots[request])
+    for request, slot in live_requests(len(cu_kept) - 1, slots):
         inputs = kept[cu_kept[request] : cu_kept[request + 1]].tolist()
-        if slot < 0 or not inputs:
+        if not inputs:
             continue
         # Each row to write, and how many of the inputs it has seen.
         targets = []

@@ -2,7 +2,7 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference.batch import filled, fp32, slot_of
+from torch_specops.reference.batch import filled, fp32, live_requests
 
 
 def ngram_propose(
@@ -21,10 +21,7 @@ def ngram_propose(
 ) -> tuple[Tensor, Tensor]:
     batch = len(lengths if slots is None else slots)
     drafts, num_drafts = filled(tokens, (batch, k), -1), filled(tokens, (batch,), 0)
-    for request in range(batch):
-        slot = slot_of(slots, request)
-        if slot < 0:
-            continue
+    for request, slot in live_requests(batch, slots):
         history = tokens[slot, : int(lengths[slot])].tolist()
         n, following = _longest_match(history, min_n, max_n, latest)
         if not following:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK, GREEDY_BELOW
-from torch_specops.reference.batch import filled, logsumexp, paths_of, row_status, sampling_rows, slot_of
+from torch_specops.reference.batch import filled, live_requests, logsumexp, paths_of, row_status, sampling_rows
 from torch_specops.reference.decode_step import apply_controls, decode_step_
 from torch_specops.reference.noise import Noise
 
@@ -17,11 +17,8 @@ def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -
     whole = logits.new_full((len(logits), end + -end % DRAW_BLOCK), -math.inf, dtype=torch.float32)
     rows, param_slots = filled(logits, (len(logits), 3), 0), torch.full((len(step["cu_rows"]) - 1,), -1)
     rows[:, 0] = -1
-    for request in range(len(param_slots)):
-        slot, p = slot_of(step["slots"], request), slot_of(step["param_slots"], request)
+    for request, slot, p in live_requests(len(param_slots), step["slots"], step["param_slots"]):
         own = sampling_rows(step["cu_rows"], step["num_prompt_rows"], request)
-        if slot < 0 or p < 0:
-            continue
         param_slots[request] = p
         for j, path in paths_of(step["drafts"], step["parents"], step["flat_drafts"], request, own).items():
             position = int(step["lengths"][slot]) + len(path)

@@ -3,7 +3,7 @@ import math
 from torch import Tensor
 
 from torch_specops.limits import MAX_INT32
-from torch_specops.reference.batch import drafts_seen, slot_of
+from torch_specops.reference.batch import drafts_seen, live_requests
 from torch_specops.reference.draft_table import CERTAIN, CONTEXTS, TOKEN_BITS, entry_of, store_weights, weights_in
 
 
@@ -20,10 +20,7 @@ def update_draft_table_(
     param_slots: Tensor | None = None,
     salts: Tensor | None = None,
 ) -> None:
-    for request in range(len(drafts)):
-        slot, p = slot_of(slots, request), slot_of(param_slots, request)
-        if slot < 0 or p < 0:
-            continue
+    for request, slot, p in live_requests(len(drafts), slots, param_slots):
         history, salt = tokens[slot, : int(lengths[slot])].tolist(), 0 if salts is None else int(salts[p])
         for row, path in drafts_seen(drafts, parents, False, request, range(top_ids.shape[1])).items():
             text = history + [max(min(draft, MAX_INT32), -MAX_INT32) for draft in path]

@@ -10,10 +10,10 @@ from torch_specops.limits import GREEDY_BELOW, MASS_SLACK, MOST_PROBABILITY
 from torch_specops.reference.batch import (
     drafts_of,
     filled,
+    live_requests,
     parameter,
     row_status,
     sampling_rows,
-    slot_of,
     softmax,
 )
 from torch_specops.reference.noise import Noise
@@ -86,10 +86,7 @@ def verify_drafts(
     batch = len(seq_lens)
     new_tokens = filled(logits, (batch, (drafts.shape[1] if k is None else k) + 1), -1)
     num_new, status = filled(logits, (batch,), 0), filled(logits, (batch,), 0)
-    for request in range(batch):
-        p = slot_of(param_slots, request)
-        if p < 0:
-            continue
+    for request, p in live_requests(batch, param_slots):
         rows = sampling_rows(cu_rows, num_prompt_rows, request)
         own_drafts, own_temperature = [*drafts_of(drafts, flat_drafts, request, rows), -1], parameter(temperature, p)
         table, entry = (draft_logits, p) if draft_probs is None else (draft_probs, request)

@@ -1,6 +1,14 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import drafts_of, filled, parameter, paths_of, row_status, sampling_rows, slot_of
+from torch_specops.reference.batch import (
+    drafts_of,
+    filled,
+    live_requests,
+    parameter,
+    paths_of,
+    row_status,
+    sampling_rows,
+)
 from torch_specops.reference.noise import Noise
 from torch_specops.reference.verify_drafts import plain_token
 
@@ -24,13 +32,11 @@ def verify_tree(
     batch, width = len(seq_lens), (drafts.shape[1] if k is None else k) + 1
     new_tokens, path = filled(logits, (batch, width), -1), filled(logits, (batch, width), -1)
     num_new, status = filled(logits, (batch,), 0), filled(logits, (batch,), 0)
-    for request in range(batch):
-        p, rows = slot_of(param_slots, request), sampling_rows(cu_rows, num_prompt_rows, request)
-        if p < 0 or not rows:
-            continue
+    for request, p in live_requests(batch, param_slots):
+        rows = sampling_rows(cu_rows, num_prompt_rows, request)
         own = drafts_of(drafts, flat_drafts, request, rows)
         paths, j = paths_of(drafts, parents, flat_drafts, request, rows), 0
-        while True:
+        while rows:
             values, depth = logits[rows[j]].tolist(), len(paths[j])
             status[request] = row_status(values)
             if status[request] != 0:
