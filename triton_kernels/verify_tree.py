@@ -1,5 +1,3 @@
 """The plan knows the parents, so a tree takes the launches of a chain."""
 
-from torch_specops.triton_kernels.verify_drafts import verify_drafts as verify_tree
-
-__all__ = ["verify_tree"]
+from torch_specops.triton_kernels.verify_drafts import verify_drafts as verify_tree  # noqa: F401

@@ -1,5 +1,3 @@
 """The step on a vocabulary that is sharded over ranks, without gathering the logits."""
 
-from torch_specops.distributed.entry import decode_step_
-
-__all__ = ["decode_step_"]
+from torch_specops.distributed.entry import decode_step_ as decode_step_

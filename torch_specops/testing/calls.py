@@ -16,7 +16,7 @@ Args = dict[str, Any]
 # What the first dimension of an argument counts.
 Axis = Literal["request", "row", "slot", "param_slot", "beam", "shared"]
 
-OPS = tuple(reference.__all__)
+OPS = tuple(sorted(DECLARED))
 SLOT_MAPS: dict[Axis, str] = {"slot": "slots", "param_slot": "param_slots"}
 # With `flat_drafts` these have one entry for each row.
 BY_DRAFT = ("drafts", "parents")
