@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from torch_specops import _C, reference
 
@@ -98,13 +99,7 @@ def _reference_kernel(op: str) -> Kernel:
     def kernel(args: dict[str, Any], device: torch.device) -> None:
         results = getattr(reference, op)(**{name: args[name] for name in inputs})
         outputs = [value for name, value in args.items() if name not in inputs]
-        for output, result in zip(_flatten(outputs), _flatten(results), strict=True):
+        for output, result in zip(tree_leaves(outputs), [] if results is None else tree_leaves(results), strict=True):
             output.copy_(result)
 
     return kernel
-
-
-def _flatten(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    return [tensor for item in value or () for tensor in _flatten(item)]

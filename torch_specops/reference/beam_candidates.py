@@ -21,27 +21,15 @@ def beam_candidates(
     tokens: Tensor | None = None,
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    stop_rules = {name: value for name, value in locals().items() if name not in ("logprobs", "beam_scores")}
     batch, width = beam_scores.shape
     results = [filled(logprobs, (batch, 2 * width), pad) for pad in (-math.inf, -1, -1, 0, -1, 0)]
     status = filled(logprobs, (batch,), 0)
 
     def stop_of(request: int, beam: int, token: int) -> list[int]:
-        _, *stop = check_stop(
-            filled(logprobs, (1, 1), token),
-            filled(logprobs, (1,), 1),
-            num_generated,
-            min_tokens,
-            max_tokens,
-            stop_ids,
-            stop_bytes=stop_bytes,
-            stop_lengths=stop_lengths,
-            vocab_bytes=vocab_bytes,
-            vocab_offsets=vocab_offsets,
-            tokens=tokens,
-            lengths=lengths,
-            slots=filled(logprobs, (1,), request * width + beam),
-            param_slots=filled(logprobs, (1,), request),
-        )
+        slots, param_slots = (filled(logprobs, (1,), index) for index in (request * width + beam, request))
+        new_tokens, num_new = filled(logprobs, (1, 1), token), filled(logprobs, (1,), 1)
+        _, *stop = check_stop(new_tokens, num_new, slots=slots, param_slots=param_slots, **stop_rules)
         return [int(value) for value in stop]
 
     for request in range(batch):
