@@ -1,16 +1,14 @@
 """A call is an op's arguments by name. This says which part of each belongs to which request."""
 
 import functools
-import inspect
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from torch_specops import reference
 from torch_specops.ops import OPS as DECLARED
-from torch_specops.reference.batch import paths_of
+from torch_specops.reference import batch
 
 Args = dict[str, Any]
 # What the first dimension of an argument counts.
@@ -27,10 +25,9 @@ _AXES: dict[tuple[str, int], Axis] = {("B", 0): "request", ("R", 0): "row", ("S"
 
 
 @functools.cache
-def parameters_of(op: str, *, keywords: bool) -> tuple[str, ...]:
-    """The names of an op's optional keywords, or of its positional arguments."""
-    parameters = inspect.signature(getattr(reference, op)).parameters.values()
-    return tuple(parameter.name for parameter in parameters if (parameter.kind is parameter.KEYWORD_ONLY) == keywords)
+def parameters_of(op: str, *, keywords: bool | None = None) -> tuple[str, ...]:
+    """The names of an op's optional keywords, of its positional arguments, or by default of both."""
+    return tuple(each.name for each in DECLARED[op].overload._schema.arguments if keywords in (None, each.kwarg_only))
 
 
 def written_by(op: str) -> tuple[str, ...]:
@@ -95,14 +92,12 @@ def live_requests(args: Args) -> list[int]:
 
 
 def drafts_of(args: Args, request: int, rows: range, name: str = "drafts") -> list[int]:
-    drafts: Tensor = args[name]
-    own = drafts[rows.start + 1 : rows.stop] if args.get("flat_drafts") else drafts[request, : max(len(rows) - 1, 0)]
-    return own.tolist()
+    return batch.drafts_of(args[name], bool(args.get("flat_drafts")), request, rows)
 
 
 def ancestors_of(args: Args, request: int, rows: range) -> dict[int, list[int]]:
     """For each sampling row that is not padding, the indices of the drafts that lead to it."""
-    return paths_of(args.get("drafts"), args.get("parents"), bool(args.get("flat_drafts")), request, rows)
+    return batch.paths_of(args.get("drafts"), args.get("parents"), bool(args.get("flat_drafts")), request, rows)
 
 
 def gather(tensor: Tensor, indices: Sequence[int]) -> Tensor:

@@ -17,11 +17,6 @@ def source_of(args: Args) -> str:
     return "dict(\n" + "".join(f"    {name}={_expression(value)},\n" for name, value in args.items()) + ")"
 
 
-def literal_of(tensor: Tensor) -> str:
-    """Just the values, as nested lists."""
-    return _literal(tensor.tolist(), tensor.dtype)
-
-
 def _expression(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_expression, value))}]"
@@ -31,7 +26,7 @@ def _expression(value: Any) -> str:
         source = f"torch.empty({tuple(value.shape)}, dtype={value.dtype})"
     else:
         dtype = "" if value.dtype in (torch.int64, torch.float32, torch.bool) else f", dtype={value.dtype}"
-        source = f"torch.tensor({literal_of(value)}{dtype})"
+        source = f"torch.tensor({_literal(value.tolist(), value.dtype)}{dtype})"
     if value.stride() == torch.empty(value.shape, device="meta").stride() and value.storage_offset() == 0:
         return source
     return f"testing.strided({source}, {value.stride()}, {value.storage_offset()})"

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import hypothesis
@@ -74,8 +74,8 @@ def search(
         nonlocal failure
         if failure and next(steps) >= shrink_steps:
             raise _OutOfSteps
-        if error := _error_of(test, example):
-            failure = Failure(example, error)
+        if found := failure_on(test, example):
+            failure = found
             raise AssertionError
 
     # A function that fails only at times makes hypothesis give up, but the failure that it saw is still one.
@@ -88,13 +88,9 @@ def search(
     return failure
 
 
-def first_failure(examples: Iterable[Args], test: Callable[[Args], None]) -> Failure | None:
-    return next((Failure(example, error) for example in examples if (error := _error_of(test, example))), None)
-
-
-def _error_of(test: Callable[[Args], None], example: Args) -> Exception | None:
+def failure_on(test: Callable[[Args], None], example: Args) -> Failure | None:
     try:
         test(example)
     except Exception as error:
-        return error
+        return Failure(example, error)
     return None

@@ -14,8 +14,7 @@ Ops = Callable[[str, Args], Results]
 
 
 def taken_by(op: str, values: Args) -> Args:
-    names = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
-    return {name: values[name] for name in names if values.get(name) is not None}
+    return {name: values[name] for name in parameters_of(op) if values.get(name) is not None}
 
 
 def call(ops: Ops, op: str, values: Args, **more: Any) -> Results:

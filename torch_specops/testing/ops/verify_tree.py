@@ -1,25 +1,16 @@
 import math
-from typing import NamedTuple
 
 from torch_specops.testing.calls import Args
-from torch_specops.testing.ops.verify_drafts import logit_unit
-from torch_specops.testing.rounding import require_possible_requests
-from torch_specops.testing.rounding_draws import require_possible_walk
+from torch_specops.testing.ops.verify_drafts import logit_unit, require_within_rounding  # noqa: F401 (a chain's rule serves)
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.request import Request, Row
-from torch_specops.testing.subject import Results
 
 
-class Drafted(NamedTuple):
-    """A request's logits and drafts, and the tokens that its rows lean towards, from the root on."""
+def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> tuple[list[Row], list[int], list[int]]:
+    """(logits, drafts, the tokens that the rows lean towards, from the root on).
 
-    rows: list[Row]
-    drafts: list[int]
-    likely: list[int]
-
-
-def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> Drafted:
-    """Drafts from few tokens, so that siblings repeat. Most rows favour a child, often the one that leads deepest."""
+    Drafts come from few tokens, so that siblings repeat. Most rows favour a child, often the one that leads deepest.
+    """
     agreement, parents = request.choice((1.0, 1.0, 0.9, 0.6, 0.0)), request.parents
     lead = request.choice((2, 6, 6) if request.rows > 4 else (-1, 0, 2, 6))
     rows, drafts = (
@@ -46,7 +37,7 @@ def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> D
     j = 0
     while j in favourites:
         likely, j = [*likely, drafts[favourites[j]]], favourites[j] + 1
-    return Drafted(rows, drafts, likely + [int(row.argmax()) for row in rows[j : j + 1]])
+    return rows, drafts, likely + [int(row.argmax()) for row in rows[j : j + 1]]
 
 
 def strategy(batch: Batch) -> Args:
@@ -68,7 +59,3 @@ def strategy(batch: Batch) -> Args:
 
     args = batch.pack(values, logits=vocab, drafts=width) | batch.rows() | trees
     return args | ({"scaled_logits": True} if scaled else {})
-
-
-def require_within_rounding(args: Args, got: Results, expected: Results) -> None:
-    require_possible_requests(args, got, expected, require_possible_walk)

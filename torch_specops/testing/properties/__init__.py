@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -12,7 +13,7 @@ from torch_specops.testing import engine
 from torch_specops.testing.calls import OPS, Args, parameters_of
 from torch_specops.testing.ops import rules_of
 from torch_specops.testing.properties import distribution, equivalence, isolation, known_noise
-from torch_specops.testing.search import Failure, Profile, first_failure, rounds, search
+from torch_specops.testing.search import Failure, Profile, failure_on, rounds, search
 from torch_specops.testing.strategies import Scale, arguments
 from torch_specops.testing.subject import Subject
 
@@ -54,16 +55,13 @@ class _OnCalls(Property):
         return super().applies_to(subject) and not self._left_out(subject).issuperset(("greedy", "sampling"))
 
     def find_failure(self, subject: Subject, profile: Profile) -> Failure | None:
-        def test(args: Args) -> None:
-            self.test(subject, args)
-
         def look(scale: Scale, count: int, index: int) -> Failure | None:
             # The signature with every keyword goes to the second round, which has the tile sizes.
             signature = None if profile.signatures is None else (index - 1) % profile.signatures
             lacks = self._left_out(subject)
             calls = arguments(subject.op, without=lacks, scale=scale, signature=signature, always=self.always)
             seed = f"{subject.op} {self.test.__name__} {profile.seed} {index}"
-            return search(calls, test, count, seed, profile.shrink_steps)
+            return search(calls, partial(self.test, subject), count, seed, profile.shrink_steps)
 
         for index, (scale, count) in enumerate(rounds(max(round(profile.examples * self.share), 1), self.scales)):
             if failure := look(scale, count, index):
@@ -95,7 +93,8 @@ class _OnList(Property):
     examples: Callable[[Subject, Profile], list[Args]]
 
     def find_failure(self, subject: Subject, profile: Profile) -> Failure | None:
-        return first_failure(self.examples(subject, profile), lambda example: self.test(subject, example))
+        failures = (failure_on(partial(self.test, subject), example) for example in self.examples(subject, profile))
+        return next(filter(None, failures), None)
 
 
 class _InEngine(Property):

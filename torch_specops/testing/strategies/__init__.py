@@ -37,12 +37,11 @@ def arguments(
     """
     lacks = lacking(op, without)
     build: Callable[[Batch], Args] = rules_of(op).strategy
-    order = (*parameters_of(op, keywords=False), *parameters_of(op, keywords=True))
 
     @st.composite
     def calls(draw: st.DrawFn) -> Args:
         batch = Batch(Choices(draw, op, lacks, scale, signature, always))
         args = lay_out(batch, build(batch))
-        return {name: args[name] for name in order if name in args}
+        return {name: args[name] for name in parameters_of(op) if name in args}
 
     return calls()

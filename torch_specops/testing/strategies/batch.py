@@ -70,9 +70,8 @@ class Batch:
 
     def trees(self, width: int, probability: float = 0.5) -> Args:
         """`parents`, if the call is to pass them. Otherwise every request keeps its chain."""
-        if "parents" not in parameters_of(self.choices.op, keywords=False) and not self.choices.uses(
-            "parents", probability
-        ):
+        required = "parents" in parameters_of(self.choices.op, keywords=False)
+        if not (required or self.choices.uses("parents", probability)):
             return {}
         for request in self.requests:
             request.branch()
