@@ -82,7 +82,8 @@ def _entry(number: int, line: str, chat: Chat) -> Entry:
             raise ValueError(f"unknown key {json.dumps(key)}{hint}")
     if ("prompt" in given) == ("messages" in given):
         raise ValueError('it must have either "prompt" or "messages"')
-    if "messages" in given and not (isinstance(messages := given["messages"], list) and _all_objects(messages)):
+    messages = given.get("messages", [])
+    if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
         raise ValueError('"messages" must be a list of objects with "role" and "content"')
     keywords = {key: _whole(value) for key, value in given.items() if key in FIELDS}
     if isinstance(keywords.get("seed"), list):
@@ -102,10 +103,6 @@ def _entry(number: int, line: str, chat: Chat) -> Entry:
 def _whole(value: Any) -> Any:
     """A table's column of integers is saved as floats if it has an empty cell. Large ones have then lost digits."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
-
-
-def _all_objects(values: list[Any]) -> bool:
-    return all(isinstance(value, dict) for value in values)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

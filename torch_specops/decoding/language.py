@@ -35,11 +35,11 @@ _REGEX_PART = re.compile(
 class Language:
     """The outputs that a grammar admits, each ending with a stop id. Tokens that have no bytes are banned."""
 
-    def __init__(self, kind: str, source: Any, compiler: Any) -> None:
+    def __init__(self, kind: str, text: str, compiler: Any) -> None:
+        """`text` is from `source_text`."""
         import xgrammar
 
         self._validator = None
-        text = source_text(kind, source)
         with _refusing(kind):
             if kind == "json_schema":
                 self._validator = Validator(text)
@@ -61,7 +61,8 @@ class JsonSchema(Language):
     def __init__(
         self, schema: SchemaSource, token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]
     ) -> None:
-        super().__init__("json_schema", schema, new_compiler(token_bytes, vocab_size, stop_ids))
+        compiler = new_compiler(token_bytes, vocab_size, stop_ids)
+        super().__init__("json_schema", source_text("json_schema", schema), compiler)
 
 
 def new_compiler(token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]) -> Any:

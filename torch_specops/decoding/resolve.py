@@ -30,8 +30,8 @@ class Resolver:
         self._vocab, self._vocab_size, self._context = vocab, vocab_size, context
         self._end_ids = end_ids(getattr(model, "generation_config", None)) or end_ids(vocab.tokenizer)
         self._spellings = functools.cache(vocab.spellings)
-        self._compiler = functools.cache(functools.partial(new_compiler, vocab.token_bytes, vocab_size))
-        self._languages: dict[object, Language] = {}
+        compiler = functools.cache(functools.partial(new_compiler, vocab.token_bytes, vocab_size))
+        self._language = functools.cache(lambda kind, text, stop_ids: Language(kind, text, compiler(stop_ids)))
 
     def requests(
         self, prompts: Sequence[Sequence[int]], settings: Sequence[Settings], names: Sequence[str]
@@ -77,7 +77,11 @@ class Resolver:
         markers = list(map(self._marker, settings.markers))
         if markers and end_of_first(markers[0], markers[1], 0) is not None:
             raise ValueError("the start marker of thinking must not be or hold its end marker")
-        return Rules(settings, stop_ids, bad_words, markers, self._language(settings, tuple(stop_ids)))
+        language = None
+        if settings.grammar is not None:
+            kind, source = settings.grammar
+            language = self._language(kind, source_text(kind, source), tuple(stop_ids))
+        return Rules(settings, stop_ids, bad_words, markers, language)
 
     def _forms(self, word: str | Sequence[int]) -> Sequence[Sequence[int]]:
         if not isinstance(word, str):
@@ -94,15 +98,6 @@ class Resolver:
         if len(forms[0]) > MAX_MARKER:
             raise ValueError(f"a thinking marker may have {MAX_MARKER} tokens, got {len(forms[0])}")
         return self._known("thinking_markers", forms[0])
-
-    def _language(self, settings: Settings, stop_ids: tuple[int, ...]) -> Language | None:
-        if settings.grammar is None:
-            return None
-        kind, source = settings.grammar
-        key = kind, source_text(kind, source), stop_ids
-        if key not in self._languages:
-            self._languages[key] = Language(kind, source, self._compiler(stop_ids))
-        return self._languages[key]
 
     def _known(self, name: str, token_ids: Sequence[Any]) -> list[int]:
         for token in token_ids:

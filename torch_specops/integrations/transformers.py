@@ -108,9 +108,13 @@ def custom_generate(
     config = generation_config
     if unsupported := _unsupported(config, [*logits_processor, *stopping_criteria], model_kwargs):
         raise NotImplementedError(f"torch_specops' custom_generate does not implement {', '.join(unsupported)}")
-    settings = _settings(
-        config,
-        input_ids.shape[1],
+    max_tokens, beams = config.max_length - input_ids.shape[1], config.num_beams > 1
+    settings = Settings(
+        max_tokens=max_tokens,
+        min_tokens=min(max((config.min_length or 0) - input_ids.shape[1], 0), max_tokens),
+        stop_ids=end_ids(config),
+        n_best=config.num_return_sequences if beams else 1,
+        **keywords_of(config, beams=beams, sampled=bool(config.do_sample)),
         drafts=drafts,
         seed=seed,
         stop=() if stop is None else stop,
@@ -132,7 +136,7 @@ def custom_generate(
     real = torch.ones_like(input_ids, dtype=torch.bool) if mask is None else mask.to(input_ids.device).bool()
     input_ids, real = input_ids[:: config.num_beams], real[:: config.num_beams]
     prompts = [row[kept].tolist() for row, kept in zip(input_ids, real, strict=True)]
-    samples = 1 if config.num_beams > 1 else config.num_return_sequences
+    samples = 1 if beams else config.num_return_sequences
     settings = dataclasses.replace(settings, seed=_seeds(settings.seed, len(prompts) // samples, samples))
     names = [name for name in numbered(len(prompts) // samples) for _ in range(samples)]
     job = Job(model, stop_tokenizer, prompts, [settings] * len(prompts), names)
@@ -187,18 +191,6 @@ def _generate_arguments() -> dict[str, Any]:
             return dict(frame.f_locals)
         frame = frame.f_back
     return {}
-
-
-def _settings(config: Any, input_length: int, **ours: Any) -> Settings:
-    max_tokens, beams = config.max_length - input_length, config.num_beams > 1
-    return Settings(
-        max_tokens=max_tokens,
-        min_tokens=min(max((config.min_length or 0) - input_length, 0), max_tokens),
-        stop_ids=end_ids(config),
-        n_best=config.num_return_sequences if beams else 1,
-        **keywords_of(config, beams=beams, sampled=bool(config.do_sample)),
-        **ours,
-    )
 
 
 def _seeds(seed: int | Sequence[int] | None, num_prompts: int, samples: int) -> Sequence[int] | None:
