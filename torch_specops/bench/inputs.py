@@ -1,6 +1,7 @@
 """Groups of arguments that several workloads share, by the ops' names for them."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -112,10 +113,22 @@ def tree(data: SyntheticData, batch: int) -> Tensor:
     return (torch.arange(data.num_drafts, dtype=torch.int32) // 2 - 1).repeat(batch, 1)
 
 
+def lists(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    token_ids = ids(data, batch, 100)
+    return {"token_ids": token_ids, "bias": torch.ones(token_ids.shape), "parents": tree(data, batch)}
+
+
+def limits(data: SyntheticData, batch: int) -> dict[str, Any]:
+    return {"num_acceptable": each(batch, 2), "num_rows": batch * (data.num_drafts + 1)}
+
+
+_GROUPS = context, new_tokens, masks, stops, bad_words, thinking, sampling, automaton, stop_rules, lists, limits
+
+
 def named(names: Iterable[str], data: SyntheticData, batch: int) -> dict[str, Tensor]:
     """Each argument from the first group that has its name."""
     missing, found = set(names), dict[str, Tensor]()
-    for group in (context, new_tokens, masks, stops, bad_words, thinking, sampling, automaton, stop_rules):
+    for group in _GROUPS:
         # A tiny call tells a group's names, without the cost of its real tensors.
         if wanted := missing.intersection(group(SyntheticData(16, 2, 16), 1)):
             found |= {name: value for name, value in group(data, batch).items() if name in wanted}

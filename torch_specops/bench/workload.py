@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.bench.timing import Contender, time_interleaved
+from torch_specops.ops import OPS
 from torch_specops.ops._written import tensors_in
 
 
@@ -38,12 +39,8 @@ class Workload:
 
         return replace(self, args={name: move(name, value) for name, value in self.args.items()}, _saved={})
 
-    @property
-    def written(self) -> list[str]:
-        return [a.name for a in getattr(torch.ops.specops, self.op).default._schema.arguments if a.is_write]
-
     def ours(self) -> Contender:
-        overload = getattr(torch.ops.specops, self.op).default
+        overload = OPS[self.op].overload
         arguments = overload._schema.arguments
         self._saved = self._saved or {name: tensor.clone() for name, tensor in self.written_tensors().items()}
         positional = [self.args[a.name] for a in arguments if not a.kwarg_only]
@@ -66,7 +63,7 @@ class Workload:
             tensor.copy_(saved)
 
     def written_tensors(self) -> dict[str, Tensor]:
-        return tensors_in({name: self.args[name] for name in self.written})
+        return tensors_in({name: self.args[name] for name in OPS[self.op].written})
 
 
 def _fastest_read(tensor: Tensor) -> Callable[[], object]:

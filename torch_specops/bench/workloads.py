@@ -19,7 +19,8 @@ from torch_specops.ops.update_draft_table import update_draft_table_
 def typical(op: str, data: SyntheticData, batch: int) -> Workload:
     """The op's required arguments, from the groups that have their names."""
     required = [each.name for each in OPS[op].overload._schema.arguments if not each.kwarg_only]
-    return Workload(op, inputs.named(required, data, batch))
+    masks_rows = op in ("apply_grammar_bitmask_", "apply_allowed_tokens_")
+    return Workload(op, inputs.named(required, data, batch), fills="logits" if masks_rows else None)
 
 
 def ngram_propose(data: SyntheticData, batch: int) -> Workload:
@@ -31,10 +32,6 @@ def append_tokens(data: SyntheticData, batch: int) -> Workload:
     return Workload(
         "append_tokens_", {**inputs.history(data, batch, data.num_drafts + 1), **inputs.new_tokens(data, batch)}
     )
-
-
-def apply_grammar_bitmask(data: SyntheticData, batch: int) -> Workload:
-    return Workload("apply_grammar_bitmask_", {**inputs.rows(data, batch), **inputs.masks(data, batch)}, fills="logits")
 
 
 def automaton_masks(data: SyntheticData, batch: int) -> Workload:
@@ -82,16 +79,6 @@ def grammar_prune_drafts(data: SyntheticData, batch: int) -> Workload:
     return Workload("grammar_prune_drafts", grammar_reject_drafts(data, batch).args)
 
 
-def grammar_invalid_drafts(data: SyntheticData, batch: int) -> Workload:
-    rows_each = data.num_drafts + 1
-    args = {
-        "cu_rows": inputs.cu_rows(batch, rows_each),
-        "num_acceptable": inputs.each(batch, 2),
-        "num_rows": batch * rows_each,
-    }
-    return Workload("grammar_invalid_drafts", args)
-
-
 def apply_top_k_top_p(data: SyntheticData, batch: int, top_k: int = 0) -> Workload:
     args = {**inputs.rows(data, batch), "temperature": inputs.each(batch, 0.8), "top_p": inputs.each(batch, 0.95)}
     args |= {"top_k": inputs.each(batch, top_k)} if top_k else {}
@@ -101,11 +88,6 @@ def apply_top_k_top_p(data: SyntheticData, batch: int, top_k: int = 0) -> Worklo
 def verify_drafts(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:
     args = {**inputs.sampling(data, batch, temperature), "seq_lens": inputs.each(batch, 100)}
     return Workload("verify_drafts", args, reads="logits")
-
-
-def tree_layout(data: SyntheticData, batch: int) -> Workload:
-    parents = inputs.tree(data, batch)
-    return Workload("tree_layout", {"drafts": torch.zeros_like(parents), "parents": parents})
 
 
 def sample_drafts(data: SyntheticData, batch: int) -> Workload:
@@ -175,17 +157,6 @@ def spec_info_filter(data: SyntheticData, batch: int) -> Workload:
 
 def apply_penalties(data: SyntheticData, batch: int) -> Workload:
     return Workload("apply_penalties_", {**inputs.context(data, batch), **inputs.penalties(batch)})
-
-
-def apply_logit_bias(data: SyntheticData, batch: int) -> Workload:
-    token_ids = inputs.ids(data, batch, 100)
-    bias = torch.ones(token_ids.shape)
-    return Workload("apply_logit_bias_", {**inputs.rows(data, batch), "token_ids": token_ids, "bias": bias})
-
-
-def apply_allowed_tokens(data: SyntheticData, batch: int) -> Workload:
-    args = {**inputs.rows(data, batch), "token_ids": inputs.ids(data, batch, 100)}
-    return Workload("apply_allowed_tokens_", args, fills="logits")
 
 
 def token_logprobs(data: SyntheticData, batch: int) -> Workload:

@@ -104,7 +104,7 @@ def _op_cells(
 
 def _bytes_moved(workload: Workload) -> int:
     """The roofline's bytes, twice if the op both reads and writes them."""
-    passes = 2 if workload.reads in workload.written else 1
+    passes = 2 if workload.reads in workload.written_tensors() else 1
     return passes * int(workload.args[workload.fills or workload.reads or ""].nbytes)
 
 
