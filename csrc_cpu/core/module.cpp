@@ -2,6 +2,7 @@
 #include "python.h"  // Python.h must come first.
 
 #include <atomic>
+#include <memory>
 
 #include "dispatch.h"
 
@@ -10,14 +11,8 @@ namespace {
 
 std::atomic<const InstructionSet*> chosen;
 
-class WithoutGil {
- public:
-  WithoutGil() : state_(PyEval_SaveThread()) {}
-  ~WithoutGil() { PyEval_RestoreThread(state_); }
-
- private:
-  PyThreadState* state_;
-};
+// Takes the GIL back when it goes out of scope.
+using WithoutGil = std::unique_ptr<PyThreadState, void (*)(PyThreadState*)>;
 
 template <class Body>
 PyObject* with_python_errors(Body body) {
@@ -49,7 +44,7 @@ PyObject* run(PyObject*, PyObject* arguments) {
     args.threads = threads;
     args.check_only = check_only;
     {
-      const WithoutGil released;
+      const WithoutGil released(PyEval_SaveThread(), PyEval_RestoreThread);
       kernel_of(*chosen.load(), op)(args);
     }
     if (earlier || check_only) return Py_NewRef(Py_None);
