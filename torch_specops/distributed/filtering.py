@@ -26,7 +26,7 @@ def lowest_kept(
     temperature: Tensor,
     filters: dict[str, Tensor],
 ) -> Tensor:
-    """Every logit fits `dtype`. `counted` [ranks, R] says whose tokens count. `temperature` is 0 for an uncut row."""
+    """Every logit fits `dtype`. `counted` [ranks, R] says whose tokens count. An unfiltered row has temperature 0."""
     lowest = torch.full_like(top, -math.inf)
 
     def search(wanted: Tensor, goal: Tensor, by_mass: bool) -> Tensor:
