@@ -104,8 +104,10 @@ def _op_cells(
 
 def _bytes_moved(workload: Workload) -> int:
     """The roofline's bytes, twice if the op both reads and writes them."""
+    if not (name := workload.fills or workload.reads):
+        return 2 * workload.copies
     passes = 2 if workload.reads in workload.written_tensors() else 1
-    return passes * int(workload.args[workload.fills or workload.reads or ""].nbytes)
+    return passes * int(workload.args[name].nbytes)
 
 
 def _rate(num_bytes: int, times: list[float]) -> str:
