@@ -2,12 +2,13 @@ import triton.language as tl
 
 from torch_specops.csrc_npu.tiles import TILE, ban_unless, launch_over_tiles, own_share
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.masks import DEAD, NO_GRAMMAR, plan_masks_kernel
 from torch_specops.triton_kernels.portable.plan import MASK_ROW, plan_rows, planned, rows_of
 from torch_specops.triton_kernels.portable.values import row_of
 
 
 def apply_grammar_bitmask_(call: Call) -> None:
-    plan_rows(call)
+    plan_rows(call, kernel=plan_masks_kernel)
     launch_over_tiles(call, apply_bitmask_kernel)
 
 
@@ -23,10 +24,11 @@ def apply_bitmask_kernel(
         first, end = rows_of(plan, request)
         for row in range(first + first_row, end, row_step):
             mask_row = planned(plan, row, MASK_ROW)
-            mask = row_of(bitmask, bitmask_stride, mask_row)
-            if mask_row >= 0:
+            mask = row_of(bitmask, bitmask_stride, tl.maximum(mask_row, 0))
+            if mask_row != NO_GRAMMAR:
+                num_words = tl.where(mask_row == DEAD, 0, bitmask_width)
                 for base in range(first_base, vocab, base_step):
                     columns = base // 32 + tl.arange(0, TILE // 32)
-                    words = tl.load(mask + columns, columns < bitmask_width, other=0)
+                    words = tl.load(mask + columns, columns < num_words, other=0)
                     allowed = tl.reshape(words[:, None] & bits[None, :], (TILE,)).to(tl.float32) != 0
                     ban_unless(row_of(logits, logits_stride, row) - origin, base, vocab, allowed)

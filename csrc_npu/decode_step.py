@@ -25,8 +25,9 @@ from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_ke
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, planned, rows_of
-from torch_specops.triton_kernels.portable.thinking import plan_thinking
+from torch_specops.triton_kernels.portable.masks import find_masks_kernel
+from torch_specops.triton_kernels.portable.plan import DEPTH, plan_kernel, plan_rows, planned, rows_of
+from torch_specops.triton_kernels.portable.thinking import find_forced_kernel, new_forced
 from torch_specops.triton_kernels.portable.values import INF, row_of
 from torch_specops.triton_kernels.portable.walk import result_of
 
@@ -36,11 +37,16 @@ def decode_step_(call: Call) -> None:
     prepare_scores(call)
     call.scratch("edited", call["num_rows"], call["vocab"], dtype=torch.float32)
     call.set(num_generated=None, raw_start=0)
-    plan_thinking(call, "seeds")
+    plan_step(call)
     edit_rows(call)
     call.launch(narrow_rows_kernel, call["num_rows"])
     launch_sampling(call, decide_rows_kernel)
     finish_step(call)
+
+
+def plan_step(call: Call) -> None:
+    new_forced(call)
+    plan_rows(call, "seeds", plan_step_kernel)
 
 
 def edit_rows(call: Call) -> None:
@@ -87,6 +93,7 @@ def score_rows_kernel(
             )  # fmt: skip
 
 
+plan_step_kernel = fuse("plan_step_kernel", plan_kernel, find_masks_kernel, find_forced_kernel)
 edit_rows_kernel = fuse(
     "edit_rows_kernel",
     copy_rows_kernel,

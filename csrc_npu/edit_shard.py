@@ -2,13 +2,12 @@
 
 import triton.language as tl
 
-from torch_specops.csrc_npu.decode_step import edit_rows
+from torch_specops.csrc_npu.decode_step import edit_rows, plan_step
 from torch_specops.csrc_npu.tiles import TILE, store_tile
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
 from torch_specops.triton_kernels.portable.plan import describe_rows_kernel
-from torch_specops.triton_kernels.portable.thinking import plan_thinking
 from torch_specops.triton_kernels.portable.values import INF, row_of
 
 
@@ -16,7 +15,7 @@ def edit_shard(call: Call) -> None:
     skipped = call["vocab_start"] % DRAW_BLOCK.value
     origin = call["vocab_start"] - skipped
     call.set(origin=origin, vocab=origin + call["edited"].shape[1], raw_start=skipped, scored=False)
-    plan_thinking(call, "seeds")
+    plan_step(call)
     call.launch(blank_shard_kernel, call["num_rows"])
     edit_rows(call)
 

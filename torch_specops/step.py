@@ -90,6 +90,7 @@ def decode_step_(
     controls: Controls | None = None,
     *,
     parents: Tensor | None = None,
+    mask_rows: Tensor | None = None,
     top_n: int | None = None,
     num_acceptable: Tensor | None = None,
     draft_probs: Tensor | None = None,
@@ -116,9 +117,10 @@ def decode_step_(
         stops: what ends a request.
         controls: biases, penalties, bans and thinking budgets. One that is None costs nothing.
         parents: [B, K] makes the drafts a tree, as in `verify_tree`.
+        mask_rows: [B, K+1] each sampling row's row of `controls.bitmask`, in place of `controls.mask_starts`.
         top_n: asks for the logprobs of the raw logits, with this many of each row's likeliest tokens.
         num_acceptable: [B] the most drafts to accept, for a chain whose grammar masks lag behind its drafts. A tree
-            under a grammar takes its drafts from `grammar_prune_drafts` instead.
+            under `mask_starts` takes its drafts from `grammar_prune_drafts` instead.
         draft_probs: [B, K, V] as in `verify_drafts`; not with `parents`.
         draft_logits: [P, K, V] likewise.
         block: block verification of drafts that have one of those two, as in `verify_drafts`.
@@ -155,6 +157,7 @@ def decode_step_(
         **stops._asdict(),
         **({} if controls is None else controls._asdict()),
         parents=parents,
+        mask_rows=mask_rows,
         top_n=top_n,
         num_acceptable=num_acceptable,
         draft_probs=draft_probs,

@@ -15,7 +15,7 @@ from torch_specops.ops._specs import Spec
 from torch_specops.ops.draft_table import TABLE, new_draft_table
 
 _DISTRIBUTIONS = ("draft_probs", "draft_logits")
-_LEFT_OUT = ("drafts", "parents", "vocab_ids", *_DISTRIBUTIONS)
+_LEFT_OUT = ("drafts", "parents", "mask_rows", "vocab_ids", *_DISTRIBUTIONS)
 # A GPU has one set of kernels for rows that it can read 16 bytes at a time, and one for all others.
 _VOCABS = (8, 7)
 

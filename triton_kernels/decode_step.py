@@ -33,6 +33,7 @@ from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.masks import find_masks_kernel
 from torch_specops.triton_kernels.portable.penalties import any_penalty
 from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_kernel, plan_rows, planned
 from torch_specops.triton_kernels.portable.stop import num_held_back
@@ -168,6 +169,7 @@ edit_requests_kernel = fuse(
     (ban_words_kernel, {"logits": "overrides"}),
     (list_to_bitmask_kernel, {"bitmask": "allowed", "token_ids": "allowed_ids", "num_ids": "num_allowed_ids"}),
     find_forced_kernel,
+    find_masks_kernel,
     note_masks_kernel,
 )
 _FILTER_AND_SAMPLE = hold_back_stop_ids_kernel, find_thresholds_kernel, filter_stats_kernel, sample_kernel

@@ -15,6 +15,7 @@ import triton.language as tl
 
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, load_if
 from torch_specops.triton_kernels.portable.launch import unspecialized
+from torch_specops.triton_kernels.portable.masks import DEAD, NO_GRAMMAR
 from torch_specops.triton_kernels.portable.penalties import penalised
 from torch_specops.triton_kernels.portable.plan import LIST_ROW, MASK_ROW, cell, rows_of
 from torch_specops.triton_kernels.portable.quads import QUAD, quad_in
@@ -80,13 +81,14 @@ def note_masks_kernel(
             rows, live = base + lanes(), base + lanes() < end
             list_row, mask_row = load_if(cell(plan, rows, LIST_ROW), live), load_if(cell(plan, rows, MASK_ROW), live)
             # A mask without words bans everything, and may lie at address 0.
-            grammar = tl.where(bitmask_width > 0, row_of(bitmask, bitmask_stride, mask_row).to(tl.int64), 4)
+            num_words = tl.where(mask_row == DEAD, 0, bitmask_width)
+            grammar = tl.where(num_words > 0, row_of(bitmask, bitmask_stride, mask_row).to(tl.int64), 4)
             listed = row_of(allowed, allowed_width, list_row).to(tl.int64)
             token = tl.load(forced + rows, mask=rows < tl.minimum(end, forced_len), other=-1)
             _set_int(edits, rows, ALLOWED, tl.where(list_row < 0, 0, listed), live)
-            _set_int(edits, rows, GRAMMAR, tl.where(mask_row < 0, 0, grammar), live)
+            _set_int(edits, rows, GRAMMAR, tl.where(mask_row == NO_GRAMMAR, 0, grammar), live)
             _set_int(edits, rows, GRAMMAR_STRIDE, bitmask_stride1, live)
-            _set_int(edits, rows, GRAMMAR_WORDS, bitmask_width, live)
+            _set_int(edits, rows, GRAMMAR_WORDS, num_words, live)
             _set_int(edits, rows, FORCED, tl.minimum(token, vocab - 1), live)
             set_float(edits, rows, LOWEST, tl.cast(-INF, tl.float32), live)
 

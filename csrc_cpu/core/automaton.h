@@ -13,12 +13,7 @@ struct Automaton {
   int64_t num_states() const { return transitions.shape[0]; }
   int64_t num_tokens() const { return offsets.shape[0] - 1; }
   uint8_t byte(int64_t i) const { return read<uint8_t>(bytes.address(i)); }
-
-  Span bytes_of(int64_t token) const {
-    if (token < 0 || token >= num_tokens()) return {0, 0};
-    const int64_t end = offsets.count(token + 1, bytes.shape[0]), first = offsets.count(token, end);
-    return {first, end - first};
-  }
+  Span bytes_of(int64_t token) const { return token_bytes(offsets, bytes, token); }
 
   int32_t start(const Ints& states, int64_t b) const {
     if (states(b) < kDead || states(b) >= num_states()) {

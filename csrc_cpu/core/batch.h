@@ -120,6 +120,13 @@ inline void check_temperature(const Floats& temperature, int64_t p) {
   }
 }
 
+// Where a token's bytes lie in `vocab_bytes`. An id outside the table has none.
+inline Span token_bytes(const Ints& offsets, const View& bytes, int64_t token) {
+  if (token < 0 || token >= offsets.shape[0] - 1) return {0, 0};
+  const int64_t end = offsets.count(token + 1, bytes.shape[0]), first = offsets.count(token, end);
+  return {first, end - first};
+}
+
 inline bool mask_allows(const Ints& bitmask, int64_t row, int64_t token) {
   return token / 32 < bitmask.shape[1] && bitmask(row, token / 32) >> token % 32 & 1;
 }

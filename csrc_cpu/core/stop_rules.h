@@ -104,12 +104,7 @@ class StopWalk {
   }
 
  private:
-  Span bytes_of(int64_t token) const {
-    const Ints& offsets = tables_.vocab_offsets;
-    if (token < 0 || token >= offsets.shape[0] - 1) return {0, 0};
-    const int64_t end = offsets.count(token + 1, tables_.vocab_bytes.shape[0]), first = offsets.count(token, end);
-    return {first, end - first};
-  }
+  Span bytes_of(int64_t token) const { return token_bytes(tables_.vocab_offsets, tables_.vocab_bytes, token); }
   void append_bytes(int64_t token) {
     const Span span = bytes_of(token);
     for (int64_t i = 0; i < span.count; ++i) text_.push_back(*tables_.vocab_bytes.address(span.first + i));

@@ -163,7 +163,7 @@ class RequestEditor final : public Editor {
     const int64_t blocks = blocks_in(vocab_);
     for (uint8_t& change : changes_) change &= kBiased | kPenalised;
     kept_ = allowed_;
-    if (processors_.grammar.applies_to(b_)) {
+    if (processors_.grammar.applies_to(b_, j)) {
       kept_.resize(blocks * kBlockWords, ~0u);
       processors_.grammar.for_each_run(b_, j, blocks, [&](int64_t first, int64_t count, const uint32_t* words) {
         uint32_t* own = &kept_[first * kBlockWords];

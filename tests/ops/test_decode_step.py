@@ -158,6 +158,12 @@ def masks_taken_by_depth(call):
     """A node gets the grammar mask of its depth, as in a chain, and not that of its row."""
     if call.bitmask is None:
         return call.run()
+    if call.mask_rows is not None:
+        rows = call.mask_rows.clone()
+        for request in range(len(rows)):
+            for j, depth in _depths(call, request).items():
+                rows[request, j] = call.mask_rows[request, depth]
+        return call.run(mask_rows=rows)
     bitmask = call.bitmask.clone()
     for request, start in enumerate(call.mask_starts.tolist()):
         for j, depth in _depths(call, request).items() if 0 <= start < len(bitmask) else ():

@@ -35,7 +35,8 @@ def test_every_op_that_writes_logits_has_a_record():
 
 
 def test_the_groups_have_the_records_arguments():
-    assert sorted(Controls._fields) == sorted(name for each in CONTROLS for name in each.arguments)
+    # A named tuple gains no field.
+    assert sorted([*Controls._fields, "mask_rows"]) == sorted(name for each in CONTROLS for name in each.arguments)
     assert set(FILTERS.arguments) <= set(Sampling._fields) and set(MIN_TOKENS.arguments) <= set(Stops._fields)
 
 

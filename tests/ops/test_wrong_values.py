@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.ops.calls import BIG, INF, NAN, as_tensors
+from tests.ops.calls import BIG, INF, NAN, as_tensors, call
 from tests.ops.catalogue import VALID, declared
 from tests.ops.wrong import run_wrong
 
@@ -70,3 +70,18 @@ def test_wrong_value(op, name, value, device):
 @pytest.mark.parametrize(("op", "name", "value"), WRONG_IN_64_BITS, ids=lambda part: str(part).replace(" ", ""))
 def test_wrong_value_beyond_int32(op, name, value, device):
     run_wrong(op, name, as_tensors({**VALID[op], name: value}, device, torch.int64), device)
+
+
+@pytest.mark.parametrize("op", ["apply_grammar_bitmask_", "decode_step_"])
+@pytest.mark.parametrize("wrong", [4, -3, BIG, -BIG, 2**32, 2**32 - 1])
+def test_a_wrong_mask_row(op, wrong, device):
+    args = VALID[op] | {"mask_starts": None, "mask_rows": [[0, 1], [2, wrong]]}
+    run_wrong(op, "mask_rows", as_tensors(args, device, torch.int64), device)
+
+
+@pytest.mark.parametrize("op", ["apply_grammar_bitmask_", "decode_step_"])
+def test_masks_come_in_just_one_form(op, device):
+    with pytest.raises(ValueError, match="mask_starts and mask_rows say the same thing"):
+        call(op, device, **VALID[op], mask_rows=[[0, 1], [2, 3]])
+    with pytest.raises(ValueError, match="missing: mask_starts, or mask_rows"):
+        call(op, device, **VALID[op] | {"mask_starts": None})

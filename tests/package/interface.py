@@ -34,7 +34,8 @@ def _implies(known, fact):
     """No program notices that an argument became optional, or what `**keywords` is called."""
     if known.startswith("requires (") and fact.startswith("requires ("):
         return set(re.findall(r"[\w-]+", known)) <= set(re.findall(r"[\w-]+", fact))
-    return known == fact or (known.startswith("keyword: **") and fact.startswith("keyword: **"))
+    was_required = re.sub(r"^(\d+: )(?:(Tensor)\?( ))?(\w+)=None$", r"\1\2\3\4", known)
+    return fact in (known, was_required) or (known.startswith("keyword: **") and fact.startswith("keyword: **"))
 
 
 def interface(names):

@@ -58,6 +58,7 @@ def broken_by(old, new):
     ("old", "new"),
     [
         ("bool z=False", "bool z=False, Tensor? w=None"),
+        ("def spread(a,", "def spread(a=None,"),
         ("c=None", "d=2, c=None"),
         ("b=1", "b=1, d=2"),
         ("b=1", "b: int = 1"),

@@ -99,6 +99,8 @@ def _used_entries(own: dict[str, Tensor], num_rows: Tensor) -> dict[str, Tensor]
 
     used = {name: before(name, own[count]) for name, count in _COUNTS.items() if count in own}
     used["drafts"] = before("drafts", num_rows - 1)
+    if "mask_rows" in own:
+        used["mask_rows"] = before("mask_rows", num_rows)
     if "parents" in own:
         used["parents"] = used["drafts"] & (own["drafts"] >= 0)
     if "word_offsets" in own:

@@ -53,6 +53,13 @@ def require_together(args: Args, *names: str) -> None:
         raise ValueError(f"{', '.join(names)} come together or not at all; missing: {', '.join(missing)}")
 
 
+def require_one_of(args: Args, first: str, second: str) -> None:
+    if args[first] is None and args[second] is None:
+        raise ValueError(f"missing: {first}, or {second} in its place")
+    if args[first] is not None and args[second] is not None:
+        raise ValueError(f"{first} and {second} say the same thing; pass one of them")
+
+
 def require_beside(args: Args, needed: str, *names: str) -> None:
     if args[needed] is None and (given := [name for name in names if args[name] is not None]):
         raise ValueError(f"{given[0]} means nothing without {needed}")

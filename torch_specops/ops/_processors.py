@@ -18,7 +18,7 @@ from torch_specops.ops import (  # noqa: F401 (importing an op declares it)
     apply_thinking_budget,
     apply_top_k_top_p,
 )
-from torch_specops.ops._checks import Args, require_beside, require_together
+from torch_specops.ops._checks import Args, require_beside, require_one_of, require_together
 from torch_specops.ops._declare import OPS
 
 
@@ -30,6 +30,8 @@ class Processor(NamedTuple):
     """These come together or not at all."""
     optional: tuple[str, ...] = ()
     """These need `together`. Where that is empty, any one of them switches the processor on."""
+    either: tuple[str, ...] = ()
+    """Two forms of one argument: `together` needs just one of them."""
     renamed: tuple[tuple[str, str], ...] = ()
     """(name in the step, name in the op), where they differ."""
     counted: tuple[tuple[str, str], ...] = ()
@@ -39,7 +41,7 @@ class Processor(NamedTuple):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return self.together + self.optional
+        return self.together + self.optional + self.either
 
     def is_on(self, step: Args) -> bool:
         return any(step.get(name) is not None for name in self.together or self.optional)
@@ -47,7 +49,9 @@ class Processor(NamedTuple):
     def check(self, step: Args) -> None:
         if self.together:
             require_together(step, *self.together)
-            require_beside(step, self.together[0], *self.optional)
+            require_beside(step, self.together[0], *self.optional, *self.either)
+        if self.either and self.is_on(step):
+            require_one_of(step, *self.either)
 
     def call_in(self, step: Args) -> Args:
         """The arguments of the separate op."""
@@ -59,7 +63,8 @@ class Processor(NamedTuple):
 
 
 PENALTIES = Processor("apply_penalties_", optional=("repetition", "frequency", "presence"), only_bans=False)
-# The fields of `Controls`. Each needs only a token's own logit, so a shard of the vocabulary can apply it alone.
+# The fields of `Controls`, and `mask_rows`.
+# Each needs only a token's own logit, so a shard of the vocabulary can apply it alone.
 CONTROLS = (
     Processor(
         "apply_logit_bias_",
@@ -83,7 +88,7 @@ CONTROLS = (
         renamed=(("allowed_ids", "token_ids"), ("num_allowed_ids", "num_ids")),
         counted=(("allowed_ids", "num_allowed_ids"),),
     ),
-    Processor("apply_grammar_bitmask_", ("bitmask", "mask_starts")),
+    Processor("apply_grammar_bitmask_", ("bitmask",), either=("mask_starts", "mask_rows")),
     Processor(
         "apply_thinking_budget_", ("thinking_budget", "turn_starts", "start_marker", "end_marker"), ("forced_ending",)
     ),

@@ -35,6 +35,7 @@ SPECS = {
     **dict.fromkeys(("num_prompt_rows", "slots", "param_slots", "mask_starts", "num_acceptable"), ints("B")),
     **dict.fromkeys(("drafts", "parents"), ints("B K")),
     "bitmask": mask_words("M words"),
+    "mask_rows": ints("B K+1"),
     "tokens": ints("S L"),
     **dict.fromkeys(("lengths", "prompt_lengths", "computed"), ints("S")),
     "new_tokens": ints("B n"),

@@ -1,16 +1,29 @@
 from torch import Tensor
 
+from torch_specops.ops._call import Output
+from torch_specops.ops._checks import Args, Sizes, require_one_of
 from torch_specops.ops._declare import op
 
 
-@op(writes=["logits"])
+def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
+    require_one_of(args, "mask_starts", "mask_rows")
+    return {}
+
+
+@op(_outputs, writes=["logits"])
 def apply_grammar_bitmask_(
-    logits: Tensor, cu_rows: Tensor, bitmask: Tensor, mask_starts: Tensor, *, num_prompt_rows: Tensor | None = None
+    logits: Tensor,
+    cu_rows: Tensor,
+    bitmask: Tensor,
+    mask_starts: Tensor | None = None,
+    *,
+    num_prompt_rows: Tensor | None = None,
+    mask_rows: Tensor | None = None,
 ) -> None:
     """Write -inf over the tokens that a grammar bans.
 
-    Sampling row j of request b uses mask row `mask_starts[b] + j`. Token t is allowed when bit `t % 32` of word
-    `t // 32` is set, as xgrammar and llguidance fill it. Tokens past the last word are banned.
+    Sampling row j of request b uses mask row `mask_starts[b] + j`, or `mask_rows[b, j]`. Token t is allowed when bit
+    `t % 32` of word `t // 32` is set, as xgrammar and llguidance fill it. Tokens past the last word are banned.
 
     Args:
         logits: [R, V], written in place.
@@ -18,6 +31,7 @@ def apply_grammar_bitmask_(
         bitmask: [M, words] int32.
         mask_starts: [B] each request's first mask row; negative means no grammar.
         num_prompt_rows: [B] leading rows to leave alone.
+        mask_rows: [B, K+1] in place of `mask_starts`, as from `follow_automaton`. -1 allows all, and -2 nothing.
 
     Example:
         >>> logits, bitmask = torch.zeros(2, 3), torch.tensor([[0b101]], dtype=torch.int32)

@@ -50,7 +50,7 @@ def require_whole_controls(args: Args) -> None:
 
 
 def require_real_masks(args: Args) -> None:
-    if all(args[name] is not None for name in ("parents", "bitmask", "num_acceptable")):
+    if all(args[name] is not None for name in ("parents", "mask_starts", "num_acceptable")):
         raise ValueError(
             "in a tree num_acceptable is a depth, which cannot keep the walk to the rows whose masks are real; "
             "pass the drafts through grammar_prune_drafts instead"
@@ -123,5 +123,6 @@ def decode_step_(
     end_marker: Tensor | None = None,
     forced_ending: Tensor | None = None,
     block: bool = False,
+    mask_rows: Tensor | None = None,
 ) -> Decoded:
     """The op with its arguments flat. `torch_specops.decode_step_` takes them in groups, and documents them."""

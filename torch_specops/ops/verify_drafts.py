@@ -27,6 +27,8 @@ def most_new_tokens(args: Args, size: Sizes) -> int:
         raise ValueError("k gives the number of draft slots with flat_drafts=True, and only then")
     slots: int = args["k"] if args["flat_drafts"] else size["K"]
     require_range("k", slots, 0, MAX_DRAFTS)
+    if args.get("mask_rows") is not None:
+        require_size("mask_rows", args["mask_rows"], slots + 1, "k + 1", dim=1)
     for name in distributions:
         require_size(name, args[name], slots, "k", dim=1)
     return slots + 1

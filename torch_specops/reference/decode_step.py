@@ -38,8 +38,10 @@ def apply_controls(logits: Tensor, step: dict[str, Any], param_slots: Tensor) ->
     if step["allowed_ids"] is not None:
         apply_allowed_tokens_(token_ids=step["allowed_ids"], num_ids=step["num_allowed_ids"], **live)
     if step["bitmask"] is not None:
-        starts = step["mask_starts"].masked_fill(param_slots < 0, -1)
-        apply_grammar_bitmask_(bitmask=step["bitmask"], mask_starts=starts, **rows)
+        form, padding = (
+            ("mask_starts", param_slots < 0) if step["mask_rows"] is None else ("mask_rows", param_slots[:, None] < 0)
+        )
+        apply_grammar_bitmask_(bitmask=step["bitmask"], **{form: step[form].masked_fill(padding, -1)}, **rows)
     if step["thinking_budget"] is not None:
         markers = given("start_marker", "end_marker", "forced_ending")
         apply_thinking_budget_(**given("thinking_budget", "turn_starts"), **markers, **context)
@@ -96,6 +98,7 @@ def decode_step_(
     end_marker: Tensor | None = None,
     forced_ending: Tensor | None = None,
     block: bool = False,
+    mask_rows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     step = dict(locals())
     raw, logits, batch = logits, logits.detach().to(torch.float32, copy=True), len(cu_rows) - 1

@@ -37,7 +37,7 @@ FEATURES = {
 _NEEDS = {
     "stop_strings": ("stop_bytes", "stop_lengths", "vocab_bytes", "vocab_offsets", "tokens", "lengths"),
     "flat_drafts": ("k",),
-    **{each.together[0]: each.together[1:] for each in CONTROLS if each.together},
+    **{each.together[0]: each.together[1:] + each.either[:1] for each in CONTROLS if each.together},
     "temperature": ("seeds",),
     "checkpoints": ("computed", "interval"),
     "states": ("transitions", "guesses", "vocab_bytes", "vocab_offsets"),

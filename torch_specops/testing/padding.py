@@ -112,6 +112,8 @@ def _mask_columns_without_rows(args: Args, masks: dict[str, Tensor], live: list[
         masks["draft_logits"][:] = True
     for request in live:
         count, param_slot = len(rows[request]), param_slots[request]
+        if "mask_rows" in args:
+            masks["mask_rows"][request, count:] = True
         for name in masks.keys() & BY_DRAFT:
             masks[name][rows[request].start if args.get("flat_drafts") else (request, slice(count - 1, None))] = True
         if "seeds" in args:

@@ -52,7 +52,7 @@ def expected_of(op: str, args: Args) -> Results:
 def invoke(op: str, function: Callable[..., Any], args: Args) -> Any:
     """Required arguments go by position, so the function may call them what it likes."""
     keywords = {name: args[name] for name in parameters_of(op, keywords=True) if name in args}
-    return function(*(args[name] for name in parameters_of(op, keywords=False)), **keywords)
+    return function(*(args.get(name) for name in parameters_of(op, keywords=False)), **keywords)
 
 
 def map_tensors(args: Args, change: Callable[[Tensor], Any]) -> Args:

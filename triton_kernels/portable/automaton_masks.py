@@ -1,12 +1,11 @@
 import triton
 import triton.language as tl
 
-from torch_specops import limits
 from torch_specops.triton_kernels.portable.lanes import ASCEND, any_lane, load_if, store_if
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
+from torch_specops.triton_kernels.portable.masks import DEAD
 from torch_specops.triton_kernels.portable.values import clamp, load_int, row_of
 
-DEAD = tl.constexpr(limits.DEAD)
 # The words of a tile, and the tokens that walk at once. Ascend gathers one element at a time.
 _WORDS, _TOKENS = map(tl.constexpr, (1, 1) if ASCEND else (16, 512))
 

@@ -1,8 +1,9 @@
 import triton.language as tl
 
 from torch_specops.limits import MAX_DRAFTS
-from torch_specops.triton_kernels.portable.automaton_masks import DEAD, bytes_of, target_of
+from torch_specops.triton_kernels.portable.automaton_masks import bytes_of, target_of
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.masks import DEAD, NO_GRAMMAR
 from torch_specops.triton_kernels.portable.values import load_int, load_long, row_of
 
 _DRAFTS = tl.constexpr(MAX_DRAFTS)
@@ -26,7 +27,7 @@ def follow_automaton_kernel(
     places = tl.arange(0, _DRAFTS).to(tl.float32)
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         root, own = load_int(states, states_format, request), row_of(row_states, k + 1, request)
-        root = tl.where((root >= -1) & (root < transitions_len), root, DEAD)
+        root = tl.where((root >= NO_GRAMMAR) & (root < transitions_len), root, DEAD)
         tl.store(own, root)
         state, reached = root, tl.zeros((_DRAFTS,), tl.float32)
         for i in range(k):

@@ -23,7 +23,7 @@ PARENT = tl.constexpr(3)  # A row; its own for a root.
 TOKEN = tl.constexpr(4)  # The draft that leads to it; -1 for a root.
 NEXT_DRAFT = tl.constexpr(5)  # The draft that it tests, in a chain; else negative.
 POSITION = tl.constexpr(6)  # The length of its text.
-MASK_ROW = tl.constexpr(7)  # In `bitmask`, or -1.
+MASK_ROW = tl.constexpr(7)  # In `bitmask`; -1 allows all and -2 nothing. See `masks.py`.
 LIST_ROW = tl.constexpr(8)  # Likewise for the mask of allowed tokens, once that is built.
 # A request's columns. Its sampling rows are FIRST..END-1, and padding has none.
 FIRST = tl.constexpr(9)
@@ -37,7 +37,7 @@ _COLUMNS = tl.constexpr(16)
 
 _OPTIONAL = (
     *("cu_rows", "num_prompt_rows", "slots", "param_slots", "tokens", "lengths", "prompt_lengths"),
-    *("drafts", "parents", "max_depths", "bitmask", "mask_starts", "k"),
+    *("drafts", "parents", "max_depths", "k"),
 )
 
 
@@ -139,7 +139,7 @@ def plan_kernel(
     slots, slots_format, num_slots, param_slots, param_slots_format, num_params,
     lengths, lengths_format, max_length, prompt_lengths, prompt_lengths_format,
     drafts, drafts_format, drafts_stride, parents, parents_format, parents_stride, flat_drafts,
-    max_depths, max_depths_format, mask_starts, mask_starts_format, bitmask_len,
+    max_depths, max_depths_format,
 ):  # fmt: skip
     """A program decodes one request, and writes its columns and those of its rows.
 
@@ -147,7 +147,7 @@ def plan_kernel(
     """
     for request in range(tl.program_id(0), tl.maximum(batch, 1), tl.num_programs(0)):
         start, stop, first, end = 0, 0, 0, 0
-        slot, p, length, prompt_length, max_depth, mask_start = 0, 0, 0, 0, 0, -1
+        slot, p, length, prompt_length, max_depth = 0, 0, 0, 0, 0
         if batch > 0:
             even = tl.cast(request, tl.int64) * (k + 1)
             start = clamp(load_long(cu_rows, cu_rows_format, request, True, even), 0, num_rows).to(tl.int32)
@@ -162,7 +162,6 @@ def plan_kernel(
                 length = load_count(lengths, lengths_format, slot, max_length)
                 prompt_length = load_count(prompt_lengths, prompt_lengths_format, slot, length)
                 max_depth = load_count(max_depths, max_depths_format, request, k)
-                mask_start = load_int(mask_starts, mask_starts_format, request, True, -1)
         # The first and the last request also take the rows that nobody owns, so every row is written.
         start, stop = tl.where(request == 0, 0, start), tl.where(request >= batch - 1, num_rows, stop)
         tl.store(cell(plan, request, FIRST), first)
@@ -183,7 +182,6 @@ def plan_kernel(
             parent = load_int(own_parents, parents_format, nodes - 1, depths > 0, nodes - 2)
             token = load_int(own_drafts, drafts_format, nodes - 1, depths > 0, -1)
             next_draft = load_int(own_drafts, drafts_format, nodes, sampling & (rows + 1 < end), -1)
-            has_mask = sampling & (mask_start >= 0) & (nodes < bitmask_len - mask_start)
             store_if(cell(plan, rows, DEPTH), depths, inside)
             store_if(cell(plan, rows, REQUEST), request, inside)
             store_if(cell(plan, rows, PARAM_ROW), tl.maximum(p, 0), inside)
@@ -191,7 +189,7 @@ def plan_kernel(
             store_if(cell(plan, rows, TOKEN), token, inside)
             store_if(cell(plan, rows, NEXT_DRAFT), next_draft, inside)
             store_if(cell(plan, rows, POSITION), length + depths, inside)
-            store_if(cell(plan, rows, MASK_ROW), tl.where(has_mask, mask_start + nodes, -1), inside)
+            store_if(cell(plan, rows, MASK_ROW), -1, inside)
 
 
 @unspecialized

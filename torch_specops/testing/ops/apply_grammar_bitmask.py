@@ -30,7 +30,8 @@ class Masks:
             bits[request.position(len(bits))] ^= request.chance(0.5)
         return bits
 
-    def pack(self) -> Args:
+    def pack(self, width: int = 0) -> Args:
+        """`width` is K, for an op that takes `mask_rows`."""
         shared, starts = self.batch.shared, {}
         rows: list[Bits] = []
         for request in shared.sample(list(self.rows), len(self.rows)):
@@ -40,14 +41,23 @@ class Masks:
         if not rows and "empty" in shared.lacks:
             rows.append(self.row(shared))
         packed = np.packbits(np.array(rows, dtype=np.bool_), bitorder="little").view(np.int32)
-        return {
-            "bitmask": torch.tensor(packed.reshape(len(rows), self.words)),
-            "mask_starts": torch.tensor([starts.get(each, each.negative()) for each in self.batch.requests]),
-        }
+        bitmask = torch.tensor(packed.reshape(len(rows), self.words))
+        mask_starts = [starts.get(each, each.negative()) for each in self.batch.requests]
+        if not self.batch.choices.uses("mask_rows"):
+            return {"bitmask": bitmask, "mask_starts": torch.tensor(mask_starts)}
+        places = shared.sample(range(len(rows)), len(rows))
+
+        def values(request: Request) -> Args:
+            own = places[starts[request] :][: request.rows] if request in starts else [-1] * request.rows
+            others = (-2, -1, *places[:1])
+            return {"mask_rows": [request.choice(others) if request.chance(0.15) else row for row in own]}
+
+        shuffled = bitmask[torch.tensor(places, dtype=torch.int64).argsort()]
+        return {"bitmask": shuffled} | self.batch.pack(values, mask_rows=width + 1)
 
 
 def strategy(batch: Batch) -> Args:
-    vocab, _ = batch.vocab_and_rows()
+    vocab, width = batch.vocab_and_rows()
     masks = Masks(batch, vocab)
 
     def values(request: Request) -> Args:
@@ -55,4 +65,4 @@ def strategy(batch: Batch) -> Args:
             masks.rows[request] = [masks.row(request) for _ in range(request.rows)]
         return {"logits": request.logits_rows(vocab)}
 
-    return batch.pack(values, logits=vocab) | batch.rows() | masks.pack()
+    return batch.pack(values, logits=vocab) | batch.rows() | masks.pack(width)

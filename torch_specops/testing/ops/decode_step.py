@@ -134,7 +134,7 @@ def strategy(batch: Batch) -> Args:
 
     lists = {"drafts": width, "tokens": room, "word_tokens": num_words * _LONGEST_WORD + 1, **markers}
     args = batch.pack(values, logits=vocab, **lists)
-    args |= batch.rows() | trees | strings.shared_values() | (masks.pack() if "bitmask" in used else {})
+    args |= batch.rows() | trees | strings.shared_values() | (masks.pack(width) if "bitmask" in used else {})
     return args | block | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
 
 

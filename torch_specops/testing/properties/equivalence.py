@@ -42,7 +42,10 @@ def row_equals_plain_step(subject: Subject, args: Args) -> None:
     if not places:
         return
     requests, nodes, rows, ancestors = map(list, zip(*places, strict=True))
-    got, plain = subject(args), subject(_one_request_for_each_row(subject, args, requests, ancestors, rows))
+    alone = _one_request_for_each_row(subject, args, requests, ancestors, rows)
+    if "mask_rows" in args:
+        alone["mask_rows"] = args["mask_rows"][requests, nodes][:, None]
+    got, plain = subject(args), subject(alone)
     if "new_tokens" in got:
         depths = list(map(len, ancestors))
         emitted = torch.tensor(depths) < gather(got["num_new"], requests)
