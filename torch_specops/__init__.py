@@ -7,6 +7,7 @@ from torch_specops import reference
 from torch_specops.beam_search import BeamState, BeamStep, beam_step
 from torch_specops.decoding import Completion, DraftModel, DraftPolicy, GenerationError, Settings, TreePolicy, generate
 from torch_specops.enums import Status, StopReason
+from torch_specops.grammar_pool import GrammarPool, PooledGrammar, PoolFullError
 from torch_specops.integrations.transformers import vocab_table
 from torch_specops.ops.append_tokens import append_tokens_
 from torch_specops.ops.apply_allowed_tokens import apply_allowed_tokens_
@@ -70,9 +71,12 @@ __all__ = [
     "DraftPolicy",
     "Filtered",
     "GenerationError",
+    "GrammarPool",
     "History",
     "Logprobs",
     "PassInputs",
+    "PoolFullError",
+    "PooledGrammar",
     "Proposal",
     "ProposedTree",
     "Sampling",

@@ -3,5 +3,6 @@
 from torch_specops.automata import Automaton, automaton
 from torch_specops.decoding.grammar import Grammars, Masks
 from torch_specops.decoding.language import JsonSchema
+from torch_specops.decoding.vocab import token_bytes
 
-__all__ = ["Automaton", "Grammars", "JsonSchema", "Masks", "automaton"]
+__all__ = ["Automaton", "Grammars", "JsonSchema", "Masks", "automaton", "token_bytes"]
