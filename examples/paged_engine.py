@@ -1,4 +1,5 @@
-"""A small serving engine for Llama-like models: a paged cache, continuous batching, chunked prefill and tree drafts.
+"""A small serving engine for Llama-like models: a paged cache, continuous batching, chunked prefill, tree drafts
+and a JSON schema for each request.
 
     python examples/paged_engine.py "Name three rivers." "Write a haiku about rain."
 
@@ -7,6 +8,8 @@ iterations the host collects the requests that have ended, and gives their slots
 """
 
 import argparse
+import functools
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ import torch
 from torch import Tensor
 
 import torch_specops as specops
+from torch_specops.integrations.xgrammar import Automaton, automaton, token_bytes
 
 
 @dataclass
@@ -24,6 +28,17 @@ class Request:
     max_tokens: int = 64
     temperature: float = 0.0
     seed: int = 0
+    schema: str | None = None
+
+    @functools.cached_property
+    def automaton(self) -> Automaton | None:
+        from xgrammar import Grammar
+
+        return automaton(Grammar.from_json_schema(self.schema, any_whitespace=False))
+
+    @property
+    def grammar_states(self) -> float:
+        return 0 if not self.schema else len(self.automaton.accepting) if self.automaton else math.inf
 
 
 @dataclass
@@ -36,6 +51,7 @@ class Limits:
     draft_budget: int = 24  # For the batch.
     blocks: int = 64
     block_size: int = 16
+    grammar_states: int = 1024  # For the batch.
 
 
 class PagedLlama:
@@ -93,7 +109,7 @@ def visible_slots(
 class Engine:
     """All state is tensors with a row for each slot, and they never move."""
 
-    def __init__(self, model: Any, stop_ids: Sequence[int], limits: Limits) -> None:
+    def __init__(self, model: Any, stop_ids: Sequence[int], limits: Limits, token_bytes: Sequence[bytes] = ()) -> None:
         self.model, self.limits, self.free_blocks = PagedLlama(model, limits), limits, list(range(limits.blocks))
 
         def state(*shape: int, value: float = 0, dtype: torch.dtype = torch.int32) -> Tensor:
@@ -109,6 +125,9 @@ class Engine:
         self.any_token = state(limits.drafts + 1)
         self.draft_table = specops.new_draft_table(device=model.device)
         self.draft_budget = torch.tensor([limits.draft_budget], device=model.device)
+        vocab = token_bytes, model.lm_head.out_features, stop_ids
+        self.pool = specops.GrammarPool(*vocab, rows=limits.grammar_states, device=model.device)
+        self.states, self.grammars = state(value=-1), dict[int, specops.PooledGrammar]()
 
     def iterate(self) -> None:
         self.verify(*self.draft())
@@ -141,8 +160,13 @@ class Engine:
             self.draft_table, tokens, lengths, drafts, top.top_ids, top.top_logprobs, parents=parents
         )
         step = specops.decode_step_(
-            logits, inputs.cu_rows, drafts, self.history, self.sampling, self.stops, parents=parents, ended=self.ended
+            *(logits, inputs.cu_rows, drafts, self.history, self.sampling, self.stops),
+            specops.Controls(bitmask=self.pool.bitmask),
+            mask_rows=self.pool.mask_rows(self.states, drafts, parents=parents),
+            parents=parents,
+            ended=self.ended,
         )
+        self.states.copy_(self.pool.advance(self.states, step.new_tokens))
         return hidden, specops.commit_inputs_(
             self.model.caches, self.computed, inputs.cache_slots, inputs.cu_inputs, inputs.cu_rows, step.path
         )
@@ -165,8 +189,11 @@ class Engine:
         """Takes all the blocks that the request can need, so that none is ever preempted."""
         length = len(request.prompt)
         needed = self.blocks_for(length + request.max_tokens)
-        if needed > len(self.free_blocks):
+        if needed > len(self.free_blocks) or request.grammar_states > self.pool.free_rows:
             return False
+        if request.schema:
+            self.grammars[slot] = self.pool.add(request.automaton)
+            self.states[slot] = self.grammars[slot].start
         self.block_table[slot, :needed] = torch.tensor([self.free_blocks.pop() for _ in range(needed)])
         self.history.tokens[slot, :length] = torch.tensor(request.prompt)
         self.history.lengths[slot] = self.history.prompt_lengths[slot] = length
@@ -176,7 +203,9 @@ class Engine:
 
     def release(self, slot: int) -> list[int]:
         self.free_blocks += [block for block in self.block_table[slot].tolist() if block >= 0]
-        self.block_table[slot] = -1
+        self.block_table[slot] = self.states[slot] = -1
+        if slot in self.grammars:
+            self.pool.free(self.grammars.pop(slot))
         return self.history.tokens[slot, self.history.prompt_lengths[slot] : self.history.lengths[slot]].tolist()
 
     @torch.no_grad()
@@ -188,6 +217,8 @@ class Engine:
         for index, request in enumerate(requests):
             if not request.prompt or not 0 < request.max_tokens <= room - len(request.prompt):
                 raise ValueError(f"request {index} needs a prompt and max_tokens that come to at most {room} tokens")
+            if request.grammar_states > self.limits.grammar_states:
+                raise ValueError(f"request {index} needs a schema that fits in {self.limits.grammar_states} states")
         waiting, running = deque(range(len(requests))), dict[int, int]()
         while waiting or running:
             for slot in range(self.limits.requests):
@@ -206,6 +237,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("prompts", nargs="+")
+    parser.add_argument("--schema", help="a JSON schema that every answer must fit")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--eager", action="store_true", help="skip compilation, which takes minutes on a CPU")
@@ -213,8 +245,9 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).to(args.device)
     chats = [[{"role": "user", "content": prompt}] for prompt in args.prompts]
-    requests = list(map(Request, tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]))
-    engine = Engine(model, [tokenizer.eos_token_id], Limits())
+    prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+    requests = [Request(prompt, schema=args.schema) for prompt in prompts]
+    engine = Engine(model, [tokenizer.eos_token_id], Limits(), token_bytes(tokenizer))
     for index, tokens, why in engine.serve(requests, engine.iterate if args.eager else engine.compiled()):
         print(f"{args.prompts[index]} ({why.name})\n{tokenizer.decode(tokens, skip_special_tokens=True)}\n")
 

@@ -10,7 +10,9 @@ from torch._dynamo.utils import counters
 import torch_specops as specops
 from examples.paged_engine import Engine, Limits, Request
 from tests.engine.plain import TIGHT, last_logits_of, plainly, random_requests, served
-from tests.generate.models import EOS, VOCAB_SIZE, tiny_model
+from tests.generate.models import EOS, VOCAB_SIZE, tiny_model, tiny_tokenizer
+from torch_specops.decoding.vocab import token_bytes
+from torch_specops.integrations.xgrammar import Grammars, JsonSchema
 
 
 def assert_plain_tokens(model, stop_ids, limits, requests, compiled):
@@ -75,8 +77,42 @@ def test_a_request_that_cannot_be_sampled_ends_alone():
     assert served(engine, requests, engine.iterate) == [([], specops.Status.NOT_FINITE), expected]
 
 
-@pytest.mark.parametrize("request_", [Request([], 4), Request([1], 0), Request([1] * 40, 9)])
+@pytest.mark.parametrize(
+    "request_", [Request([], 4), Request([1], 0), Request([1] * 40, 9), Request([1], 4, schema="{}")]
+)
 def test_a_request_that_cannot_be_served_is_refused(request_):
     engine = Engine(tiny_model(), [EOS], TIGHT)
     with pytest.raises(ValueError, match="request 1 needs"):
         next(engine.serve([Request([1], 2), request_], engine.iterate))
+
+
+SCHEMAS = [
+    '{"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "integer"}}, "required": ["a", "b"]}',
+    '{"type": "array", "items": {"enum": ["bad", "cafe"]}, "minItems": 2}',
+    None,
+]
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_each_request_keeps_to_its_own_schema(compiled, device):
+    """Plain decoding under xgrammar's matcher gives the same tokens. The pool holds one of the schemas at a time."""
+    model, pieces = tiny_model().to(device), token_bytes(tiny_tokenizer())
+    requests = [dataclasses.replace(one, schema=SCHEMAS[one.seed % 3]) for one in random_requests(9, VOCAB_SIZE)]
+    rows = max(one.grammar_states for one in requests)
+    engine = Engine(model, [EOS], dataclasses.replace(TIGHT, grammar_states=rows), pieces)
+
+    def expected(request):
+        def masked(text):
+            logits = last_logits_of(model)(text).cpu()
+            grammars = Grammars(grammar, 1)
+            grammars.advance([0], [text[len(request.prompt) :].tolist()])
+            specops.apply_grammar_bitmask_(logits, torch.tensor([0, 1]), *grammars.fill_masks([[]])[1:])
+            return logits
+
+        grammar = request.schema and JsonSchema(request.schema, pieces, VOCAB_SIZE, [EOS]).grammar
+        return plainly(masked if grammar else last_logits_of(model), request, [EOS])
+
+    torch.compiler.reset()
+    counters.clear()
+    assert served(engine, requests, engine.compiled() if compiled else engine.iterate) == list(map(expected, requests))
+    assert engine.pool.free_rows == rows and counters["stats"]["unique_graphs"] == compiled
