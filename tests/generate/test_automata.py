@@ -53,7 +53,7 @@ def random_ebnf(draw):
     """A rule calls those after it anywhere, and itself in last place."""
     names, rules = ["root", "a", "b", "c"], []
     for index, name in enumerate(names):
-        atoms = [*(f'"{word}"' for word in WORDS), "[0-9]", "[^a-z]", '""', *names[index + 1 :] * 3]
+        atoms = [*(f'"{word}"' for word in WORDS), "[0-9]", "[A-Cà-ü]", '""', *names[index + 1 :] * 3]
         sequences = [
             " ".join(
                 draw.choice(atoms) + draw.choice(("", "", "", "?", "*", "{2,3}")) for _ in range(draw.randint(1, 3))
