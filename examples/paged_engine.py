@@ -135,9 +135,9 @@ class Engine:
     def draft(self) -> tuple[Tensor, Tensor]:
         """A tree for each request, cut to the nodes that are worth most to the whole batch."""
         k, (tokens, lengths, *_), (temperature, seeds, *_) = self.limits.drafts, self.history, self.sampling
-        depth = torch.where(self.ended == 0, k, 0)
+        depth, guide = torch.where(self.ended == 0, k, 0), self.pool.guide(self.states)
         tree = specops.tree_propose(
-            self.draft_table, tokens, lengths, k, temperature=temperature, seeds=seeds, max_depth=depth
+            self.draft_table, tokens, lengths, k, temperature=temperature, seeds=seeds, max_depth=depth, **guide
         )
         chosen = specops.select_drafts(tree.drafts, tree.parents, tree.chances, k, budget=self.draft_budget)
         return chosen.drafts, chosen.parents

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import Buffer
 
-from torch_specops.limits import MAX_AUTOMATON_ROWS, MAX_MARKER, MAX_VOCAB
+from torch_specops.guesses import Speller, automaton_guesses
+from torch_specops.limits import MAX_AUTOMATON_ROWS, MAX_MARKER, MAX_VOCAB, NO_GRAMMAR, TABLE_WORDS
 from torch_specops.ops._checks import require_range
 from torch_specops.ops.automaton_masks import automaton_masks
 from torch_specops.ops.follow_automaton import follow_automaton
@@ -85,6 +86,7 @@ class GrammarPool(torch.nn.Module):
         self.marker = Buffer(torch.tensor(marker, dtype=torch.int32, device=device))
         self.transitions, self.marker_edges = table(rows, 256, fill=-1), table(rows, len(marker) + 1, fill=-1)
         self.bitmask = table(rows + host_rows, (vocab_size + 31) // 32, fill=0)
+        self.guesses, self._spell = table(rows, TABLE_WORDS, fill=0), Speller(pieces)
         self._progress = _marker_progress(list(marker))
         self._free = list(range(rows))
         self._taken: dict[PooledGrammar, list[int]] = {}
@@ -115,12 +117,13 @@ class GrammarPool(torch.nn.Module):
             raise ValueError(f"transitions must have a state 0, and lead only to its own {count} states")
         transitions = transitions.to(device)
         masks = automaton_masks(transitions, accepting.to(device), self.vocab_bytes, self.vocab_offsets, self.stop_ids)
+        guesses = automaton_guesses(automaton[0].cpu(), self._spell).to(device)
 
         taken = self._free[:needed]
         rows = torch.tensor(taken, dtype=torch.int32, device=device)
         own, waiting = rows[:count], rows[count:]
         self.transitions[own] = own[transitions.clamp(min=0)].where(transitions >= 0, -1)
-        self.bitmask[own], self.marker_edges[own] = masks, -1
+        self.bitmask[own], self.guesses[own], self.marker_edges[own] = masks, guesses, -1
         # Waiting row j has seen j tokens of the marker, and the last token leads to the grammar's start.
         self.transitions[waiting], self.bitmask[waiting] = -1, -1
         self.marker_edges[waiting] = torch.cat([waiting, own[:1]])[self._progress.to(device)]
@@ -153,6 +156,13 @@ class GrammarPool(torch.nn.Module):
             return rows
         on_host = len(self.transitions) + host_starts[:, None] + torch.arange(rows.shape[1], device=rows.device)
         return rows.where(host_starts[:, None] < 0, on_host)
+
+    def guide(self, states: Tensor) -> dict[str, Tensor]:
+        """The keywords with which `tree_propose` drafts inside each grammar. A thought is drafted as free text."""
+        thinking = self.marker_edges[states.clamp(min=0), -1] >= 0
+        tables = ("transitions", "guesses", "vocab_bytes", "vocab_offsets")
+        states = states.masked_fill(thinking & (states >= 0), NO_GRAMMAR)
+        return {"states": states} | {name: getattr(self, name) for name in tables}
 
     def advance(self, states: Tensor, new_tokens: Tensor) -> Tensor:
         """[B] int32, the states after a step's `new_tokens`."""

@@ -82,6 +82,15 @@ def test_one_batch_has_automata_host_masks_thoughts_and_no_grammar(compiled):
     assert after[1:3].tolist() == [-1, -1] and pool.bitmask[after[::3]].flatten().tolist() == [1 << STOP] * 2
 
 
+def test_drafts_follow_the_grammar_except_in_a_thought():
+    pool = new_pool(rows=16, marker=[THOUGHT])
+    pool.add(spelling([3]))
+    grammar = pool.add(spelling([2, 1, 2]))
+    guide = pool.guide(t([grammar.start, grammar.after_thinking, -1, -2]))
+    tree = specops.tree_propose(specops.new_draft_table(64), torch.full((4, 6), 3), torch.full((4,), 6), 3, **guide)
+    assert tree.drafts.tolist() == [[2, 1, 2], [3, 3, 3], [3, 3, 3], [-1, -1, -1]]
+
+
 def test_wrong_grammars_leave_the_pool_as_it_was():
     pool, (transitions, accepting) = new_pool(rows=8), spelling([1])
     for wrong, error in [
