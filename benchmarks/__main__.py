@@ -29,11 +29,12 @@ SECTIONS = {
     "tree-speed": ("tree_drafts", "tokens_a_second"),
     "tool-steps": ("tool_calls", "tokens_a_step"),
     "tool-speed": ("tool_calls", "against_plain_decoding"),
+    "grammars": ("grammars", "against_matcher"),
     "draft-models": ("draft_models", "against_assisted_generation"),
 }
 # These take the path of a file of prompts from this flag, and are left out of a whole run without it.
 FLAG_OF = dict.fromkeys(("tree-steps", "tree-peers", "tree-speed", "draft-models"), "spec-bench")
-FLAG_OF |= dict.fromkeys(("tool-steps", "tool-speed"), "tool-calls")
+FLAG_OF |= dict.fromkeys(("tool-steps", "tool-speed", "grammars"), "tool-calls")
 
 
 def record(section: str, markdown: str) -> None:
