@@ -1,1 +1,1 @@
-"""`make bench`: our ops beside their peers and their floors, on real data."""
+"""`make bench`: our ops beside their peers and their rooflines, on real data."""

@@ -1,4 +1,4 @@
-"""Counts each op's launches and reads under Triton's interpreter. It must be the first to import Triton."""
+"""Counts each op's reads and scratch under Triton's interpreter. It must be the first to import Triton."""
 
 # isort: off
 from tests.gpu.interpreter import call, speed_up
@@ -19,11 +19,11 @@ WORKLOADS = (
 def launches_and_reads() -> Table:
     speed_up()
     call.vary_grid = False
-    table = Table("Work", "Launches", "Logits read, times", "Scratch / logits")
+    table = Table("Work", "Logits read, times", "Scratch / logits")
     for name in WORKLOADS:
         workload = BUILDERS[name](RealData(), 2, torch.device("cpu"), torch.bfloat16)
         workload.ours().run()
         logits, memory = workload.args["logits"], call.memory
         shares = memory.elements_read["logits"] / logits.numel(), memory.scratch_bytes() / logits.nbytes
-        table.add(name, len(call.launches), *(f"{share:.2f}" for share in shares))
+        table.add(name, *(f"{share:.2f}" for share in shares))
     return table

@@ -77,12 +77,12 @@ def against_peers() -> Table:
     table = Table("Work", "Ours, µs", "Baseline, µs", "Baseline / ours", "Ours / roofline")
     for name, build in _entries():
         workload, peer = build()
-        floor = workload.floor()
-        contenders = {"ours": workload.ours(), "peer": peer, **({"floor": floor} if floor else {})}
+        roofline = workload.roofline()
+        contenders = {"ours": workload.ours(), "peer": peer, **({"roofline": roofline} if roofline else {})}
         times = time_interleaved(contenders, torch.device("cpu"), min_rounds=9)
         speedup = ratio(times["peer"], times["ours"])
-        against_floor = ratio(times["ours"], times["floor"]) if floor else ""
-        table.add(name, median(times["ours"]), median(times["peer"]), speedup, against_floor)
+        against_roofline = ratio(times["ours"], times["roofline"]) if roofline else ""
+        table.add(name, median(times["ours"]), median(times["peer"]), speedup, against_roofline)
         if name in HEADLINES:
             table.headlines[HEADLINES[name]] = speedup
     return table

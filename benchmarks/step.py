@@ -1,4 +1,4 @@
-"""The fused step against the separate ops, the floor and vLLM's sampler; and a tree against a chain."""
+"""The fused step against the separate ops, the roofline and vLLM's sampler; and a tree against a chain."""
 
 import statistics
 from collections.abc import Callable
@@ -51,13 +51,13 @@ def _step_cells(workload: Workload, num_kept: int) -> list[object]:
     if logits.dtype == torch.float32:
         _require_same_distribution(workload, reset, vllm)
 
-    runs = {"step": step, "separate": separate, "floor": workload.floor().run}
+    runs = {"step": step, "separate": separate, "roofline": workload.roofline().run}
     times = time_interleaved({name: Contender(run, reset) for name, run in runs.items()}, CPU, 1, min_rounds=11)
     # One call takes seconds, so it is timed apart, and only once.
     times |= time_interleaved({"vllm": Contender(vllm, reset)}, CPU, 0.2, min_rounds=1, warm_up=False)
     return [
-        *(median(times[name]) for name in ("step", "separate", "floor", "vllm")),
-        ratio(times["step"], times["floor"]),
+        *(median(times[name]) for name in ("step", "separate", "roofline", "vllm")),
+        ratio(times["step"], times["roofline"]),
         ratio(times["separate"], times["step"]),
         median([each / statistics.median(times["step"]) for each in times["vllm"]]),
     ]

@@ -27,7 +27,7 @@ def on_device(device: torch.device, args: dict[str, Any]) -> Iterator[int]:
         return
     torch_npu, triton = _require("torch_npu", "npu"), _ascend_triton("npu")
     tensors = [(name, args.get(name)) for name in _MODEL_OUTPUTS]
-    for name, tensor in [*tensors, *((name, each) for name in _LISTS for each in args.get(name, ()))]:
+    for name, tensor in [*tensors, *((own, each) for own in _LISTS for each in args.get(own, ()))]:
         if tensor is not None and (layout := torch_npu.get_npu_format(tensor)) not in _PLAIN_FORMATS:
             raise ValueError(
                 f"{name} is stored in the private format {layout!r}; convert it with torch_npu.npu_format_cast(x, 2)"

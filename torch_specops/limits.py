@@ -24,7 +24,7 @@ DRAW_BLOCK = 256
 # The draft table has four kinds of context, and an entry fills one cache line.
 TABLE_CONTEXTS, TABLE_WORDS = 4, 16
 # A shard offers a candidate from a row's first block, one from those between and one from its last.
-BID_PIECES, BID_FIELDS = 3, 5
+CANDIDATE_PIECES, CANDIDATE_FIELDS = 3, 5
 # The bounds that one round of sharded top-k or top-p filtering may weigh.
 MAX_BOUNDS = 16
 # What rounding may make of `draft_probs`: the largest entry, and how far a row's sum may lie from 1.

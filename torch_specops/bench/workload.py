@@ -47,7 +47,7 @@ class Workload:
         keywords = {a.name: self.args[a.name] for a in arguments if a.kwarg_only and a.name in self.args}
         return Contender(lambda: overload(*positional, **keywords), self.reset)
 
-    def floor(self) -> Contender | None:
+    def roofline(self) -> Contender | None:
         if self.fills:
             written = self.args[self.fills]
             return Contender(lambda: written.fill_(-math.inf), self.reset)

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     failed = False
     for batch in batches:
         print(f"\n{batch} requests, {args.vocab} {args.dtype} logits, {args.threads} thread(s)")
-        print(_LINE.format("op", "ours us", "floor us", "ours/floor (quartiles)", "GB/s", "tiny us"), flush=True)
+        print(_LINE.format("op", "ours us", "roofline us", "ours/roofline (quartiles)", "GB/s", "tiny us"), flush=True)
         for name in names:
             # One op's failure must not cost the other timings of a rare run.
             try:
@@ -91,14 +91,14 @@ def _op_cells(
     name: str, data: SyntheticData, batch: int, device: torch.device, dtype: torch.dtype, seconds: float
 ) -> list[str]:
     workload = BUILDERS[name](data, batch, device, dtype)
-    ours, floor = workload.ours(), workload.floor()
-    times = time_kernels({"ours": ours, **({"floor": floor} if floor else {})}, device, seconds)
+    ours, roofline = workload.ours(), workload.roofline()
+    times = time_kernels({"ours": ours, **({"roofline": roofline} if roofline else {})}, device, seconds)
     tiny = BUILDERS[name](SyntheticData(16, 2, 16), 2, device, dtype).ours()
     tiny_times = time_interleaved({"tiny": tiny}, device, seconds / 5)["tiny"]
     against = ["", "", ""]
-    if floor:
+    if roofline:
         rate = _rate(_bytes_moved(workload), times["ours"])
-        against = [_median(times["floor"]), str(ratio(times["ours"], times["floor"])), rate]
+        against = [_median(times["roofline"]), str(ratio(times["ours"], times["roofline"])), rate]
     return [_median(times["ours"]), *against, _median(tiny_times)]
 
 

@@ -13,12 +13,12 @@ from torch import Tensor
 from torch_specops.distributed.digests import DIGESTED
 from torch_specops.distributed.exchange import Gather, exchange
 from torch_specops.distributed.layout import PLACE_SIZE, after_layout_check
-from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK
+from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK
 from torch_specops.ops.shard_stages import blocks_touched, edit_shard
 
 _RULE = "every rank must be given the same valid arguments"
 # The most that a row sends first: its candidates, their raw logits, and whether it has held a stop id.
-_ROW_SIZE = BID_PIECES * (BID_FIELDS + 1) + 1
+_ROW_SIZE = CANDIDATE_PIECES * (CANDIDATE_FIELDS + 1) + 1
 _REFUSAL_BYTES = 512
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK, MAX_BOUNDS, MAX_VOCAB
+from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK, MAX_BOUNDS, MAX_VOCAB
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
 from torch_specops.ops._declare import op
@@ -105,7 +105,7 @@ def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor
 def _bids(args: Args, size: Sizes) -> dict[str, Output]:
     require_size("logits", args["logits"], size["V"] // DRAW_BLOCK * DRAW_BLOCK, "whole blocks", dim=1)
     require_range("first_block", args["first_block"], 0, (MAX_VOCAB - example(size["V"])) // DRAW_BLOCK)
-    return {"bids": Output((size["R"], BID_PIECES, BID_FIELDS), torch.float32)}
+    return {"bids": Output((size["R"], CANDIDATE_PIECES, CANDIDATE_FIELDS), torch.float32)}
 
 
 @op(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_specops.limits import BID_FIELDS, BID_PIECES, DRAW_BLOCK, GREEDY_BELOW
+from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK, GREEDY_BELOW
 from torch_specops.reference.batch import filled, live_requests, logsumexp, paths_of, row_status, sampling_rows
 from torch_specops.reference.decode_step import apply_controls, decode_step_
 from torch_specops.reference.noise import Noise
@@ -37,11 +37,14 @@ def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor
 def draw_bids(
     logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
 ) -> Tensor:
-    candidates, blocks = filled(logits, (len(logits), BID_PIECES, BID_FIELDS), 0.0), logits.shape[1] // DRAW_BLOCK
+    candidates, blocks = (
+        filled(logits, (len(logits), CANDIDATE_PIECES, CANDIDATE_FIELDS), 0.0),
+        logits.shape[1] // DRAW_BLOCK,
+    )
     borders = (0, 1, max(blocks - 1, 1), blocks)
     for row, values in enumerate(logits.float().masked_fill(logits.float() < lowest[:, None], -math.inf).tolist()):
         noise = Noise(int(seeds[row]), int(positions[row]))
-        for piece in range(BID_PIECES):
+        for piece in range(CANDIDATE_PIECES):
             own = values[borders[piece] * DRAW_BLOCK : borders[piece + 1] * DRAW_BLOCK] or [-math.inf]
             candidates[row, piece] = torch.tensor(
                 _candidate(own, first_block + borders[piece], float(temperature[row]), noise)

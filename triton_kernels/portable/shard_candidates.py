@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from torch_specops.limits import BID_FIELDS, BID_PIECES
+from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
 from torch_specops.triton_kernels.portable.values import row_of
 
-PIECES, _FIELDS = tl.constexpr(BID_PIECES), tl.constexpr(BID_FIELDS)
+PIECES, _FIELDS = tl.constexpr(CANDIDATE_PIECES), tl.constexpr(CANDIDATE_FIELDS)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Every op alone: against its floor, on a tiny input, on two threads, and at ten times the size."""
+"""Every op alone: against its roofline, on a tiny input, on two threads, and at ten times the size."""
 
 import ctypes
 import functools
@@ -16,18 +16,18 @@ from torch_specops.bench import BUILDERS, Contender, SyntheticData, Workload, ra
 CPU = torch.device("cpu")
 
 
-def _with_floor(workload: Workload) -> dict[str, list[float]]:
-    floor = workload.floor()
-    return time_interleaved({"ours": workload.ours(), **({"floor": floor} if floor else {})}, CPU, 0.3)
+def _with_roofline(workload: Workload) -> dict[str, list[float]]:
+    roofline = workload.roofline()
+    return time_interleaved({"ours": workload.ours(), **({"roofline": roofline} if roofline else {})}, CPU, 0.3)
 
 
-def against_floors() -> Table:
+def against_rooflines() -> Table:
     table = Table("Op", "fp32, µs", "Ours / roofline", "bf16, µs", "Ours / roofline", "Tiny input, µs")
     for name, build in BUILDERS.items():
         cells: list[object] = []
         for dtype in (torch.float32, torch.bfloat16):
-            times = _with_floor(build(RealData(), 32, CPU, dtype))
-            cells += [median(times["ours"]), ratio(times["ours"], times["floor"]) if "floor" in times else ""]
+            times = _with_roofline(build(RealData(), 32, CPU, dtype))
+            cells += [median(times["ours"]), ratio(times["ours"], times["roofline"]) if "roofline" in times else ""]
         tiny = time_interleaved({"ours": build(SyntheticData(16, 2, 16), 2, CPU, torch.float32).ours()}, CPU, 0.1)
         table.add(name, *cells, median(tiny["ours"]))
     return table
@@ -63,7 +63,7 @@ def threads_and_memory() -> Table:
     table = Table("Op", "One thread / two", "The roofline's, one / two", "Extra MB a thread")
     for name, build in BUILDERS.items():
         workload = build(RealData(), 32, CPU, torch.float32)
-        sides = {"ours": workload.ours(), "floor": workload.floor()}
+        sides = {"ours": workload.ours(), "roofline": workload.roofline()}
         # A new thread has no scratch yet.
         with ThreadPoolExecutor(1) as thread:
             extra = thread.submit(_extra_megabytes, workload.ours()).result()
@@ -78,16 +78,18 @@ def growth() -> Table:
     table = Table("Op", "Ten times the", "Our time grows", "The roofline grows")
     for name, build in BUILDERS.items():
         base = build(RealData(), 8, CPU, torch.float32)
-        if base.floor() is None:
+        if base.roofline() is None:
             continue
         larger = {"batch": (RealData(), 80)}
         if base.reads == "tokens":
             larger["history"] = (RealData(history_length=40_960), 8)
         else:
             larger["vocabulary"] = (RealData(vocab=1_282_560), 8)
-        before = _with_floor(base)
+        before = _with_roofline(base)
         for dimension, (data, batch) in larger.items():
-            after = _with_floor(build(data, batch, CPU, torch.float32))
-            factors = (statistics.median(after[side]) / statistics.median(before[side]) for side in ("ours", "floor"))
+            after = _with_roofline(build(data, batch, CPU, torch.float32))
+            factors = (
+                statistics.median(after[side]) / statistics.median(before[side]) for side in ("ours", "roofline")
+            )
             table.add(name, dimension, *(f"{factor:.1f}" for factor in factors))
     return table
