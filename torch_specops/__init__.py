@@ -5,6 +5,7 @@ import torch  # noqa: F401
 
 from torch_specops import reference
 from torch_specops.beam_search import BeamState, BeamStep, beam_step
+from torch_specops.candidate_tree import CandidateTree
 from torch_specops.decoding import Completion, DraftModel, DraftPolicy, GenerationError, Settings, TreePolicy, generate
 from torch_specops.enums import Status, StopReason
 from torch_specops.grammar_pool import GrammarPool, PooledGrammar, PoolFullError
@@ -62,6 +63,7 @@ __all__ = [
     "BeamCandidates",
     "BeamState",
     "BeamStep",
+    "CandidateTree",
     "Children",
     "Committed",
     "Completion",
