@@ -50,3 +50,22 @@ def test_sampler_without_a_fault_passes(examples):
 
     checked = testing.check("verify_drafts", verify, properties=["joint_distribution"], examples=examples // 2)
     assert checked == ["joint_distribution"]
+
+
+AROUND_THE_STEP = [
+    *("tree_positions_by_index", "shift_stops_at_the_chunk", "draft_past_the_last_block", "ended_request_is_fed"),
+    *("last_cache_not_moved", "tree_committed_as_a_chain", "state_of_the_first_input", "checkpoint_jumped_over"),
+    *(
+        "child_taken_without_its_parent",
+        "budget_of_0_means_none",
+        "noise_by_compact_column",
+        "children_raced_at_the_root",
+    ),
+    *("match_from_a_step_ago", "siblings_taken_for_context", "tree_pruned_as_a_chain", "tree_past_last_real_mask"),
+]
+
+
+@pytest.mark.parametrize("mutant", [each for each in MUTANTS if each.name in AROUND_THE_STEP], ids=str)
+def test_engine_model_catches_faults_around_the_step(mutant, examples):
+    found = mutant._replace(caught_by="whole_engine").counterexample(examples=examples, shrink_steps=0)
+    assert found is not None and type(found.__cause__) is AssertionError

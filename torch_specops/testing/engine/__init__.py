@@ -14,8 +14,15 @@ from torch_specops.testing.search import Failure, Profile, rounds, search
 from torch_specops.testing.strategies.choices import Choices, Scale
 from torch_specops.testing.subject import Results, Subject, expected_of, require
 
-# The ops that the model calls. Its drafts are n-grams and guesses of its own.
+# The ops of the parts that work only when one of them is under test. Else drafts are n-grams and the engine's guesses.
+_PARTS = {
+    **dict.fromkeys(("prepare_inputs", "commit_inputs_", "commit_states_"), "cache"),
+    **dict.fromkeys(("sample_drafts", "select_drafts"), "head"),
+    **dict.fromkeys(("tree_propose", "update_draft_table_"), "table"),
+    "grammar_prune_drafts": "grammar",
+}
 ENGINE_OPS = (
+    *_PARTS,
     *(each.op for each in PROCESSORS if each is MIN_TOKENS or set(KEYWORDS).intersection(each.arguments)),
     *("append_tokens_", "check_stop", "decode_step_", "grammar_invalid_drafts", "grammar_reject_drafts"),
     *("ngram_propose", "spec_info_filter", "token_logprobs", "tree_layout", "verify_drafts", "verify_tree"),
@@ -74,6 +81,11 @@ def _modes(subjects: Sequence[Subject]) -> list[Mode]:
     """The kinds of step that give these functions work."""
     modes: set[Mode] = set()
     for subject in subjects:
+        if part := _PARTS.get(subject.op):
+            # Half of these steps are one op, if that is under test too.
+            fused = part != "table" and any(each.op == "decode_step_" for each in subjects)
+            modes |= {Mode(True, fused, part), *[Mode(part=part)] * (part == "cache")}
+            continue
         fused, only_trees = subject.op == "decode_step_", subject.op in _TREE_OPS
         if not only_trees:
             modes.add(Mode(tree=False, fused=fused))

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from torch_specops.packing import pack_token_ids
 from torch_specops.testing.calls import Args, offsets, returned_by
-from torch_specops.testing.engine import trees
+from torch_specops.testing.engine import drafters, trees
+from torch_specops.testing.engine.cache import PagedCache
 from torch_specops.testing.engine.step import Mode, decode_plainly, masks_of, record, settings_of
-from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, Model, Outcome, Request
+from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, SLOTS, Model, Outcome, Request
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.separate_ops import Ops, call
 from torch_specops.testing.subject import Results, expected_of, require, require_equal
@@ -18,7 +19,6 @@ from torch_specops.testing.subject import Results, expected_of, require, require
 # For each request, the tokens that precede each of its rows.
 _Contexts = list[list[list[int]]]
 
-SLOTS = 3
 _TOP_N = 2
 _DECOYS = 3
 _NGRAM = {"min_n": 1, "max_n": 3}
@@ -43,7 +43,9 @@ class Engine:
 
     def __init__(self, ops: Ops, checked_ops: Ops, model: Model, num_drafts: int, modes: list[Mode]) -> None:
         self.ops, self.checked_ops, self.model, self.num_drafts = ops, checked_ops, model, num_drafts
-        self.modes = modes
+        self.modes, self.table = modes, drafters.DraftTable(checked_ops)
+        # A cache must see every step, so it is kept only where its ops are under test.
+        self.cache = PagedCache(ops) if any(mode.part == "cache" for mode in modes) else None
         self.running: list[_Running] = []
         self.admitted = 0
         self.history = {
@@ -64,6 +66,8 @@ class Engine:
             request, self.admitted = Request(self.model, seed), self.admitted + 1
             self.history["lengths"][free[0]], self.history["prompt_lengths"][free[0]] = 0, len(request.prompt)
             self.history["turn_starts"][free[0]] = request.turn_start
+            if self.cache:
+                self.cache.admit(free[0])
             plain = decode_plainly(expected_of, self.model, request, Mode())
             self.running.append(_Running(self.admitted, request, free[0], plain))
 
@@ -85,26 +89,32 @@ class Engine:
         self.filter(seed)
         draw, batch, mode = random.Random(seed), self.running, self.modes[seed % len(self.modes)]
         slots = torch.tensor([each.slot for each in batch])
-        prompt_rows = self._prefill(slots, chunk=draw.choice((MAX_PROMPT, 2, 3, 4)))
+        chunk = draw.choice((MAX_PROMPT, 2, 3, 4))
+        prompt_rows = self._prefill(slots, chunk)
+        values = settings_of(self.model, [each.request for each in batch]) | self.history
+        values |= {"slots": slots, "seq_lens": self.history["lengths"][slots]}
         proposed, generated = self.state["fields"]
         planned = [self._plan_drafts(draw, each, own) for each, own in zip(batch, proposed.tolist(), strict=True)]
-        drafted, seen = self._trees(draw, planned) if mode.tree else self._chains(draw, planned)
+        drafted, seen = self._trees(draw, planned, values, mode) if mode.tree else self._chains(draw, planned)
         contexts = [
             [each.history + row for row in own] if each.prefilled == len(each.request.prompt) else []
             for each, own in zip(batch, seen, strict=True)
         ]
         rows = [row for before, own in zip(prompt_rows, contexts, strict=True) for row in before + own]
-        values = settings_of(self.model, [each.request for each in batch]) | self.history | drafted
-        values |= {
+        if self.cache:
+            self.cache.feed(self._texts(batch), chunk, drafted, contexts)
+        values |= drafted | {
             "logits": torch.stack([*map(self.model.logits, rows), torch.full((self.model.vocab,), torch.nan)]),
             "cu_rows": offsets([len(before + own) for before, own in zip(prompt_rows, contexts, strict=True)]),
             "num_prompt_rows": torch.tensor(list(map(len, prompt_rows))),
-            "slots": slots,
             "top_n": _TOP_N,
-            "seq_lens": self.history["lengths"][slots],
             "num_generated": generated.clamp(min=0),
         }
         values |= self._masks_of_rows(contexts) if mode.tree else self._grammar(draw, values, planned, contexts)
+        if mode.part == "table":
+            self.table.learn(self.model, values, contexts)
+        elif mode.part == "grammar":
+            values |= self._prune(draw, values, contexts)
         results = mode.run(self.ops, values | {"logits": values["logits"].clone()})
         self._check_kept(values, contexts, results)
         following = [
@@ -112,6 +122,14 @@ class Engine:
         ]
         self._check_logprobs(values, prompt_rows, pack_token_ids(following), prompt=True)
         self._finish_step(values, results)
+        if self.cache:
+            # The newest token has no entry yet, unless it is the end of a chunk.
+            cached = [len(each.history) - bool(rows) for each, rows in zip(batch, contexts, strict=True)]
+            self.cache.commit(self._texts(batch), cached, results)
+
+    @staticmethod
+    def _texts(batch: list[_Running]) -> dict[int, list[int]]:
+        return {each.slot: each.request.prompt + each.outcome.tokens for each in batch}
 
     def _prefill(self, slots: Tensor, chunk: int) -> _Contexts:
         """Append each prompt's next chunk, and return the context of each row that serves prompt logprobs."""
@@ -143,9 +161,16 @@ class Engine:
         drafts = [own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))] for own in planned]
         return {"drafts": self._padded(drafts)}, [[own[:j] for j in range(len(own) + 1)] for own in drafts]
 
-    def _trees(self, draw: random.Random, planned: list[list[int]]) -> tuple[Args, _Contexts]:
+    def _trees(self, draw: random.Random, planned: list[list[int]], values: Args, mode: Mode) -> tuple[Args, _Contexts]:
         size = self.num_drafts + _DECOYS
-        grown = [trees.grow(draw, own, self.model.likely, size) for own in planned]
+        if mode.part == "head":
+            texts = [each.history for each in self.running]
+            grown = drafters.from_head(self.checked_ops, draw, self.model, texts, values, size)
+        elif mode.part == "table":
+            grown = self.table.propose(values, size)
+        else:
+            grown = [trees.grow(draw, own, self.model.likely, size) for own in planned]
+        grown = [tree if each.outcome.tokens else [] for each, tree in zip(self.running, grown, strict=True)]
         return trees.pack(grown, size), trees.attended(self.ops, grown, size)
 
     def _masks_of_rows(self, contexts: _Contexts) -> Args:
@@ -155,6 +180,27 @@ class Engine:
             for row in rows
         ]
         return {"bitmask": masks_of(self.model, masks), "mask_starts": offsets(list(map(len, contexts)))[:-1]}
+
+    def _prune(self, draw: random.Random, values: Args, contexts: _Contexts) -> Args:
+        """As `_grammar` for trees: from a draft that the grammar did not take on, the masks allow everything."""
+        fed, bitmask = values["drafts"].clone(), values["bitmask"].clone()
+        expected = torch.full_like(fed, -1)
+        for b, (each, rows) in enumerate(zip(self.running, contexts, strict=True)):
+            real = {0}
+            for j in range(1, len(rows)):
+                parent = int(values["parents"][b, j - 1]) + 1
+                allowed = each.request.grammar_allows(rows[parent][len(each.request.prompt) :])
+                if draw.random() < 0.25:
+                    fed[b, j - 1] = -1
+                if parent in real and fed[b, j - 1] >= 0 and (allowed is None or rows[j][-1] in allowed):
+                    real.add(j)
+                    expected[b, j - 1] = rows[j][-1]
+                else:
+                    bitmask[values["mask_starts"][b] + j] = -1
+        masks = {"bitmask": bitmask, "grammar_drafts": fed}
+        (pruned,) = call(self.ops, "grammar_prune_drafts", values | masks).values()
+        require_equal({"drafts": pruned.long()}, {"drafts": expected}, "the grammar")
+        return masks | {"drafts": pruned}
 
     def _grammar(self, draw: random.Random, values: Args, planned: list[list[int]], contexts: _Contexts) -> Args:
         """Fill masks as an asynchronous engine does: past the drafts that the grammar took, they allow everything."""

@@ -21,10 +21,11 @@ KEYWORDS = (
 
 
 class Mode(NamedTuple):
-    """Whether a step's drafts are a tree, and whether it is one op."""
+    """Whether a step's drafts are a tree, whether it is one op, and which further part of the engine works in it."""
 
     tree: bool = False
     fused: bool = False
+    part: str = ""
 
     def run(self, ops: Ops, values: Args) -> Results:
         return call(ops, "decode_step_", values) if self.fused else sample(ops, values)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_specops.packing import pack_vocab
 
 EOS = 0
-MAX_PROMPT, MAX_OUTPUT = 7, 10
+SLOTS, MAX_PROMPT, MAX_OUTPUT = 3, 7, 10
 _GRAMMAR_STATES = 4
 
 
