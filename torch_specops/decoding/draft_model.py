@@ -24,6 +24,8 @@ from torch_specops.ops.sample_drafts import sample_drafts
 
 # Models that share a tokenizer round its size up by less than this.
 _MAX_VOCAB_PADDING = 1024
+# Fitted to two real pairs.
+_LOGIT_ERROR = 0.7
 
 Path = tuple[int, ...]
 
@@ -102,7 +104,9 @@ class ModelDrafter(Drafter):
         budgets = [Budget(source.k, min(depth, room), *costs) for depth in limits.depths]
         num_children = source.num_children if limits.branching and not self._by_rejection else 1
         width = num_children if self._model.takes_trees(0) else 1
-        greedy = (batch.temperature == 0).tolist()
+        kinds = [
+            "shared" if not self._by_rejection else "sampled" if own else "greedy" for own in batch.temperature.tolist()
+        ]
         draft_logits = None
 
         for depth in range(source.k):
@@ -114,7 +118,7 @@ class ModelDrafter(Drafter):
             logits = self._next_logits(level) if depth else self._first_logits(level, batch, lengths)
             children = self._sample_(logits, batch, owners, [node.path for node in parents], num_children)
             for row, parent, token_ids, logprobs in zip(owners, parents, *children, strict=True):
-                self._trees[row].add(parent, token_ids, logprobs, greedy[row])
+                self._trees[row].add(parent, token_ids, logprobs, kinds[row])
             if self._by_rejection:
                 if draft_logits is None:
                     draft_logits = logits.new_empty(len(lengths), source.k, logits.shape[1])
@@ -186,6 +190,7 @@ class ModelDrafter(Drafter):
             lengths,
             num_children=num_children,
             with_distribution=self._by_rejection,
+            logit_error=None if self._by_rejection else _LOGIT_ERROR,
         )
         return children.tolist(), logprobs.tolist()
 

@@ -31,10 +31,14 @@ class Node(NamedTuple):
     """That it is right, if its parent is and its better siblings are not."""
 
 
-def _usual_odds(share: float, greedy: bool, first: bool) -> float:
-    """For a child with this share of the probability that its better siblings leave. Fitted to two real pairs."""
-    # Shared noise lifts an unlikely token for the target too, so when sampling the child's rank says more.
-    return (0.1 + 2 * share) / (1.01 - share) if greedy else (0.85 if first else 0.35) / (1.05 - share)
+def _usual_odds(share: float, kind: str) -> float:
+    """For a child with this share of what its better siblings leave. Fitted to two real pairs.
+
+    Under shared noise the share is a chance already. For rejection sampling it is the drafter's own probability.
+    """
+    if kind == "sampled":
+        return 0.85 / (1.05 - share)
+    return (0.1 + 2 * share if kind == "greedy" else 0.01 + share) / (1.01 - share)
 
 
 class DraftTree:
@@ -72,14 +76,14 @@ class DraftTree:
         self._spent += chosen_cost
         return chosen
 
-    def add(self, parent: Node, tokens: Sequence[int], logprobs: Sequence[float], greedy: bool) -> None:
-        """Give a node the children that `sample_drafts` found for it."""
+    def add(self, parent: Node, tokens: Sequence[int], logprobs: Sequence[float], kind: str) -> None:
+        """Give a node the children that `sample_drafts` found for it. `kind` is "shared", "greedy" or "sampled"."""
         children: list[Node] = []
         chance_left, mass_left = parent.chance, 1.0
         for token, logprob in zip(tokens, logprobs, strict=True):
             if token >= 0:
                 mass = math.exp(logprob)
-                odds = _usual_odds(mass / mass_left if mass < mass_left else 1.0, greedy, not children)
+                odds = _usual_odds(mass / mass_left if mass < mass_left else 1.0, kind)
                 children.append(Node(chance_left * self._record.chance(odds), (*parent.path, token), odds))
                 chance_left, mass_left = chance_left - children[-1].chance, mass_left - mass
         self._children[parent.path] = children
