@@ -105,6 +105,7 @@ def custom_generate(
         NotImplementedError: for an option that this loop would otherwise have to ignore.
         GenerationError: as in `torch_specops.generate`, and if the model's context cuts an output short.
     """
+    ours = {name: value for name, value in locals().items() if hasattr(Settings, name) and value is not None}
     config = generation_config
     if unsupported := _unsupported(config, [*logits_processor, *stopping_criteria], model_kwargs):
         raise NotImplementedError(f"torch_specops' custom_generate does not implement {', '.join(unsupported)}")
@@ -115,15 +116,7 @@ def custom_generate(
         stop_ids=end_ids(config),
         n_best=config.num_return_sequences if beams else 1,
         **keywords_of(config, beams=beams, sampled=bool(config.do_sample)),
-        drafts=drafts,
-        seed=seed,
-        stop=() if stop is None else stop,
-        json_schema=json_schema,
-        regex=regex,
-        choice=choice,
-        ebnf=ebnf,
-        thinking_budget=thinking_budget,
-        thinking_markers=thinking_markers,
+        **ours,
     )
     # Even markers that are given as ids need it, to find the prompt's last turn.
     spelled: dict[str, Any] = {"stop": settings.stop, "a grammar": settings.grammar, "thinking": settings.markers}
