@@ -13,7 +13,7 @@ from torch_specops.reference.apply_min_tokens import apply_min_tokens_, with_fp3
 from torch_specops.reference.apply_penalties import apply_penalties_
 from torch_specops.reference.apply_thinking_budget import apply_thinking_budget_
 from torch_specops.reference.apply_top_k_top_p import apply_top_k_top_p_
-from torch_specops.reference.batch import slot_of
+from torch_specops.reference.batch import live_requests
 from torch_specops.reference.check_stop import check_stop
 from torch_specops.reference.token_logprobs import token_logprobs
 from torch_specops.reference.verify_drafts import verify_drafts
@@ -104,13 +104,11 @@ def decode_step_(
     raw, logits, batch = logits, logits.detach().to(torch.float32, copy=True), len(cu_rows) - 1
     # Requests may share a row of the parameter tables, so each gets a row of its own for what it has generated.
     rows, seq_lens, generated, minimum, maximum = (torch.full((batch,), -1) for _ in range(5))
-    for request in range(batch):
-        slot, p = slot_of(slots, request), slot_of(param_slots, request)
-        if slot >= 0 and p >= 0:
-            length = int(lengths[slot])
-            rows[request], seq_lens[request] = p, length
-            generated[request] = length - min(max(int(prompt_lengths[slot]), 0), length)
-            minimum[request], maximum[request] = min_tokens[p], max_tokens[p]
+    for request, slot, p in live_requests(batch, slots, param_slots):
+        length = int(lengths[slot])
+        rows[request], seq_lens[request] = p, length
+        generated[request] = length - min(max(int(prompt_lengths[slot]), 0), length)
+        minimum[request], maximum[request] = min_tokens[p], max_tokens[p]
 
     def own(table: Tensor | None) -> Any:
         return table if table is None or len(table) == 0 else table[rows.clamp(min=0)]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from torch_specops import reference
 from torch_specops.ops._written import tensors_in
@@ -56,12 +57,7 @@ def invoke(op: str, function: Callable[..., Any], args: Args) -> Any:
 
 
 def map_tensors(args: Args, change: Callable[[Tensor], Any]) -> Args:
-    def visit(value: Any) -> Any:
-        if isinstance(value, list):
-            return [visit(item) for item in value]
-        return change(value) if isinstance(value, Tensor) else value
-
-    return {name: visit(value) for name, value in args.items()}
+    return cast(Args, tree_map_only(Tensor, change, args))
 
 
 def require(condition: object, message: str) -> None:
