@@ -5,7 +5,7 @@ import random
 import torch
 
 from torch_specops.ops.draft_table import new_draft_table
-from torch_specops.testing.calls import Args
+from torch_specops.testing.calls import Args, without
 from torch_specops.testing.engine.trees import Tree
 from torch_specops.testing.engine.world import Model
 from torch_specops.testing.separate_ops import Ops, call
@@ -55,6 +55,7 @@ class DraftTable:
         self.ops, self.table = ops, new_draft_table(16)
 
     def propose(self, values: Args, k: int) -> list[Tree]:
+        values = without(values, "vocab_bytes", "vocab_offsets")  # To this op they mean an automaton.
         return _unpacked(call(self.ops, "tree_propose", values, table=self.table, k=k, salts=values["seeds"] % 2 << 32))
 
     def learn(self, model: Model, values: Args, contexts: list[list[list[int]]]) -> None:
