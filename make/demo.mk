@@ -29,7 +29,7 @@ demo: export PROMPT = $(DEMO_PROMPT)
 demo: .venv ## Generate with and without drafts, on a small real model
 	@$(VENV_PYTHON) -m torch_specops generate --chat --prompt "$$PROMPT" --max-tokens 160 --compare
 	@echo '$(DEMO_FUNCTION)' | $(VENV_PYTHON) -m torch_specops generate --json-schema /dev/stdin --compare \
-		--system "Answer with one JSON call of weather.get_forecast." \
+		--system 'Answer with one JSON call of this function: $(DEMO_FUNCTION)' \
 		--prompt "What will the weather be in Lisbon for the next 5 days, in celsius?"
 
 test-generate: .venv ## `generate` and its command
