@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from torch_specops.backends import backend_for
+from torch_specops.limits import TABLE_WORDS
 from torch_specops.ops import OP_NAMES, OPS
 from torch_specops.ops._call import Op
 from torch_specops.ops._checks import Args
@@ -90,7 +91,7 @@ def _smallest(name: str, spec: Spec, vocab: int, dtypes: dict[str, torch.dtype],
     """A valid argument of a call in which every size but V is 1."""
     if spec is TABLE:
         return new_draft_table(1)
-    shape = [{"V": vocab, "byte": 256}.get(dim, 1 + extra) for dim, extra in spec.dims]
+    shape = [{"V": vocab, "byte": 256, "guess": TABLE_WORDS}.get(dim, 1 + extra) for dim, extra in spec.dims]
     dtype = parameters if torch.float64 in spec.dtypes else dtypes.get(name, spec.dtypes[0])
     if spec.dims[-1][1]:  # Offsets.
         return torch.arange(2, dtype=dtype).view(shape)
