@@ -12,7 +12,7 @@ from benchmarks.table import Table
 from torch_specops import DraftPolicy, TreePolicy, generate
 from torch_specops.decoding.drafter import DraftSource
 
-MAX_TOKENS, TIMED_CALLS = 128, 50
+MAX_TOKENS, TIMED_CALLS = 128, 40
 
 
 class Run(NamedTuple):
