@@ -65,7 +65,7 @@ def fault(program, mended="99"):
         fault(copy_of_a_view),
         fault(read_before_a_write),
         fault(copy_before_a_write),
-        fault(returned_view_of_an_input),
+        fault(returned_view_of_an_input, mended="2.14"),
     ],
 )
 def test_inductor_gives_eagers_result(program):

@@ -14,7 +14,7 @@ from torch_specops.cli.device import describe, usable_device
 from torch_specops.limits import MAX_INT32, MAX_VOCAB
 from torch_specops.ops import OP_NAMES
 
-_LINE = "{:<28}{:>12}{:>12}  {:<24}{:>8}{:>10}"
+_LINE = "{:<28}{:>12}{:>12}  {:<27}{:>8}{:>10}"
 _DRAFTS = 5
 _RANGES = {
     "batch": (1, MAX_INT32 // (_DRAFTS + 1)),
