@@ -118,6 +118,17 @@ def test_a_read_before_the_step_sees_the_old_lengths():
     assert torch.compile(step, fullgraph=True)(torch.eye(4), t([[1, 0, 0]]), t([1])).tolist() == [1]
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+def test_caches_that_are_views_of_one_buffer_in_another_dtype(backend):
+    def commit(raw):
+        caches = [raw.view(torch.int32)[0], raw.view(torch.int32)[1]]
+        specops.commit_inputs_(caches, t([0]), t([0, 1, 2]), t([0, 3]), t([0, 3]), t([[0, 2]]))
+
+    raw = torch.arange(6.0).view(2, 1, 3)
+    torch.compile(commit, backend=backend, fullgraph=True)(raw)
+    assert raw.tolist() == [[[0, 2, 2]], [[3, 5, 5]]]
+
+
 def test_copies_stay_copies():
     def step(logits):
         edited = logits.clone()

@@ -50,12 +50,13 @@ def register(op: Op, arguments: str, results: str) -> None:
     def functionalize(mode: Any, _: Any, types: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if all(get_base(view) is None for view in tree_leaves([positional[place] for place in places])):
             return mode.__torch_dispatch__(op.overload, types, positional, keywords)
-        given, views, copies, taken = list(positional), list[int](), [], set[int]()
+        given, views, copies, owners = list(positional), list[int](), [], dict[int, tuple[int, int]]()
 
-        def locate(view: Tensor) -> tuple[Tensor, list[int]]:
+        def locate(view: Tensor, place: int) -> tuple[Tensor, list[int]]:
             base = view if get_base(view) is None else get_base(view)
-            # The older functionalization would write two copies of a base that two arguments share, and keep one.
-            if id(base) in taken or (offset := _constant_offset(_current(base), _current(view))) is None:
+            # Each base is written back whole, so of two in one storage, the second would undo the first.
+            alone = owners.setdefault(_current(base).untyped_storage()._cdata, (place, id(base))) == (place, id(base))
+            if not alone or (offset := _constant_offset(_current(base), _current(view))) is None:
                 copies.append((view, base := torch.ops.specops_views.copy(view)))
                 view, offset = base, 0
             return base, [offset, *view.shape, *_current(view).stride()]
@@ -63,17 +64,16 @@ def register(op: Op, arguments: str, results: str) -> None:
         with mode:
             for place, name in places.items():
                 if name in op.specs:
-                    given[place], layout = locate(given[place])
+                    given[place], layout = locate(given[place], place)
                     views += layout
                 else:
                     bases: dict[int, Tensor] = {}
                     views.append(len(given[place]))
                     for view in given[place]:
-                        base, layout = locate(view)
+                        base, layout = locate(view, place)
                         bases[id(base)] = base
                         views += [list(bases).index(id(base)), view.dim(), *layout]
                     given[place] = list(bases.values())
-                taken.update(map(id, tree_leaves(given[place])))
             returned = twin(views, *given, **keywords)
             for view, copy in copies:
                 view.copy_(copy)
