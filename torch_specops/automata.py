@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torch_specops.limits import MAX_INT32
 
-MAX_STATES = 4096
+MAX_STATES, MAX_CHARACTERS = 4096, 2**16
 _VERSION = "v18"
 # An edge is [low, high, target]: a range of bytes, or one of these in place of `low`.
 _EMPTY, _CALL, _REPEAT = -1, -2, -4
@@ -61,6 +61,9 @@ def automaton(grammar: Any, *, max_states: int = MAX_STATES) -> Automaton | None
         raise ValueError(f"max_states must be positive, got {max_states}")
     if (version := xgrammar.get_serialization_version()) != _VERSION:
         raise RuntimeError(f"this xgrammar serialises grammars as {version}, and only {_VERSION} (0.2.9) is known")
+    # xgrammar's own compilation takes minutes on a choice of some thousand texts.
+    if len(str(grammar)) > MAX_CHARACTERS:
+        return None
     compiled = _compiler().compile_grammar(grammar)
     # The serialisation repeats all rules' edges for each rule.
     if str(compiled.grammar).count("\n") * compiled.memory_size_bytes > _MAX_SIZE:
