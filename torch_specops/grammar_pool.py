@@ -1,7 +1,8 @@
 """The automata of a batch's grammars, in tensors that never move."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -71,6 +72,11 @@ class GrammarPool(torch.nn.Module):
         require_range("vocab_size", vocab_size, 1, MAX_VOCAB)
         require_range("rows", rows, 1, MAX_AUTOMATON_ROWS)
         require_range("host_rows", host_rows, 0, MAX_AUTOMATON_ROWS)
+        token_bytes, stop_ids, marker = (
+            _listed("token_bytes", token_bytes, bytes),
+            _listed("stop_ids", stop_ids, int),
+            _listed("marker", marker, int),
+        )
         require_range("the length of marker", len(marker), 0, MAX_MARKER)
         for token in (*stop_ids, *marker):
             require_range("a token of stop_ids or marker", token, 0, vocab_size - 1)
@@ -104,6 +110,12 @@ class GrammarPool(torch.nn.Module):
         """Take in `(transitions, accepting)` with start state 0, and make its masks, or raise `PoolFullError`."""
         if automaton is None:
             raise TypeError("the automaton is None: a grammar that has none needs its masks from the host")
+        if (
+            not isinstance(automaton, tuple | list)
+            or len(automaton) < 2
+            or not all(map(torch.is_tensor, automaton[:2]))
+        ):
+            raise TypeError("the automaton must be (transitions, accepting), as from integrations.xgrammar.automaton")
         if len(self.stop_ids) == 0:
             raise ValueError("a grammar needs a stop id to end its output with, and the pool has none")
         transitions, accepting, *_ = automaton
@@ -154,12 +166,14 @@ class GrammarPool(torch.nn.Module):
         rows = follow_automaton(self.transitions, states, drafts, *vocab, parents=parents, **edges)
         if host_starts is None:
             return rows
+        if host_starts.shape != states.shape:
+            raise ValueError(f"host_starts must have the shape of states, got {list(host_starts.shape)}")
         on_host = len(self.transitions) + host_starts[:, None] + torch.arange(rows.shape[1], device=rows.device)
         return rows.where(host_starts[:, None] < 0, on_host)
 
     def guide(self, states: Tensor) -> dict[str, Tensor]:
         """The keywords with which `tree_propose` drafts inside each grammar. A thought is drafted as free text."""
-        thinking = self.marker_edges[states.clamp(min=0), -1] >= 0
+        thinking = self.marker_edges[states.clamp(0, len(self.transitions) - 1), -1] >= 0
         tables = ("transitions", "guesses", "vocab_bytes", "vocab_offsets")
         states = states.masked_fill(thinking & (states >= 0), NO_GRAMMAR)
         return {"states": states} | {name: getattr(self, name) for name in tables}
@@ -167,6 +181,17 @@ class GrammarPool(torch.nn.Module):
     def advance(self, states: Tensor, new_tokens: Tensor) -> Tensor:
         """[B] int32, the states after a step's `new_tokens`."""
         return self.mask_rows(states, new_tokens)[:, -1]
+
+
+def _listed(name: str, values: Any, kind: type) -> list[Any]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if (
+        isinstance(values, str | bytes)
+        or not isinstance(values, Collection)
+        or not all(isinstance(each, kind) for each in values)
+    ):
+        raise TypeError(f"{name} must be a list of {kind.__name__}")
+    return list(values)
 
 
 def _marker_progress(marker: list[int]) -> Tensor:

@@ -174,16 +174,15 @@ def unless_ended(step: Callable[..., Decoded], ended: Tensor | None, **args: Any
     """Run a flat step in which the requests that have ended are padding, and record those that end in it."""
     if ended is None:
         return step(**args)
-    if ended.dtype not in (torch.int32, torch.int64) or ended.shape != args["lengths"].shape:
-        raise ValueError(
-            f"specops.decode_step_: ended must be int32 or int64 with the shape of lengths, "
-            f"got {ended.dtype} {list(ended.shape)}"
-        )
-    if len(ended) == 0:
+    is_ints = isinstance(ended, Tensor) and ended.dtype in (torch.int32, torch.int64)
+    if not is_ints or ended.shape != args["lengths"].shape:
+        raise ValueError("specops.decode_step_: ended must be an int32 or int64 tensor with the shape of lengths")
+    # Without slots, the op refuses a batch that is not as long as the histories.
+    if ended.shape[0] == 0 or (args["slots"] is None and args["cu_rows"].shape[0] != ended.shape[0] + 1):
         return step(**args)
-    slots = torch.arange(len(ended), device=ended.device) if args["slots"] is None else args["slots"]
+    slots = torch.arange(ended.shape[0], device=ended.device) if args["slots"] is None else args["slots"]
     # The op refuses a slot that is out of range.
-    rows = slots.clamp(0, len(ended) - 1).long()
+    rows = slots.clamp(0, ended.shape[0] - 1).long()
     before = ended[rows].where(slots == rows, 0).int()
     done = step(**args | {"slots": slots.where(before == 0, -1)})
     ended.index_add_(0, rows, done.reason.where(done.reason != 0, -done.status).to(ended.dtype))

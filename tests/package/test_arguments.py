@@ -155,3 +155,15 @@ def test_ops_run_in_inference_mode():
 
 def test_a_tiny_wrong_value_is_not_printed_as_zero():
     assert_refused("verify_drafts", r"temperature\[1\] is -9.3132257e-10", temperature=torch.tensor([0, -(2.0**-30)]))
+
+
+@pytest.mark.parametrize(
+    ("op", "name"), [(op, name) for op in VALID for name, value in valid(op).items() if isinstance(value, list)]
+)
+def test_a_tensor_is_not_taken_for_the_list_of_its_rows(op, name):
+    args = valid(op)
+    args[name] = args[name][0]
+    with pytest.raises(TypeError, match=f"{name} must be a list of tensors"):
+        getattr(torch_specops, op)(**args)
+    with pytest.raises(RuntimeError, match=name):
+        getattr(torch.ops.specops, op)(**args)

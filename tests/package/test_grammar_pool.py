@@ -110,3 +110,21 @@ def test_wrong_grammars_leave_the_pool_as_it_was():
     with pytest.raises(ValueError, match="stop_ids or marker must be between 0 and 4, got 5"):
         new_pool(marker=[5])
     assert pool.free_rows == 8
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"marker": "</think>"}, {"marker": 5}, {"stop_ids": 0}, {"token_bytes": ["a"]}, {"token_bytes": {0: b"a"}}],
+    ids=str,
+)
+def test_an_argument_of_the_wrong_kind_is_named(wrong):
+    with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be a list of"):
+        specops.GrammarPool(**{"token_bytes": [b"", b"a"], "vocab_size": 9, "stop_ids": [0]} | wrong)
+
+
+def test_a_grammars_text_and_too_few_host_starts_are_refused():
+    pool, states = specops.GrammarPool([b"", b"a"], 2, torch.tensor([0]), rows=2, host_rows=4), torch.tensor([-1, -1])
+    with pytest.raises(TypeError, match="transitions, accepting"):
+        pool.add("yes|no")
+    with pytest.raises(ValueError, match="host_starts"):
+        pool.mask_rows(states, states[:, None], host_starts=torch.tensor([0]))

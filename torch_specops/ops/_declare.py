@@ -96,15 +96,21 @@ def _named_results(named: Any) -> str:
     return f"({', '.join(f'{_SCHEMA_TYPES[kind]} {name}' for name, kind in named.__annotations__.items())})"
 
 
+def _as_list(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if isinstance(tensors, Tensor):
+        raise TypeError(f"{name} must be a list of tensors; for one tensor, pass [tensor]")
+    return list(tensors)
+
+
 def _caller(signature: inspect.Signature, declared: Op, named: Any) -> Callable[..., Any]:
     """Written out as source, as dataclasses are, so that Python checks the call and Dynamo caches each op apart."""
 
     def passed(each: inspect.Parameter) -> str:
-        value = f"list({each.name})" if each.annotation == Sequence[Tensor] else each.name
+        value = f"as_list({each.name!r}, {each.name})" if each.annotation == Sequence[Tensor] else each.name
         return f"{each.name}={value}" if each.kind is each.KEYWORD_ONLY else value
 
     call = f"overload({', '.join(map(passed, signature.parameters.values()))})"
     arguments = _argument_list(signature, lambda each: str(each.replace(annotation=each.empty)))
-    scope: dict[str, Any] = {"overload": declared.overload, "named": named}
+    scope: dict[str, Any] = {"overload": declared.overload, "named": named, "as_list": _as_list}
     exec(f"def {declared.name}({arguments}): return {f'named(*{call})' if named else call}", scope)
     return cast(Callable[..., Any], scope[declared.name])
