@@ -77,7 +77,7 @@ def lost_arguments(op, function):
 def test_the_step_and_its_groups_have_each_of_the_schemas_arguments_once():
     parameters = inspect.signature(torch_specops.decode_step_).parameters
     names = [field for name in parameters for field in (GROUPS[name]._fields if name in GROUPS else [name])]
-    assert sorted(names) == sorted(each.name for each in SCHEMAS["decode_step_"].arguments)
+    assert sorted(names) == sorted(["ended", *(each.name for each in SCHEMAS["decode_step_"].arguments)])
 
 
 @pytest.mark.parametrize("op", [op for op in OP_NAMES if op != "decode_step_"])
