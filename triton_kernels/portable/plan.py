@@ -119,13 +119,11 @@ def slot_of(slots, slots_format, request, num_slots):
 
 
 @triton.jit
-def _depths(drafts, drafts_format, parents, parents_format, nodes, live):
-    """How many drafts lead to each sampling row; -1 if any of them is padding or has a wrong parent."""
-    depths = tl.where(live, tl.where(parents_format == 0, nodes, 0), -1)
-    nodes = tl.where(live & (parents_format != 0), nodes, 0)
-    climbing = any_lane(nodes > 0)
+def depths_of(drafts, drafts_format, parents, parents_format, nodes):
+    """How many drafts lead to each node; -1 if any of them is padding or has a wrong parent."""
+    depths, climbing = nodes * 0, any_lane(nodes > 0)
     while climbing:
-        parent = load_int(parents, parents_format, nodes - 1, nodes > 0, -1)
+        parent = load_int(parents, parents_format, nodes - 1, nodes > 0, nodes - 2)
         sound = (load_int(drafts, drafts_format, nodes - 1, nodes > 0) >= 0) & (parent >= -1) & (parent < nodes - 1)
         depths = tl.where(nodes > 0, tl.where(sound, depths + 1, -1), depths)
         nodes = tl.where(sound, parent + 1, 0)
@@ -177,7 +175,10 @@ def plan_kernel(
         for base in range(start, stop, LANES):
             rows = base + lanes()
             nodes, inside, sampling = rows - first, rows < stop, (rows >= first) & (rows < end)
-            depths = _depths(own_drafts, drafts_format, own_parents, parents_format, nodes, sampling)
+            # In a chain the rows after a padding draft are no padding, so only a tree is climbed.
+            in_tree = sampling & (parents_format != 0)
+            depths = depths_of(own_drafts, drafts_format, own_parents, parents_format, tl.where(in_tree, nodes, 0))
+            depths = tl.where(in_tree, depths, tl.where(sampling, nodes, -1))
             depths = tl.where(depths > max_depth, -1, depths)
             parent = load_int(own_parents, parents_format, nodes - 1, depths > 0, nodes - 2)
             token = load_int(own_drafts, drafts_format, nodes - 1, depths > 0, -1)

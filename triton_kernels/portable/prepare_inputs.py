@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lane_min, lane_sum, lanes, store_if, sum_before
+from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lane_sum, lanes, store_if, sum_before
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import slot_of
+from torch_specops.triton_kernels.portable.plan import depths_of, slot_of
 from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, load_count, load_int, row_of
 
 # The columns of `wants`, which has a line for each request and an empty one for the padding after them.
@@ -80,19 +80,6 @@ def _taken_by(wants, begin, end, inputs, rows, num_inputs):
     return inputs, rows
 
 
-@triton.jit
-def _depths(drafts, drafts_format, parents, parents_format, nodes):
-    """How many drafts lead to each node, or -1. Unlike in the row plan, what follows padding in a chain is padding."""
-    depths, climbing = nodes * 0, any_lane(nodes > 0)
-    while climbing:
-        parent = load_int(parents, parents_format, nodes - 1, nodes > 0, nodes - 2)
-        sound = (load_int(drafts, drafts_format, nodes - 1, nodes > 0, -1) >= 0) & (parent >= -1) & (parent < nodes - 1)
-        depths = tl.where(nodes > 0, tl.where(sound, depths + 1, -1), depths)
-        nodes = tl.where(sound, parent + 1, 0)
-        climbing = any_lane(nodes > 0)
-    return depths
-
-
 @unspecialized
 def lay_out_inputs_kernel(
     input_ids, positions, cache_slots, cu_inputs, logit_rows, cu_rows, requests, nodes, previous,
@@ -119,7 +106,7 @@ def lay_out_inputs_kernel(
             inside, index = i < count, first + i
             live, node = inside & real, index - length + 1
             drafted, past = live & (node > 0), live & (node <= 0)
-            depth = _depths(own_drafts, drafts_format, own_parents, parents_format, tl.where(drafted, node, 0))
+            depth = depths_of(own_drafts, drafts_format, own_parents, parents_format, tl.where(drafted, node, 0))
             readable = past & (index < tokens_width - shift)
             token = load_int(row_of(tokens, tokens_stride, slot), tokens_format, index + shift, readable)
             token += load_int(own_drafts, drafts_format, node - 1, depth > 0)
