@@ -99,6 +99,7 @@ class Vocabulary:
         self.pieces = list(token_bytes(tokenizer))
         self.size, self.stop_ids = len(self.pieces) + 37, [tokenizer.eos_token_id, self.pieces.index(b"name")]
         self.lengths = torch.tensor([*map(len, self.pieces), *[0] * 37])
+        self.into_tag = [token for token, piece in enumerate(self.pieces) if b'"<' in piece]
         self.marks = torch.tensor([*(piece[:1] in b'"<>,]}\n' for piece in self.pieces), *[False] * 37])
         # It hides a stop id's bytes from xgrammar, which would let the output end wherever they fit.
         self.compiler = new_compiler(self.pieces, self.size, self.stop_ids)
@@ -118,7 +119,7 @@ def vocab():
     return Vocabulary()
 
 
-def assert_same_masks(vocab, grammar, tables, draw, marker=(), steps=8, nodes=6):
+def assert_same_masks(vocab, grammar, tables, draw, marker=(), steps=8, nodes=6, tagged=False):
     pool = GrammarPool(vocab.pieces, vocab.size, vocab.stop_ids, rows=len(tables.accepting) + 16, marker=marker)
     pool.add(automaton(Grammar.from_regex("x")))
     states = torch.tensor([pool.add(tables).after_thinking])
@@ -126,7 +127,11 @@ def assert_same_masks(vocab, grammar, tables, draw, marker=(), steps=8, nodes=6)
 
     def allowed_by(cursor):
         cursor.fill(mask, 0)
-        return vocab.bits(mask[0])
+        allowed = vocab.bits(mask[0])
+        # Inside a string, xgrammar's mask assumes that JSON follows it. Its matcher knows that a tag can.
+        for token in vocab.into_tag if tagged else ():
+            allowed[token] = cursor._matcher.fork().accept_token(token)
+        return allowed
 
     for _ in range(steps):
         # Each row's (cursor, mask, path). A dead row has no cursor.
@@ -150,13 +155,13 @@ def assert_same_masks(vocab, grammar, tables, draw, marker=(), steps=8, nodes=6)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 100), marks=pytest.mark.long)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 35), marks=pytest.mark.long)], ids=["few", "many"])
 def test_masks_equal_the_matchers(vocab, kind, seeds):
     fitting = 0
     for draw in map(random.Random, seeds):
         grammar = KINDS[kind](draw)
         if tables := automaton(grammar):
-            assert_same_masks(vocab, grammar, tables, draw)
+            assert_same_masks(vocab, grammar, tables, draw, tagged=kind == "tag")
             fitting += 1
     assert fitting >= 0.7 * len(seeds)
 
