@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from torch_specops.limits import MAX_NODES
-from torch_specops.triton_kernels.portable.automaton_masks import DEAD, bytes_of, target_of
+from torch_specops.triton_kernels.portable.automaton_masks import bytes_of, target_of
 from torch_specops.triton_kernels.portable.draft_table import (
     CERTAIN,
     CONTEXTS,
@@ -18,6 +18,7 @@ from torch_specops.triton_kernels.portable.draft_table import (
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.lanes import ASCEND, any_lane, load_if, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.masks import DEAD
 from torch_specops.triton_kernels.portable.noise import gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, slot_of
 from torch_specops.triton_kernels.portable.values import (
