@@ -3,11 +3,9 @@
 
 namespace specops {
 
-void append_tokens_(const Args& args) {
+SPECOPS_KERNEL(append_tokens_) {
   const History history(args);
   append(history, [&](int64_t b) { return history.slot(b); }, args.ints("new_tokens"), args.ints("num_new"), args);
 }
-
-SPECOPS_KERNEL(append_tokens_);
 
 }  // namespace specops

@@ -3,7 +3,7 @@
 #include "simd/keep.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_allowed_tokens_(const Args& args) {
+SPECOPS_KERNEL(apply_allowed_tokens_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.ints("token_ids"));
   const AllowedTokens allowed(args.ints("token_ids"), args.ints("num_ids"), requests);
@@ -15,5 +15,4 @@ void apply_allowed_tokens_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_allowed_tokens_);
 SPECOPS_END_SIMD

@@ -3,7 +3,7 @@
 
 namespace specops {
 
-void apply_bad_words_(const Args& args) {
+SPECOPS_KERNEL(apply_bad_words_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.ints("word_tokens"));
   const Context context(args, requests);
@@ -17,7 +17,5 @@ void apply_bad_words_(const Args& args) {
     words.for_each_ban(context.slot(b), p, context.drafts.tree(b, rows), {0, rows.count}, logits.shape[1], ban);
   });
 }
-
-SPECOPS_KERNEL(apply_bad_words_);
 
 }  // namespace specops

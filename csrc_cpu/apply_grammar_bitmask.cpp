@@ -3,7 +3,7 @@
 #include "simd/keep.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_grammar_bitmask_(const Args& args) {
+SPECOPS_KERNEL(apply_grammar_bitmask_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, logits);
   const Grammar grammar(args, requests);
@@ -17,5 +17,4 @@ void apply_grammar_bitmask_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_grammar_bitmask_);
 SPECOPS_END_SIMD

@@ -2,7 +2,7 @@
 #include "processors/logit_bias.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_logit_bias_(const Args& args) {
+SPECOPS_KERNEL(apply_logit_bias_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.ints("token_ids"));
   const Biases biases(args.ints("token_ids"), args.floats("bias"), args.ints("num_ids"), requests, logits.shape[1]);
@@ -16,5 +16,4 @@ void apply_logit_bias_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_logit_bias_);
 SPECOPS_END_SIMD

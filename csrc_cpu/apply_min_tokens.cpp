@@ -3,7 +3,7 @@
 #include "processors/min_tokens.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_min_tokens_(const Args& args) {
+SPECOPS_KERNEL(apply_min_tokens_) {
   const Floats logits = args.floats("logits");
   const Ints num_generated = args.ints("num_generated");
   const Requests requests(args, logits, num_generated);
@@ -30,5 +30,4 @@ void apply_min_tokens_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_min_tokens_);
 SPECOPS_END_SIMD

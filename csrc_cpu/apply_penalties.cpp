@@ -2,7 +2,7 @@
 #include "processors/penalties.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_penalties_(const Args& args) {
+SPECOPS_KERNEL(apply_penalties_) {
   const Floats logits = args.floats("logits");
   const Penalties::Tables tables(args);
   const Requests requests(args, logits,
@@ -29,5 +29,4 @@ void apply_penalties_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_penalties_);
 SPECOPS_END_SIMD

@@ -3,7 +3,7 @@
 #include "simd/keep.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_thinking_budget_(const Args& args) {
+SPECOPS_KERNEL(apply_thinking_budget_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.ints("thinking_budget"));
   const History history(args);
@@ -29,5 +29,4 @@ void apply_thinking_budget_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_thinking_budget_);
 SPECOPS_END_SIMD

@@ -2,7 +2,7 @@
 #include "processors/filtering.h"
 
 SPECOPS_BEGIN_SIMD
-void apply_top_k_top_p_(const Args& args) {
+SPECOPS_KERNEL(apply_top_k_top_p_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.floats("temperature"));
   const Filtering filtering(args, requests);
@@ -22,5 +22,4 @@ void apply_top_k_top_p_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(apply_top_k_top_p_);
 SPECOPS_END_SIMD

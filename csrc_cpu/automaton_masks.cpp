@@ -4,7 +4,7 @@
 namespace specops {
 
 // Few states let any one byte through, so a token starts from the list of its first byte and drops the walks that die.
-void automaton_masks(const Args& args) {
+SPECOPS_KERNEL(automaton_masks) {
   const Automaton automaton(args);
   const View accepting = args.bytes("accepting");
   const Ints stop_ids = args.ints("stop_ids");
@@ -56,7 +56,5 @@ void automaton_masks(const Args& args) {
     }
   }
 }
-
-SPECOPS_KERNEL(automaton_masks);
 
 }  // namespace specops

@@ -47,7 +47,7 @@ class BeamRanking {
   Leaders<BeamCandidate> overall_, live_;
 };
 
-void beam_candidates(const Args& args) {
+SPECOPS_KERNEL(beam_candidates) {
   const Floats logprobs = args.floats("logprobs"), beam_scores = args.floats("beam_scores");
   const StopTables tables(args);
   const int64_t batch = beam_scores.shape[0], width = beam_scores.shape[1];
@@ -81,5 +81,4 @@ void beam_candidates(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(beam_candidates);
 SPECOPS_END_SIMD

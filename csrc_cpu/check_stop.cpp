@@ -4,7 +4,7 @@
 namespace specops {
 
 // Only the vocabulary entries that the walk uses are checked, so it also runs when only checking.
-void check_stop(const Args& args) {
+SPECOPS_KERNEL(check_stop) {
   const Ints new_tokens = args.ints("new_tokens"), num_new = args.ints("num_new");
   const StopTables tables(args);
   const Slots param_slot(args.ints("param_slots"), tables.stop_ids);
@@ -23,7 +23,5 @@ void check_stop(const Args& args) {
     stops.set(b, kept, stop);
   });
 }
-
-SPECOPS_KERNEL(check_stop);
 
 }  // namespace specops

@@ -36,7 +36,7 @@ std::vector<Move> list_kept(const Args& args, const Slots& slot_of) {
 
 }  // namespace
 
-void commit_inputs_(const Args& args) {
+SPECOPS_KERNEL(commit_inputs_) {
   const auto& caches = args.get<std::vector<Tensor>>("caches");
   const Ints computed = args.ints("computed"), cu_kept = args.ints("cu_kept");
   const Slots slot_of(args.ints("slots"), computed);
@@ -75,7 +75,5 @@ void commit_inputs_(const Args& args) {
     if (slot_of(b) >= 0) computed.set(slot_of(b), 0, computed(slot_of(b)) + cu_kept(b + 1) - cu_kept(b));
   }
 }
-
-SPECOPS_KERNEL(commit_inputs_);
 
 }  // namespace specops

@@ -39,7 +39,7 @@ std::vector<Push> pushes_of(const Args& args, int64_t num_rows) {
 
 }  // namespace
 
-void commit_states_(const Args& args) {
+SPECOPS_KERNEL(commit_states_) {
   const auto &states = args.get<std::vector<Tensor>>("state_caches"), &values = args.get<std::vector<Tensor>>("values");
   const Ints kept = args.ints("kept");
   int64_t num_rows = INT32_MAX, num_values = INT32_MAX, widest = 0, bytes = 0;
@@ -72,7 +72,5 @@ void commit_states_(const Args& args) {
     }
   });
 }
-
-SPECOPS_KERNEL(commit_states_);
 
 }  // namespace specops

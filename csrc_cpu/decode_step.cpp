@@ -6,7 +6,7 @@
 
 SPECOPS_BEGIN_SIMD
 // Only the rows on the accepted path are edited, filtered or scored, unless block verification looks ahead.
-void decode_step_(const Args& args) {
+SPECOPS_KERNEL(decode_step_) {
   const Floats logits = args.floats("logits");
   const Requests requests(args, logits, args.ints("seeds"));
   const Context context(args, requests);
@@ -41,5 +41,4 @@ void decode_step_(const Args& args) {
   finish_step(args, requests, context, bytes_in_rows(logits, requests.used()), with_request);
 }
 
-SPECOPS_KERNEL(decode_step_);
 SPECOPS_END_SIMD

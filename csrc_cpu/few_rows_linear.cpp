@@ -63,7 +63,7 @@ inline void multiply_columns(const float* x, int64_t rows, const float* weight, 
 
 // The weight is [outputs, width], and dense in either order. Each size that is contiguous or summed is a multiple
 // of 16.
-void few_rows_linear(const Args& args) {
+SPECOPS_KERNEL(few_rows_linear) {
   const Tensor& weight = args.get<Tensor>("weight");
   const float *x = args.output<float>("x"), *weights = args.output<float>("weight");
   float* out = args.output<float>("out");
@@ -87,5 +87,4 @@ void few_rows_linear(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(few_rows_linear);
 SPECOPS_END_SIMD

@@ -5,7 +5,7 @@
 namespace specops {
 
 // Wrong edges show only during the walk, so it also runs when only checking.
-void follow_automaton(const Args& args) {
+SPECOPS_KERNEL(follow_automaton) {
   const Automaton automaton(args);
   const Drafts drafts(args);
   const Ints states = args.ints("states"), parents = args.ints("parents");
@@ -31,7 +31,5 @@ void follow_automaton(const Args& args) {
     }
   });
 }
-
-SPECOPS_KERNEL(follow_automaton);
 
 }  // namespace specops

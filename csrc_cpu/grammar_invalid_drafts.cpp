@@ -3,7 +3,7 @@
 
 namespace specops {
 
-void grammar_invalid_drafts(const Args& args) {
+SPECOPS_KERNEL(grammar_invalid_drafts) {
   const int64_t num_rows = args.integer("num_rows");
   const Rows rows(args, num_rows);
   const Ints num_acceptable = args.ints("num_acceptable");
@@ -16,7 +16,5 @@ void grammar_invalid_drafts(const Args& args) {
     for (int64_t j = own.count - 1, limit = num_acceptable.count(b); j > limit; --j) invalid[own.first + j] = true;
   });
 }
-
-SPECOPS_KERNEL(grammar_invalid_drafts);
 
 }  // namespace specops

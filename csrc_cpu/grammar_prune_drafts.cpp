@@ -4,7 +4,7 @@
 namespace specops {
 
 // Which mask rows are needed shows only during the walk, so it also runs when only checking.
-void grammar_prune_drafts(const Args& args) {
+SPECOPS_KERNEL(grammar_prune_drafts) {
   const Drafts drafts(args);
   const Ints grammar_drafts = args.ints("grammar_drafts");
   const Ints bitmask = args.ints("bitmask"), mask_starts = args.ints("mask_starts");
@@ -27,7 +27,5 @@ void grammar_prune_drafts(const Args& args) {
     }
   });
 }
-
-SPECOPS_KERNEL(grammar_prune_drafts);
 
 }  // namespace specops

@@ -4,7 +4,7 @@
 namespace specops {
 
 // Which mask rows are needed shows only during the walk, so it also runs when only checking.
-void grammar_reject_drafts(const Args& args) {
+SPECOPS_KERNEL(grammar_reject_drafts) {
   const Ints drafts = args.ints("drafts"), grammar_drafts = args.ints("grammar_drafts");
   const Ints bitmask = args.ints("bitmask"), mask_starts = args.ints("mask_starts");
   const int64_t batch = drafts.shape[0], k = drafts.shape[1];
@@ -22,7 +22,5 @@ void grammar_reject_drafts(const Args& args) {
     num_acceptable[b] = static_cast<int32_t>(j);
   });
 }
-
-SPECOPS_KERNEL(grammar_reject_drafts);
 
 }  // namespace specops

@@ -42,7 +42,7 @@ Match longest_match(const Ints& tokens, int64_t slot, int64_t length, int64_t mi
   return match_linearly<Token>(tokens.address(slot), tokens.steps[1], length, min_n, max_n, latest);
 }
 
-void ngram_propose(const Args& args) {
+SPECOPS_KERNEL(ngram_propose) {
   const History history(args);
   const Ints max_drafts = args.ints("max_drafts");
   const int64_t min_n = args.integer("min_n"), max_n = args.integer("max_n"), k = args.integer("k");
@@ -78,5 +78,4 @@ void ngram_propose(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(ngram_propose);
 SPECOPS_END_SIMD

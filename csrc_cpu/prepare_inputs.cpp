@@ -40,7 +40,7 @@ Share share_of(const Args& args, const History& history, int64_t b, int64_t room
 
 }  // namespace
 
-void prepare_inputs(const Args& args) {
+SPECOPS_KERNEL(prepare_inputs) {
   const History history(args);
   const Ints blocks = args.ints("block_table");
   const int64_t batch = args.ints("drafts").shape[0], num_inputs = args.integer("num_inputs");
@@ -71,7 +71,5 @@ void prepare_inputs(const Args& args) {
     }
   }
 }
-
-SPECOPS_KERNEL(prepare_inputs);
 
 }  // namespace specops

@@ -46,7 +46,7 @@ inline std::vector<int32_t> checked_vocab_ids(const Args& args) {
   return ids;
 }
 
-void sample_drafts(const Args& args) {
+SPECOPS_KERNEL(sample_drafts) {
   constexpr int64_t kDeepest = 1024;
   const Floats logits = args.floats("logits"), temperature = args.floats("temperature");
   const Ints depths = args.ints("depths"), seeds = args.ints("seeds"), seq_lens = args.ints("seq_lens");
@@ -99,5 +99,4 @@ void sample_drafts(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(sample_drafts);
 SPECOPS_END_SIMD

@@ -29,7 +29,7 @@ inline std::vector<Ranked> best_nodes(const Tree& tree, const Floats& chances, i
   return nodes;
 }
 
-void select_drafts(const Args& args) {
+SPECOPS_KERNEL(select_drafts) {
   const Drafts trees(args);
   const Ints drafts = args.ints("drafts"), parents = args.ints("parents");
   const Floats chances = args.floats("chances");
@@ -66,7 +66,5 @@ void select_drafts(const Args& args) {
     }
   }
 }
-
-SPECOPS_KERNEL(select_drafts);
 
 }  // namespace specops

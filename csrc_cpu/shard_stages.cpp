@@ -18,7 +18,7 @@ struct RowInfo {
   int32_t param_slot = -1, position = 0, num_generated = 0;
 };
 
-void edit_shard(const Args& args) {
+SPECOPS_KERNEL(edit_shard) {
   const Floats logits = args.floats("logits"), edited = args.floats("edited");
   const int64_t start = args.integer("vocab_start"), vocab = args.integer("vocab_size");
   const Requests requests(args, logits, args.ints("seeds"));
@@ -52,7 +52,7 @@ void edit_shard(const Args& args) {
   }
 }
 
-void weigh_above(const Args& args) {
+SPECOPS_KERNEL(weigh_above) {
   const Floats logits = args.floats("logits"), bounds = args.floats("bounds");
   const Floats top = args.floats("top"), temperature = args.floats("temperature");
   if (args.check_only) return;
@@ -118,7 +118,7 @@ inline ShardCandidate candidate_of(const Row& piece, int64_t origin, const float
   return {whole.top, log_mass, noise.gumbel(kPlainDraw, origin + block)[0], x.values[place], float(first + place)};
 }
 
-void draw_bids(const Args& args) {
+SPECOPS_KERNEL(draw_bids) {
   const Floats logits = args.floats("logits"), lowest = args.floats("lowest"), temperature = args.floats("temperature");
   const Ints seeds = args.ints("seeds"), positions = args.ints("positions");
   if (args.check_only) return;
@@ -135,7 +135,7 @@ void draw_bids(const Args& args) {
   });
 }
 
-void finish_shards_(const Args& args) {
+SPECOPS_KERNEL(finish_shards_) {
   constexpr int kToken = 0, kStatus = 1;  // The columns of `verdicts`.
   const Ints verdicts = args.ints("verdicts"), num_acceptable = args.ints("num_acceptable");
   const Requests requests(args, verdicts, args.ints("max_tokens"));
@@ -149,8 +149,4 @@ void finish_shards_(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(edit_shard);
-SPECOPS_KERNEL(weigh_above);
-SPECOPS_KERNEL(draw_bids);
-SPECOPS_KERNEL(finish_shards_);
 SPECOPS_END_SIMD

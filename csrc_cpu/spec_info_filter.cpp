@@ -8,7 +8,7 @@ struct Held {
   bool operator<(const Held& other) const { return id != other.id ? id < other.id : position < other.position; }
 };
 
-void spec_info_filter(const Args& args) {
+SPECOPS_KERNEL(spec_info_filter) {
   if (args.check_only) return;
   const auto& fields = args.get<std::vector<Tensor>>("fields");
   const auto& kept_fields = args.get<std::vector<Tensor>>("kept_fields");
@@ -43,7 +43,5 @@ void spec_info_filter(const Args& args) {
     }
   });
 }
-
-SPECOPS_KERNEL(spec_info_filter);
 
 }  // namespace specops

@@ -2,7 +2,7 @@
 #include "simd/logprobs.h"
 
 SPECOPS_BEGIN_SIMD
-void token_logprobs(const Args& args) {
+SPECOPS_KERNEL(token_logprobs) {
   const Floats logits = args.floats("logits");
   const Ints token_ids = args.ints("token_ids"), num_tokens = args.ints("num_tokens"), path = args.ints("path");
   const int64_t width = token_ids.shape[1], vocab = logits.shape[1];
@@ -32,5 +32,4 @@ void token_logprobs(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(token_logprobs);
 SPECOPS_END_SIMD

@@ -3,7 +3,7 @@
 
 namespace specops {
 
-void tree_layout(const Args& args) {
+SPECOPS_KERNEL(tree_layout) {
   const Drafts drafts(args);
   const int64_t batch = args.ints("drafts").shape[0], rows = drafts.slots + 1;
   int32_t* depths = args.output("depths");
@@ -20,7 +20,5 @@ void tree_layout(const Args& args) {
     }
   });
 }
-
-SPECOPS_KERNEL(tree_layout);
 
 }  // namespace specops

@@ -209,7 +209,7 @@ class TreeGrower {
   int64_t seed_, salt_;
 };
 
-void tree_propose(const Args& args) {
+SPECOPS_KERNEL(tree_propose) {
   const Sources sources(args);
   const History history(args);
   const Floats temperature = args.floats("temperature");
@@ -247,5 +247,4 @@ void tree_propose(const Args& args) {
   });
 }
 
-SPECOPS_KERNEL(tree_propose);
 SPECOPS_END_SIMD

@@ -65,7 +65,7 @@ inline void average_into(const DraftTable& table, DraftTable::Place place, const
   table.put(place, words + begin, columns + begin, end - begin);
 }
 
-void update_draft_table_(const Args& args) {
+SPECOPS_KERNEL(update_draft_table_) {
   const DraftTable table(args);
   const History history(args);
   const Drafts drafts(args);
@@ -115,5 +115,4 @@ void update_draft_table_(const Args& args) {
   for (int i = 0; i < kDelay; ++i) oldest_written();
 }
 
-SPECOPS_KERNEL(update_draft_table_);
 SPECOPS_END_SIMD

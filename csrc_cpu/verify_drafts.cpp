@@ -3,7 +3,7 @@
 
 SPECOPS_BEGIN_SIMD
 // Only the rows on the accepted path are read, unless block verification looks ahead.
-void verify_drafts(const Args& args) {
+SPECOPS_KERNEL(verify_drafts) {
   const Floats logits = args.floats("logits");
   const Ints seq_lens = args.ints("seq_lens");
   const Requests requests(args, logits, args.ints("seeds"));
@@ -35,8 +35,6 @@ void verify_drafts(const Args& args) {
   });
 }
 
-void verify_tree(const Args& args) { verify_drafts(args); }
+SPECOPS_KERNEL(verify_tree) { verify_drafts(args); }
 
-SPECOPS_KERNEL(verify_drafts);
-SPECOPS_KERNEL(verify_tree);
 SPECOPS_END_SIMD

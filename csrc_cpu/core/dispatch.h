@@ -8,8 +8,11 @@
 #define SPECOPS_VECTOR_BYTES 16
 #endif
 
-// Makes the function `op` the kernel of the op with that name.
-#define SPECOPS_KERNEL(op) static const Registration op##Registration({#op, op, SPECOPS_VECTOR_BYTES})
+// Begins the definition of an op's kernel, which gets `args`, and registers it under the op's name.
+#define SPECOPS_KERNEL(op)                                                     \
+  void op(const Args& args);                                                   \
+  static const Registration op##Registration({#op, op, SPECOPS_VECTOR_BYTES}); \
+  void op(const Args& args)
 
 namespace specops {
 

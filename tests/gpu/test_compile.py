@@ -56,6 +56,8 @@ def call_every_op(dtype, vocab):
         args = as_tensors({name: value for name, value in args.items() if name != "draft_probs"}, "cpu")
         for name in {"logits", "logprobs"} & set(args):
             args[name] = torch.zeros(len(args[name]), vocab, dtype=dtype)
+        if "vocab_ids" in args:
+            args |= {"vocab_ids": 2 * torch.arange(vocab), "target_vocab": 2 * vocab}
         getattr(torch.ops.specops, op)(**args)
         if op == "decode_step_":
             every_stage(args)

@@ -20,7 +20,9 @@ def bytes_of(vocab_offsets, vocab_offsets_format, num_tokens, num_bytes, token, 
     """Where a token's bytes begin and end. Takes scalars or lanes."""
     known = (token >= 0) & (token < num_tokens) & live
     end = clamp(load_int(vocab_offsets, vocab_offsets_format, tl.where(known, token, 0) + 1, known), 0, num_bytes)
-    return clamp(load_int(vocab_offsets, vocab_offsets_format, token, known), 0, end), end
+    begin = load_int(vocab_offsets, vocab_offsets_format, token, known)
+    # Not a second clamp: ptxas before 13.4 can get one that feeds another wrong on sm_90.
+    return tl.where((begin >= 0) & (begin < end), begin, end), end
 
 
 @triton.jit
