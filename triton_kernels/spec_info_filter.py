@@ -11,14 +11,12 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_specops.triton_kernels.launches import GpuCall
+from torch_specops.triton_kernels.portable.entries import tagged, untagged
 from torch_specops.triton_kernels.portable.launch import Args, cdiv, own_work, unspecialized
 from torch_specops.triton_kernels.portable.values import INT_MAX, load_long
 
 # Units, or ids, that a program handles in one step.
 _STEP = tl.constexpr(512)
-# Triton compiles anew when an integer in a tuple becomes 1, a multiple of 16 or wider than int32. So every word is
-# sent as `2 * value + _TAG`, which is always an odd int64.
-_TAG = tl.constexpr(2**62 + 1)
 # Kernel arguments are limited to 4 KiB.
 _MAX_WORDS = 480
 _FEWEST_RECORDS = 8
@@ -87,25 +85,17 @@ def _layouts(fields: list[_Field], rank: int) -> tuple[dict[int, tuple[int, ...]
         words = [parts, field.entry_stride, field.units, field.kind]
         for size, stride in field.dims + [(1, 0)] * (rank - len(field.dims)):
             words += stride, size
-        layouts[field.place] = tuple(2 * word + _TAG.value for word in words[:-1])
+        layouts[field.place] = tuple(map(tagged, words[:-1]))
         parts += cdiv(field.units, _STEP.value)
     return layouts, parts
 
 
 def _records(layouts: dict[int, tuple[int, ...]], limit: int, args: Args) -> tuple[tuple[int, ...], ...]:
-    sources, results, tag = [*args["fields"], args["keep_ids"]], [*args["kept_fields"], args["ids"]], _TAG.value
-    records = [
-        (2 * sources[place].data_ptr() + tag, 2 * results[place].data_ptr() + tag, *layout)
-        for place, layout in layouts.items()
-    ]
+    sources, results = [*args["fields"], args["keep_ids"]], [*args["kept_fields"], args["ids"]]
+    records = [(tagged(sources[i].data_ptr()), tagged(results[i].data_ptr()), *layout) for i, layout in layouts.items()]
     # Repeating the last record keeps the number of compiled kernels small.
     padded = min(max(1 << (len(records) - 1).bit_length(), _FEWEST_RECORDS), limit)
     return (*records, *records[-1:] * (padded - len(records)))
-
-
-@triton.jit
-def _untagged(word):
-    return (word - _TAG) >> 1
 
 
 @triton.jit
@@ -140,19 +130,19 @@ def filter_kernel(records, parts, keep_ids, keep_ids_format, batch, have_ids, ha
         for part in range(split, parts, splits):
             record = records[0]
             for index in tl.static_range(1, len(records)):
-                if part >= _untagged(records[index][_FIRST_PART]):
+                if part >= untagged(records[index][_FIRST_PART]):
                     record = records[index]
-            count, kind = _untagged(record[_UNITS]), _untagged(record[_KIND])
-            units = (part - _untagged(record[_FIRST_PART])) * _STEP + tl.arange(0, _STEP)
+            count, kind = untagged(record[_UNITS]), untagged(record[_KIND])
+            units = (part - untagged(record[_FIRST_PART])) * _STEP + tl.arange(0, _STEP)
             entry = tl.where(kind & _BY_POSITION != 0, position, found)
-            sources, outer = _untagged(record[_SOURCE]) + entry * _untagged(record[_ENTRY_STRIDE]) + 0 * units, units
+            sources, outer = untagged(record[_SOURCE]) + entry * untagged(record[_ENTRY_STRIDE]) + 0 * units, units
             for word in tl.static_range(_HEADER_WORDS, len(record) - 1, 2):
-                size = _untagged(record[word + 1])
-                sources += outer % size * _untagged(record[word])
+                size = untagged(record[word + 1])
+                sources += outer % size * untagged(record[word])
                 outer //= size
-            sources += outer * _untagged(record[len(record) - 1])
+            sources += outer * untagged(record[len(record) - 1])
             width = kind & (_SIGNED - 1)
-            results = _untagged(record[_RESULT]) + (position * count + units) * width
+            results = untagged(record[_RESULT]) + (position * count + units) * width
             live, present = units < count, units < tl.where(found == INT_MAX, 0, count)
             fill = tl.where(kind & _SIGNED != 0, -1, 0)
             if width == 8:

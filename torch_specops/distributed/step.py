@@ -18,10 +18,9 @@ from torch_specops.ops._checks import Args
 from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS
 from torch_specops.ops.apply_min_tokens import apply_min_tokens_
 from torch_specops.ops.decode_step import Decoded
-from torch_specops.ops.shard_stages import EDIT_KEYWORDS, FINISH_KEYWORDS, draw_bids, finish_shards_
+from torch_specops.ops.shard_stages import EDIT_ARGUMENTS, FINISH_ARGUMENTS, draw_bids, finish_shards_
 from torch_specops.reference.apply_min_tokens import highest_masked, with_fp32_masks
 
-_REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths", "min_tokens", "stop_ids")
 _PADDING_OF_SCORES = (0.0, -1, -1, -math.inf)
 
 
@@ -48,7 +47,7 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
         # A rank without tokens, or with a wrong place, still takes part in every collective.
         shard, start = shard.new_full((len(shard), 1), -math.inf), 0
 
-    given = {name: step[name] for name in (*_REQUESTS, "temperature", "seeds", *EDIT_KEYWORDS)}
+    given = {name: step[name] for name in EDIT_ARGUMENTS}
     edited, rows, refusal = edit_or_refusal(shard.detach(), vocab_start=start, vocab_size=vocab_size, **given)
     slots, positions, generated = rows.unbind(1)
     tables = ("temperature", "seeds", *MIN_TOKENS.arguments, *FILTERS.arguments)
@@ -86,7 +85,7 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     sampled = verdicts_of(parts["candidates"], counted, temperature.detach())
     by_row = None if top_n is None else row_scores(gather, shard, start, sampled[:, 0], parts, top_n)
 
-    given = {name: step[name] for name in (*_REQUESTS, "max_tokens", *FINISH_KEYWORDS)}
+    given = {name: step[name] for name in FINISH_ARGUMENTS}
     kept = finish_shards_(sampled, **given)
     if by_row is None:
         ids, listed = kept.path.new_empty(len(kept.path), 0), kept.path.new_empty(len(kept.path), 0, 0)

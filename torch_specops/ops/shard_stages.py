@@ -18,20 +18,23 @@ from torch_specops.ops.verify_drafts import most_new_tokens
 
 _STEP = inspect.signature(decode_step_).parameters
 _LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", "k", "num_stop_ids")
-_PROCESSED = {name for each in (*CONTROLS, FILTERS) for name in each.arguments}
-# The step's keywords that its first and its last stage take.
-EDIT_KEYWORDS = (*_LAYOUT, *(name for name in _STEP if name in _PROCESSED))
-FINISH_KEYWORDS = (*_LAYOUT, "num_acceptable", *STOP_STRING_ARGUMENTS)
+_PROCESSORS = [name for name in _STEP if any(name in each.arguments for each in (*CONTROLS, FILTERS))]
+_REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths")
+_STOPS = ("min_tokens", "max_tokens", "stop_ids")
+# The step's arguments that its first and its last stage take.
+EDIT_ARGUMENTS = (*_REQUESTS, "temperature", "seeds", "min_tokens", "stop_ids", *_LAYOUT, *_PROCESSORS)
+FINISH_ARGUMENTS = (*_REQUESTS, *_STOPS, *_LAYOUT, "num_acceptable", *STOP_STRING_ARGUMENTS)
 _FP32_FOR_EACH_ROW = Spec((torch.float32,), floats("R").dims)
 
 
-def _with_keywords(names: tuple[str, ...]) -> Callable[[Any], Any]:
-    """Puts these of the step's parameters in place of `**keywords`."""
+def _with_arguments(names: tuple[str, ...]) -> Callable[[Any], Any]:
+    """Puts these of the step's parameters after the first one, in place of `**step`."""
 
     def extend(function: Any) -> Any:
         signature = inspect.signature(function)
-        *own, _ = signature.parameters.values()
-        function.__signature__ = signature.replace(parameters=[*own, *(_STEP[name] for name in names)])
+        first, *own, _ = signature.parameters.values()
+        parameters = sorted([first, *(_STEP[name] for name in names), *own], key=lambda each: each.kind)
+        function.__signature__ = signature.replace(parameters=parameters)
         return function
 
     return extend
@@ -57,22 +60,8 @@ def _edited(args: Args, size: Sizes) -> dict[str, Output]:
 
 
 @op(_edited, public=False, **CONTROL_SPECS)
-@_with_keywords(EDIT_KEYWORDS)
-def edit_shard(
-    logits: Tensor,
-    cu_rows: Tensor,
-    drafts: Tensor,
-    tokens: Tensor,
-    lengths: Tensor,
-    prompt_lengths: Tensor,
-    temperature: Tensor,
-    seeds: Tensor,
-    min_tokens: Tensor,
-    stop_ids: Tensor,
-    vocab_start: int,
-    vocab_size: int,
-    **keywords: Any,
-) -> Edited:
+@_with_arguments(EDIT_ARGUMENTS)
+def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> Edited:
     """Apply the processors before `min_tokens` to an fp32 copy of a shard, and check the values of the later ones.
 
     Returns:
@@ -139,17 +128,6 @@ def _kept(args: Args, size: Sizes) -> dict[str, Output]:
 
 
 @op(_kept, writes=["tokens", "lengths"], public=False, verdicts=Spec((torch.int32,), ints("R two").dims))
-@_with_keywords(FINISH_KEYWORDS)
-def finish_shards_(
-    verdicts: Tensor,
-    cu_rows: Tensor,
-    drafts: Tensor,
-    tokens: Tensor,
-    lengths: Tensor,
-    prompt_lengths: Tensor,
-    min_tokens: Tensor,
-    max_tokens: Tensor,
-    stop_ids: Tensor,
-    **keywords: Any,
-) -> Kept:
+@_with_arguments(FINISH_ARGUMENTS)
+def finish_shards_(verdicts: Tensor, **step: Any) -> Kept:
     """Walk, stop and append, given `verdicts` [R, 2]: each row's token and `Status`."""

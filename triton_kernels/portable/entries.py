@@ -23,7 +23,6 @@ from torch_specops.triton_kernels.portable.launch import Args, Call, cdiv
 _TILE = tl.constexpr(4096 if ASCEND else 512)
 # A launch takes the first of these numbers of tensors that is enough. Kernel arguments are limited to 4 KiB.
 CAPACITIES = (16,) if ASCEND else (16, 224)
-# Triton compiles anew when an integer in a tuple becomes a multiple of 16 or fits int32. A tagged one never does.
 _TAG = tl.constexpr(2**62 + 1)
 
 
@@ -109,8 +108,18 @@ def _pass_tensors(call: Any, layout: _Layout, pairs: list[_Pair], lists: dict[st
     return pieces
 
 
+def tagged(value: int) -> int:
+    """Always an odd int64. Triton compiles anew when an integer in a tuple becomes 1, a multiple of 16 or int32."""
+    return 2 * value + int(_TAG.value)
+
+
+@triton.jit
+def untagged(word):
+    return (word - _TAG) >> 1
+
+
 def _addresses(name: str, starts: list[tuple[int, int]], args: Args) -> tuple[int, ...]:
-    return tuple(2 * (args[name][place].data_ptr() + offset) + _TAG.value for place, offset in starts)
+    return tuple(tagged(args[name][place].data_ptr() + offset) for place, offset in starts)
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:
@@ -135,7 +144,7 @@ def tensor_at(addresses, index):
         for i in tl.static_range(1, len(addresses)):
             if index == i:
                 address = addresses[i]
-        pointer = ((address - _TAG) >> 1).to(tl.pointer_type(tl.int8))
+        pointer = untagged(address).to(tl.pointer_type(tl.int8))
     return pointer
 
 
