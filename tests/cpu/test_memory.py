@@ -25,6 +25,7 @@ def test_rows_past_two_to_the_31_elements(op):
     large = torch.empty(skipped + 5, vocab, dtype=torch.float16)
     large[skipped:] = small
     args = {name: value for name, value in VALID[op].items() if name != "draft_probs"}
+    args |= {"vocab_ids": 2 * torch.arange(vocab), "target_vocab": 2 * vocab} if "vocab_ids" in args else {}
     unread = {"depths": [-1] * skipped + args["depths"]} if "depths" in args else {"num_prompt_rows": [skipped, 1]}
     shifted = {"logits": large, "cu_rows": [0, skipped + 2, skipped + 5], **unread}
     overload = getattr(torch.ops.specops, op)

@@ -39,6 +39,7 @@ _DESCRIBING = {
 }
 _ALLOCATING = {"new_empty", "empty"}
 # Its programs may all write the same -inf; see triton_kernels/apply_min_tokens.py.
+_SHARD_STAGE_LAUNCHES = 2
 _RACES_HARMLESSLY = ("apply_min_tokens_",)
 # Its lanes may store different values to one address, since any of them serves.
 _ANY_LANE_MAY_WIN = "_copy_quads"
@@ -110,7 +111,9 @@ def _watched_kernel(op, find=entry.kernel):
                 group |= {f"{name}[{index}]": tensor for index, tensor in enumerate(value)}
         most, full = _random.choice(_GRIDS) if call.vary_grid else (launches.MAX_PROGRAMS, launches.FULL_GRID)
         # Kernel arguments hold the layouts of a limited number of fields.
-        limit = GPU_LAUNCHES[op] + len(args.get("fields", ())) // 32 + 2 * args.get("block", 0)
+        limit = (
+            GPU_LAUNCHES.get(op, _SHARD_STAGE_LAUNCHES) + len(args.get("fields", ())) // 32 + 2 * args.get("block", 0)
+        )
         # Caches and states take a launch for each layout.
         pairs = itertools.zip_longest(args.get("caches", args.get("state_caches", ())), args.get("values", ()))
         layouts = {
