@@ -138,7 +138,7 @@ def test_results_are_written_in_order_as_they_finish(cli, monkeypatch):
 
 def test_an_interrupt_keeps_what_was_finished(cli, monkeypatch):
     after_each_pass(monkeypatch, lambda job, ids: job.completions[0].steps == 3 and signal.raise_signal(signal.SIGINT))
-    code, out, err = cli("--json", file=CLEAN)
+    code, out, err = cli("--json", "--num-drafts=0", file=CLEAN)
     assert (code, column(out, "line"), column(out, "text")) == (130, [2, 3], TEXTS[1:3])
     assert err == "interrupted: 2 of 4 prompts were finished\n"
 

@@ -38,8 +38,8 @@ _DESCRIBING = {
     *("view", "unsqueeze"),
 }
 _ALLOCATING = {"new_empty", "empty"}
-# Its programs may all write the same -inf; see triton_kernels/apply_min_tokens.py.
 _SHARD_STAGE_LAUNCHES = 2
+# Its programs may all write the same -inf; see triton_kernels/apply_min_tokens.py.
 _RACES_HARMLESSLY = ("apply_min_tokens_",)
 # Its lanes may store different values to one address, since any of them serves.
 _ANY_LANE_MAY_WIN = "_copy_quads"
