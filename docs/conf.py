@@ -1,5 +1,7 @@
 """`make docs` builds the manual and the API reference with Sphinx."""
 
+import re
+
 import torch_specops
 
 project, release = "torch-specops", torch_specops.__version__
@@ -24,5 +26,9 @@ def setup(app):
         if what in ("attribute", "property"):
             lines[:] = as_written
 
+    def link_results_as_files(app, page, source):
+        source[0] = re.sub(r"\]\(([./]*benchmarks/[^)#]+)[^)]*\)", r"](path:\1)", source[0])
+
+    app.connect("source-read", link_results_as_files)
     app.connect("autodoc-process-docstring", save, priority=0)
     app.connect("autodoc-process-docstring", restore, priority=999)

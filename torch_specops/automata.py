@@ -24,15 +24,12 @@ _Place = tuple[int, int, Any]
 
 
 class Automaton(NamedTuple):
-    """A grammar as tables. It starts in state 0.
-
-    Attributes:
-        transitions: int32 `[S, 256]`, each byte's next state, or -1.
-        accepting: bool `[S]`, whether the output may end in a state.
-    """
+    """A grammar as tables. It starts in state 0."""
 
     transitions: Tensor
+    """[S, 256] int32, each byte's next state, or -1."""
     accepting: Tensor
+    """[S] bool, whether the output may end in a state."""
 
 
 class _DoesNotFit(Exception):

@@ -22,15 +22,12 @@ class PoolFullError(RuntimeError):
 
 @dataclass(frozen=True, eq=False)
 class PooledGrammar:
-    """A grammar in a pool. Any number of requests can share it.
-
-    Attributes:
-        start: the first state of a request that is under the grammar at once.
-        after_thinking: that of a request that is free until the pool's marker has come. Without one, `start`.
-    """
+    """A grammar in a pool. Any number of requests can share it."""
 
     start: int
+    """The first state of a request that is under the grammar at once."""
     after_thinking: int
+    """That of a request that is free until the pool's marker has come. Without one, `start`."""
 
 
 class GrammarPool(torch.nn.Module):

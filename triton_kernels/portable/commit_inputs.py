@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.entries import copy_entries, copy_tile, tensor_at
+from torch_specops.triton_kernels.portable.entries import copy_entries, copy_tile, for_each_tensor, tensor_at
 from torch_specops.triton_kernels.portable.lanes import LANES, lane_min, lane_sum, lanes, store_if, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
 from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, entry_of, load_int, row_of, store_int
@@ -13,7 +13,7 @@ def commit_inputs_(call: Call) -> None:
     call.set(batch=len(call["cu_inputs"]) - 1, num_inputs=len(call["cache_slots"]))
     call.set(num_slots=len(call["computed"]), path_length=1 if call["path"] is None else call["path"].shape[1])
     call.launch(list_kept_kernel, call["batch"] + 1, writes=("computed",))
-    copy_entries(call, move_entries_kernel, "caches")
+    copy_entries(call, move_entries, "caches")
 
 
 @triton.jit
@@ -103,3 +103,6 @@ def move_entries_kernel(
                     target = entry_of(cache, row_step, place_step, there // places, there % places)
                     source = entry_of(cache, row_step, place_step, here // places, here % places)
                     copy_tile(target, source, piece % tiles, unit, run_bytes, runs, run_step, run_step)
+
+
+move_entries = for_each_tensor("move_entries", move_entries_kernel)

@@ -1,6 +1,6 @@
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.entries import copy_entries, copy_tile, tensor_at
+from torch_specops.triton_kernels.portable.entries import copy_entries, copy_tile, for_each_tensor, tensor_at
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
 from torch_specops.triton_kernels.portable.plan import slot_of
 from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, entry_of, load_int, row_of
@@ -9,7 +9,7 @@ from torch_specops.triton_kernels.portable.values import INT_MAX, clamp, entry_o
 def commit_states_(call: Call) -> None:
     call.set(batch=len(call["cu_kept"]) - 1, interval=call["interval"] or 1)
     call.set(num_slots=INT_MAX.value if call["computed"] is None else len(call["computed"]))
-    copy_entries(call, push_states_kernel, "state_caches", "values")
+    copy_entries(call, push_states, "state_caches", "values")
 
 
 @unspecialized
@@ -47,3 +47,6 @@ def push_states_kernel(
                             if (index >= 0) & (index < source_rows):
                                 new = row_of(values, source_step, index)
                                 copy_tile(target, new, piece % tiles, unit, run_bytes, runs, run_step, source_run_step)
+
+
+push_states = for_each_tensor("push_states", push_states_kernel)

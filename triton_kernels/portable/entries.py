@@ -63,9 +63,7 @@ def copy_entries(call: Call, kernel: Any, targets: str, sources: str | None = No
     for layout, pairs in groups.items():
         for start in range(0, len(pairs), CAPACITIES[-1]):
             pieces = _pass_tensors(call, layout, pairs[start : start + CAPACITIES[-1]], lists)
-            call.launch(
-                _for_each_tensor(kernel) if ASCEND else kernel, call["batch"], call.splits_for(call["batch"], pieces)
-            )
+            call.launch(kernel, call["batch"], call.splits_for(call["batch"], pieces))
 
 
 def _describe(place: int, target: Tensor, source: Tensor, leading: int) -> Iterator[tuple[_Layout, _Pair]]:
@@ -127,11 +125,10 @@ def _bytes_of(tensor: Tensor) -> Tensor:
     return tensor.detach().as_strided((last + 1 if tensor.numel() else 0,), (1,)).view(torch.int8)
 
 
-@functools.cache
-def _for_each_tensor(kernel: Any) -> Any:
-    """Ascend's compiler crashes if a stage that is repeated so has a loop that carries a value."""
-    each = ({name: f"{name}{i}" for name in ("targets", "sources", "num_pairs")} for i in range(CAPACITIES[-1]))
-    return fuse(f"each_{kernel.fn.__name__}", *((kernel, names) for names in each))
+def for_each_tensor(name: str, kernel: Any) -> Any:
+    """What `copy_entries` launches. Ascend's compiler crashes if `kernel` has a loop that carries a value."""
+    each = ({role: f"{role}{i}" for role in ("targets", "sources", "num_pairs")} for i in range(CAPACITIES[-1]))
+    return fuse(name, *((kernel, names) for names in each)) if ASCEND else kernel
 
 
 @triton.jit
