@@ -26,8 +26,8 @@ torch_npu = types.SimpleNamespace(npu=types.SimpleNamespace(device=device), get_
 from torch_specops import backends
 
 def ban_on_second_device(rows=1):
-    args = {"logits": torch.zeros(rows, 2), "cu_rows": torch.arange(rows + 1), "num_prompt_rows": None, "mask_rows": None}
-    args |= {"bitmask": torch.ones(rows, 1, dtype=torch.int32), "mask_starts": torch.arange(rows)}
+    args = {"logits": torch.zeros(rows, 2), "cu_rows": torch.arange(rows + 1), "num_prompt_rows": None}
+    args |= {"bitmask": torch.ones(rows, 1, dtype=torch.int32), "mask_starts": torch.arange(rows), "mask_rows": None}
     backends.kernel_for("apply_grammar_bitmask_", "npu")(args, torch.device("npu:1"))
     return args["logits"]
 
