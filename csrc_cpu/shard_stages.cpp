@@ -43,7 +43,11 @@ SPECOPS_KERNEL(edit_shard) {
       for (int64_t block = 0; block < blocks; ++block) {
         Block spare;
         char* raw = block_from(Row(logits, r), block * kBlock - start % kBlock, spare);
-        widen(editor.edit({raw, logits.dtype}, start / kBlock + block, spare), edited.address(r, block * kBlock));
+        if (edited.dtype == DType::f32) {
+          widen(editor.edit({raw, logits.dtype}, start / kBlock + block, spare), edited.address(r, block * kBlock));
+        } else {
+          std::copy_n(raw, kBlock * edited.steps[1], edited.address(r, block * kBlock));
+        }
       }
     }
   });

@@ -6,7 +6,7 @@ from torch_specops.triton_kernels.decode_step import edit_requests
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, describe_rows_kernel, planned
-from torch_specops.triton_kernels.portable.values import INF, to_float
+from torch_specops.triton_kernels.portable.values import INF, rounded_for, to_float
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
@@ -34,7 +34,7 @@ def copy_edited_kernel(
     edited, edited_width, logits, logits_stride, logits_stride1, logits_width, vocab_start, edits, num_rows, vocab,
     plan, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """A program reads some tiles of a shard's row through its edits, and stores them in fp32."""
+    """A program reads some tiles of a shard's row through its edits, and stores them."""
     first_row, row_step, split = own_work(splits)
     for index in range(first_row, num_rows, row_step):
         shard = logits_row(logits, logits_stride, logits_stride1, logits_width, None, index)
@@ -47,7 +47,7 @@ def copy_edited_kernel(
                 sources, held = shard_access(shard, vocab_start, tokens_of(blocks), ALIGNED)
                 values = with_edits(whole, blocks, tl.where(held, to_float(tl.load(sources, mask=held)), -INF))
             pointers, inside = access(copy, tokens_of(blocks_of(tile)), True)
-            tl.store(pointers, values, mask=inside)
+            tl.store(pointers, rounded_for(edited, values), mask=inside)
 
 
 show_shard_kernel = fuse("show_shard_kernel", describe_rows_kernel, copy_edited_kernel)

@@ -56,13 +56,16 @@ def _edited(args: Args, size: Sizes) -> dict[str, Output]:
     require_range("vocab_size", args["vocab_size"], 1, MAX_VOCAB)
     require_range("vocab_start", start, 0, example(args["vocab_size"] - width))
     blocks = blocks_touched(start, width)
-    return {"edited": Output((size["R"], blocks * DRAW_BLOCK), torch.float32), "rows": Output((size["R"], 3))}
+    # With nothing to edit, bf16 is as good as its fp32 copy and half the size.
+    unchanged = args["logits"].dtype == torch.bfloat16 and not any(each.is_on(args) for each in CONTROLS)
+    dtype = torch.bfloat16 if unchanged else torch.float32
+    return {"edited": Output((size["R"], blocks * DRAW_BLOCK), dtype), "rows": Output((size["R"], 3))}
 
 
 @op(_edited, public=False, **CONTROL_SPECS)
 @_with_arguments(EDIT_ARGUMENTS)
 def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> Edited:
-    """Apply the processors before `min_tokens` to an fp32 copy of a shard, and check the values of the later ones.
+    """Apply the processors before `min_tokens` to a copy of a shard, in fp32, and check the values of the later ones.
 
     Returns:
         edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.
