@@ -219,3 +219,9 @@ def test_what_cannot_be_read_is_refused(monkeypatch):
     monkeypatch.setattr(xgrammar, "get_serialization_version", lambda: "v19")
     with pytest.raises(RuntimeError, match="v19, and only v18"):
         automaton(Grammar.from_regex("a"))
+
+
+def test_a_long_choice_is_given_up_before_it_is_compiled(monkeypatch):
+    grammar = Grammar.from_ebnf("root ::= " + " | ".join(f'"city number {i}"' for i in range(20_000)))
+    monkeypatch.setattr(xgrammar.GrammarCompiler, "compile_grammar", lambda *_: pytest.fail("it was compiled"))
+    assert automaton(grammar) is None
