@@ -1,6 +1,8 @@
 """The cache keys, and what happens under a torch that lacks what ops/_inductor.py hooks into."""
 
 import importlib
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -75,3 +77,13 @@ def test_a_hook_that_is_never_called_is_refused(monkeypatch, module, hook):
     monkeypatch.setattr(_inductor, "_passed", {name: set() for name in _inductor._passed})
     with fresh_cache(), pytest.raises(Exception, match=r"cannot keep its in-place ops right .* did not call"):
         compile_and_run()
+
+
+def test_an_op_that_is_declared_after_the_first_trace_is_protected_too():
+    code = (
+        "import torch; from torch_specops.ops import _inductor; _inductor.protect();"
+        "import torch_specops.distributed; _inductor.protect();"
+        "print(torch.ops.specops.finish_shards_.default in torch._inductor.lowering.lowerings)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.stdout == "True\n", run.stderr

@@ -22,6 +22,9 @@ def protect() -> None:
     """Called whenever an op is traced: importing Inductor takes seconds, and each thread has its own config."""
     try:
         _install()
+        # The sharded step's ops are declared only when it is imported.
+        for writer in WRITERS:
+            _install_lowering(writer)
         tags = torch._inductor.config.unsafe_marked_cacheable_functions
     except (ImportError, AttributeError) as error:
         raise _unprotected(error) from error
@@ -56,10 +59,15 @@ def _install() -> None:
     ):
         setattr(module, name, functools.update_wrapper(wrap(original := getattr(module, name)), original))
     lowering.lowerings[KEPT_COPY] = lowering.clone
-    for writer in WRITERS:
-        layouts = lowering.tag_to_layout_constraint(torch._library.utils.get_layout_constraint_tag(writer))
-        lowering.make_fallback(writer, layout_constraint=layouts, warn=False)
-        lowering.lowerings[writer] = _reading_first(writer, lowering.lowerings[writer])
+
+
+@functools.cache
+def _install_lowering(writer: Any) -> None:
+    from torch._inductor import lowering
+
+    layouts = lowering.tag_to_layout_constraint(torch._library.utils.get_layout_constraint_tag(writer))
+    lowering.make_fallback(writer, layout_constraint=layouts, warn=False)
+    lowering.lowerings[writer] = _reading_first(writer, lowering.lowerings[writer])
 
 
 def _separating_memory(passes: Callable[..., Any]) -> Callable[..., Any]:
