@@ -63,8 +63,8 @@ def kernel_for(op: str, device_type: str) -> Kernel:
 
 def require_kernels(op: str) -> None:
     """The accelerators' kernels cannot be imported everywhere, so the test suite looks for those."""
-    if op not in _C.ops() or not hasattr(reference, op):
-        raise ImportError(f"{op} needs a reference and a host kernel of that name; is the extension out of date?")
+    if op not in _C.ops():
+        raise ImportError(f"{op} needs a host kernel of that name; is the extension out of date?")
 
 
 def _run_on_host(op: str, layouts: object, args: dict[str, Any], device: torch.device) -> Kernel | None:

@@ -22,5 +22,5 @@ def test_a_name_that_matches_nothing_is_refused(declaration, message):
     def misspelt(logits: Tensor, counts: Tensor) -> None: ...
 
     with pytest.raises(TypeError, match=f"^misspelt has {message}$"):
-        op(**declaration)(misspelt)
+        op(misspelt, **declaration)
     assert "misspelt" not in OPS and not hasattr(torch.ops.specops, "misspelt")

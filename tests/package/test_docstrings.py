@@ -15,7 +15,9 @@ MODULES = sorted({value.__module__ for value in PUBLIC.values() if not inspect.i
 
 @pytest.mark.parametrize("module", MODULES)
 def test_examples_run(module):
-    assert doctest.testmod(importlib.import_module(module), extraglobs={"torch": torch, **PUBLIC}).failed == 0
+    result = doctest.testmod(importlib.import_module(module), extraglobs={"torch": torch, **PUBLIC})
+    examples = [value for value in PUBLIC.values() if getattr(value, "__module__", "") == module]
+    assert result.failed == 0 and result.attempted >= sum(">>>" in (each.__doc__ or "") for each in examples)
 
 
 @pytest.mark.parametrize("op", OP_NAMES)

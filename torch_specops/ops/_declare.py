@@ -1,9 +1,8 @@
-"""`@op` makes a `torch.ops.specops` op out of a typed function's signature, and gives the function its body."""
+"""`op` makes a `torch.ops.specops` op out of a reference's signature, and returns the function that calls it."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
@@ -11,9 +10,10 @@ from torch import Tensor
 from torch_specops.exporting import exportable
 from torch_specops.ops import _gradients, _views
 from torch_specops.ops._call import Op, Outputs
-from torch_specops.ops._specs import SPECS, Spec
+from torch_specops.ops._specs import SPECS
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 OPS: dict[str, Op] = {}
 OP_NAMES: list[str] = []
@@ -32,58 +32,64 @@ _SCHEMA_TYPES: dict[object, str] = {
 }
 
 
+@overload
+def op(reference: Callable[_P, Any], outputs: Outputs, /, *, returns: type[_R], **rest: Any) -> Callable[_P, _R]: ...
+@overload
 def op(
+    reference: Callable[_P, _R], outputs: Outputs | None = None, /, *, returns: str = "", **rest: Any
+) -> Callable[_P, _R]: ...
+def op(
+    reference: Callable[..., Any],
     outputs: Outputs | None = None,
     /,
     *,
+    returns: Any = "",
     writes: Sequence[str] = (),
-    returns: str = "()",
     differentiates: Sequence[str] = (),
     public: bool = True,
-    **specs: Spec,
-) -> Callable[[_Function], _Function]:
+    **specs: Any,
+) -> Callable[..., Any]:
     """Declare an op. A name that matches no argument, or a tensor that has no spec, fails at import.
 
     Args:
+        reference: gives the op its name, its arguments and its docstring. The op never calls it.
         outputs: checks what the specs cannot, and gives each output's shape and dtype.
+        returns: the NamedTuple of several results, or the schema's name for a single one.
         writes: the arguments that are written in place.
-        returns: the schema's result, unless the function returns a NamedTuple.
         differentiates: the arguments on which float results depend; see `_gradients.py`.
         public: False for a stage that only the package calls. It is left out of `OPS`.
-        specs: for the tensors that `SPECS` lacks or has otherwise.
+        specs: a `Spec` for each tensor that `SPECS` lacks or has otherwise.
     """
+    name, signature = reference.__name__, inspect.signature(reference)
+    kinds = {argument: _SCHEMA_TYPES[each.annotation] for argument, each in signature.parameters.items()}
+    tensors = [argument for argument, kind in kinds.items() if kind in ("Tensor", "Tensor?")]
+    if strangers := {*specs}.difference(tensors) | {*writes, *differentiates}.difference(kinds):
+        raise TypeError(f"{name} has no tensor argument named {', '.join(sorted(strangers))}")
+    if unknown := set(tensors).difference(SPECS, specs):
+        raise TypeError(f"{name} has no spec for {', '.join(sorted(unknown))}")
 
-    def declare(function: _Function) -> _Function:
-        name, signature = function.__name__, inspect.signature(function)
-        kinds = {argument: _SCHEMA_TYPES[each.annotation] for argument, each in signature.parameters.items()}
-        tensors = [argument for argument, kind in kinds.items() if kind in ("Tensor", "Tensor?")]
-        if strangers := {*specs}.difference(tensors) | {*writes, *differentiates}.difference(kinds):
-            raise TypeError(f"{name} has no tensor argument named {', '.join(sorted(strangers))}")
-        if unknown := set(tensors).difference(SPECS, specs):
-            raise TypeError(f"{name} has no spec for {', '.join(sorted(unknown))}")
+    kinds |= {own: kinds[own].replace("Tensor", f"Tensor({alias}!)") for own, alias in zip(writes, "ab", strict=False)}
+    arguments = _argument_list(signature, lambda each: f"{kinds[each.name]} {each.replace(annotation=each.empty)}")
+    named = None if isinstance(returns, str) else exportable(returns)
+    results = _named_results(named) if named else f"Tensor {returns}" if signature.return_annotation else "()"
+    _library.define(f"{name}({arguments}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
 
-        kinds |= {
-            name: kinds[name].replace("Tensor", f"Tensor({alias}!)") for name, alias in zip(writes, "ab", strict=False)
-        }
-        arguments = _argument_list(signature, lambda each: f"{kinds[each.name]} {each.replace(annotation=each.empty)}")
-        named = signature.return_annotation if hasattr(signature.return_annotation, "_fields") else None
-        results = returns if named is None else _named_results(exportable(named))
-        _library.define(f"{name}({arguments}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
+    declared = Op(name, {argument: (SPECS | specs)[argument] for argument in tensors}, outputs)
+    for key in ("CPU", "CUDA", "PrivateUse1"):
+        _library.impl(name, declared.run, key)
+    _library.impl(name, declared.refuse, "CompositeExplicitAutograd")
+    torch.library.register_fake(declared.overload, declared.fake, lib=_library)
+    _gradients.register(declared, differentiates, _library)
+    if writes:
+        _views.register(declared, arguments, results)
+    if public:
+        OPS[name] = declared
+        OP_NAMES.append(name)
 
-        declared = Op(name, {argument: (SPECS | specs)[argument] for argument in tensors}, outputs)
-        for key in ("CPU", "CUDA", "PrivateUse1"):
-            _library.impl(name, declared.run, key)
-        _library.impl(name, declared.refuse, "CompositeExplicitAutograd")
-        torch.library.register_fake(declared.overload, declared.fake, lib=_library)
-        _gradients.register(declared, differentiates, _library)
-        if writes:
-            _views.register(declared, arguments, results)
-        if public:
-            OPS[name] = declared
-            OP_NAMES.append(name)
-        return cast(_Function, functools.update_wrapper(_caller(signature, declared, named), function))
-
-    return declare
+    caller = _caller(signature, declared, named)
+    caller.__doc__, caller.__module__ = reference.__doc__, reference.__module__.replace(".reference.", ".ops.")
+    caller.__annotations__ = reference.__annotations__ | ({"return": named} if named else {})
+    return caller
 
 
 def _argument_list(signature: inspect.Signature, text_of: Callable[[inspect.Parameter], str]) -> str:

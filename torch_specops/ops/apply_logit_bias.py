@@ -1,33 +1,4 @@
-from torch import Tensor
-
+import torch_specops.reference as reference
 from torch_specops.ops._declare import op
 
-
-@op(writes=["logits"])
-def apply_logit_bias_(
-    logits: Tensor,
-    cu_rows: Tensor,
-    token_ids: Tensor,
-    bias: Tensor,
-    *,
-    num_ids: Tensor | None = None,
-    num_prompt_rows: Tensor | None = None,
-    param_slots: Tensor | None = None,
-) -> None:
-    """Add each request's biases to all of its sampling rows, in fp32.
-
-    Args:
-        logits: [R, V], written in place.
-        cu_rows: [B+1] each request's first row.
-        token_ids: [P, n]; ids outside the vocabulary are ignored, and any other may be listed only once.
-        bias: [P, n], finite or -inf.
-        num_ids: [P] how many columns count. Default: all.
-        num_prompt_rows: [B] leading rows to leave alone.
-        param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
-
-    Example:
-        >>> logits = torch.zeros(2, 3)
-        >>> apply_logit_bias_(logits, torch.tensor([0, 2]), torch.tensor([[2, -1]]), torch.tensor([[1.5, 9.0]]))
-        >>> logits.tolist()
-        [[0.0, 0.0, 1.5], [0.0, 0.0, 1.5]]
-    """
+apply_logit_bias_ = op(reference.apply_logit_bias_, writes=["logits"])

@@ -1,5 +1,4 @@
-from torch import Tensor
-
+import torch_specops.reference as reference
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import Args, Sizes, require_beside
 from torch_specops.ops._declare import op
@@ -10,43 +9,4 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     return {}
 
 
-@op(_outputs, writes=["logits"])
-def apply_min_tokens_(
-    logits: Tensor,
-    cu_rows: Tensor,
-    num_generated: Tensor,
-    min_tokens: Tensor,
-    stop_ids: Tensor,
-    *,
-    num_prompt_rows: Tensor | None = None,
-    num_stop_ids: Tensor | None = None,
-    param_slots: Tensor | None = None,
-    parents: Tensor | None = None,
-    drafts: Tensor | None = None,
-    flat_drafts: bool = False,
-) -> None:
-    """Ban the stop ids on every sampling row j for which `num_generated + j < min_tokens`.
-
-    A row in which every other token is already masked is left alone, so that a finished grammar can still end. Masked
-    means -inf, or `finfo.min` as in transformers (in fp32, bf16's too). Call this after the other bans and before
-    `apply_top_k_top_p_`.
-
-    Args:
-        logits: [R, V], written in place.
-        cu_rows: [B+1] each request's first row.
-        num_generated: [P] tokens generated so far, without the prompt.
-        min_tokens: [P]. Only the difference matters, so total lengths and minimum lengths serve as well.
-        stop_ids: [P, n]; negative ids and ids past the vocabulary are ignored.
-        num_prompt_rows: [B] leading rows to leave alone.
-        num_stop_ids: [P] how many columns of `stop_ids` count. Default: all.
-        param_slots: [B] each request's row in the [P] tensors; negative skips the request. Default: row b.
-        parents: [B, K] makes the rows a tree, as in `verify_tree`: a row's depth then counts in place of j.
-        drafts: [B, K] with `parents`, if a draft that has a row may be padding. Such rows are left alone.
-        flat_drafts: `parents` and `drafts` are [R], with draft j on sampling row j+1.
-
-    Example:
-        >>> logits = torch.zeros(3, 2)
-        >>> apply_min_tokens_(logits, torch.tensor([0, 3]), torch.tensor([1]), torch.tensor([3]), torch.tensor([[0]]))
-        >>> logits[:, 0].tolist()
-        [-inf, -inf, 0.0]
-    """
+apply_min_tokens_ = op(reference.apply_min_tokens_, _outputs, writes=["logits"])

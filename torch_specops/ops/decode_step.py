@@ -2,6 +2,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+import torch_specops.reference as reference
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, require_together
 from torch_specops.ops._declare import OPS, op
@@ -71,58 +72,11 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     return kept | logprob_outputs(size["B"], 0 if top_n is None else kept["path"].shape[1], top_n or 0)
 
 
-@op(_outputs, writes=["tokens", "lengths"], differentiates=["logits"], **CONTROL_SPECS)
-def decode_step_(
-    logits: Tensor,
-    cu_rows: Tensor,
-    drafts: Tensor,
-    tokens: Tensor,
-    lengths: Tensor,
-    prompt_lengths: Tensor,
-    temperature: Tensor,
-    seeds: Tensor,
-    min_tokens: Tensor,
-    max_tokens: Tensor,
-    stop_ids: Tensor,
-    *,
-    parents: Tensor | None = None,
-    slots: Tensor | None = None,
-    param_slots: Tensor | None = None,
-    num_prompt_rows: Tensor | None = None,
-    flat_drafts: bool = False,
-    k: int | None = None,
-    bias_ids: Tensor | None = None,
-    bias: Tensor | None = None,
-    num_bias_ids: Tensor | None = None,
-    repetition: Tensor | None = None,
-    frequency: Tensor | None = None,
-    presence: Tensor | None = None,
-    word_tokens: Tensor | None = None,
-    word_offsets: Tensor | None = None,
-    num_words: Tensor | None = None,
-    word_starts: Tensor | None = None,
-    allowed_ids: Tensor | None = None,
-    num_allowed_ids: Tensor | None = None,
-    bitmask: Tensor | None = None,
-    mask_starts: Tensor | None = None,
-    top_k: Tensor | None = None,
-    top_p: Tensor | None = None,
-    min_p: Tensor | None = None,
-    num_acceptable: Tensor | None = None,
-    draft_probs: Tensor | None = None,
-    draft_logits: Tensor | None = None,
-    num_stop_ids: Tensor | None = None,
-    stop_bytes: Tensor | None = None,
-    stop_lengths: Tensor | None = None,
-    vocab_bytes: Tensor | None = None,
-    vocab_offsets: Tensor | None = None,
-    top_n: int | None = None,
-    thinking_budget: Tensor | None = None,
-    turn_starts: Tensor | None = None,
-    start_marker: Tensor | None = None,
-    end_marker: Tensor | None = None,
-    forced_ending: Tensor | None = None,
-    block: bool = False,
-    mask_rows: Tensor | None = None,
-) -> Decoded:
-    """The op with its arguments flat. `torch_specops.decode_step_` takes them in groups, and documents them."""
+decode_step_ = op(
+    reference.decode_step_,
+    _outputs,
+    returns=Decoded,
+    writes=["tokens", "lengths"],
+    differentiates=["logits"],
+    **CONTROL_SPECS,
+)

@@ -1,12 +1,12 @@
 """The step, cut where ranks must talk. `torch_specops.distributed` puts the collectives between these four ops."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+import torch_specops.reference as reference
 from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK, MAX_BOUNDS, MAX_VOCAB
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
@@ -27,17 +27,13 @@ FINISH_ARGUMENTS = (*_REQUESTS, *_STOPS, *_LAYOUT, "num_acceptable", *STOP_STRIN
 _FP32_FOR_EACH_ROW = Spec((torch.float32,), floats("R").dims)
 
 
-def _with_arguments(names: tuple[str, ...]) -> Callable[[Any], Any]:
+def _with_arguments(names: tuple[str, ...], function: Any) -> Any:
     """Puts these of the step's parameters after the first one, in place of `**step`."""
-
-    def extend(function: Any) -> Any:
-        signature = inspect.signature(function)
-        first, *own, _ = signature.parameters.values()
-        parameters = sorted([first, *(_STEP[name] for name in names), *own], key=lambda each: each.kind)
-        function.__signature__ = signature.replace(parameters=parameters)
-        return function
-
-    return extend
+    signature = inspect.signature(function)
+    first, *own, _ = signature.parameters.values()
+    parameters = sorted([first, *(_STEP[name] for name in names), *own], key=lambda each: each.kind)
+    function.__signature__ = signature.replace(parameters=parameters)
+    return function
 
 
 class Edited(NamedTuple):
@@ -62,16 +58,9 @@ def _edited(args: Args, size: Sizes) -> dict[str, Output]:
     return {"edited": Output((size["R"], blocks * DRAW_BLOCK), dtype), "rows": Output((size["R"], 3))}
 
 
-@op(_edited, public=False, **CONTROL_SPECS)
-@_with_arguments(EDIT_ARGUMENTS)
-def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> Edited:
-    """Apply the processors before `min_tokens` to a copy of a shard, in fp32, and check the values of the later ones.
-
-    Returns:
-        edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.
-            A token that a thinking budget forces is 0 wherever in them it lies.
-        rows: [R, 3] each row's parameter slot, position and number of generated tokens; (-1, 0, 0) for such rows.
-    """
+edit_shard = op(
+    _with_arguments(EDIT_ARGUMENTS, reference.edit_shard), _edited, returns=Edited, public=False, **CONTROL_SPECS
+)
 
 
 def _weights(args: Args, size: Sizes) -> dict[str, Output]:
@@ -79,19 +68,14 @@ def _weights(args: Args, size: Sizes) -> dict[str, Output]:
     return {"weights": Output((size["R"], size["n"]), torch.float32)}
 
 
-@op(
+weigh_above = op(
+    reference.weigh_above,
     _weights,
-    returns="Tensor",
     public=False,
     bounds=Spec((torch.float32,), floats("R n").dims),
     top=_FP32_FOR_EACH_ROW,
     temperature=_FP32_FOR_EACH_ROW,
 )
-def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor) -> Tensor:
-    """For each bound, the sum of exp((x - top) / temperature) over a row's larger logits, or at 0 their number.
-
-    The result is unspecified for a row with a NaN or, unless it counts, with a logit above `top`.
-    """
 
 
 def _bids(args: Args, size: Sizes) -> dict[str, Output]:
@@ -100,27 +84,15 @@ def _bids(args: Args, size: Sizes) -> dict[str, Output]:
     return {"bids": Output((size["R"], CANDIDATE_PIECES, CANDIDATE_FIELDS), torch.float32)}
 
 
-@op(
+draw_bids = op(
+    reference.draw_bids,
     _bids,
-    returns="Tensor",
     public=False,
     lowest=_FP32_FOR_EACH_ROW,
     temperature=_FP32_FOR_EACH_ROW,
     seeds=ints("R"),
     positions=ints("R"),
 )
-def draw_bids(
-    logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
-) -> Tensor:
-    """Draw from each of a row's three pieces: its first block, its last block, and those between.
-
-    Another rank may hold more of the first or the last block. Logits below `lowest` are filtered out.
-
-    Returns:
-        [R, 3, 5]: the piece's largest logit; the log of the winning block's mass; that block's noise; the winning
-        token's score; and that token. Mass and score are relative to the largest logit, and greedy rows have 0 for
-        the middle three. A piece without a token has (-inf, 0, 0, 0, 0), and one with NaN or +inf has +inf first.
-    """
 
 
 def _kept(args: Args, size: Sizes) -> dict[str, Output]:
@@ -130,7 +102,11 @@ def _kept(args: Args, size: Sizes) -> dict[str, Output]:
     return kept_outputs(args, size)
 
 
-@op(_kept, writes=["tokens", "lengths"], public=False, verdicts=Spec((torch.int32,), ints("R two").dims))
-@_with_arguments(FINISH_ARGUMENTS)
-def finish_shards_(verdicts: Tensor, **step: Any) -> Kept:
-    """Walk, stop and append, given `verdicts` [R, 2]: each row's token and `Status`."""
+finish_shards_ = op(
+    _with_arguments(FINISH_ARGUMENTS, reference.finish_shards_),
+    _kept,
+    returns=Kept,
+    writes=["tokens", "lengths"],
+    public=False,
+    verdicts=Spec((torch.int32,), ints("R two").dims),
+)

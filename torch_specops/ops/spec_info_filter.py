@@ -1,8 +1,8 @@
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+import torch_specops.reference as reference
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import (
     Args,
@@ -33,21 +33,11 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Any]:
     return {"kept_fields": kept_fields, "ids": Output((size["B"],), keep_ids.dtype)}
 
 
-@op(_outputs, differentiates=["fields"], have_ids=ints("N"), keep_ids=ints("B"))
-def spec_info_filter(fields: Sequence[Tensor], have_ids: Tensor | None, keep_ids: Tensor) -> Filtered:
-    """Gather per-request state by request id, so that filtering twice equals filtering once.
-
-    Args:
-        fields: tensors [N, ...] of any dtype and trailing shape.
-        have_ids: [N] the id of each entry; the first wins if one repeats. None means 0..N-1.
-        keep_ids: [B] the ids wanted, in order.
-
-    Returns:
-        fields: [B, ...] each. For an absent or negative id, signed integers are -1 and all else is zero.
-        ids: [B] in `keep_ids`' dtype, -1 where absent: the next call's `have_ids`.
-
-    Example:
-        >>> kept = spec_info_filter([torch.tensor([10, 20])], torch.tensor([7, 8]), torch.tensor([8, 9]))
-        >>> kept.fields[0].tolist(), kept.ids.tolist()
-        ([20, -1], [8, -1])
-    """
+spec_info_filter = op(
+    reference.spec_info_filter,
+    _outputs,
+    returns=Filtered,
+    differentiates=["fields"],
+    have_ids=ints("N"),
+    keep_ids=ints("B"),
+)

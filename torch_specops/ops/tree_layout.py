@@ -3,6 +3,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+import torch_specops.reference as reference
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import Args, Sizes
 from torch_specops.ops._declare import op
@@ -18,22 +19,4 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     return {"depths": Output((batch, rows)), "mask": Output((batch, rows, rows), torch.bool)}
 
 
-@op(_outputs)
-def tree_layout(drafts: Tensor, parents: Tensor) -> TreeLayout:
-    """The positions and the attention mask of a tree of drafts, for the model's pass.
-
-    Row 0 is the last token of the history, and row i+1 is draft i.
-
-    Args:
-        drafts: [B, K]. A negative id is padding, and so are its descendants.
-        parents: [B, K] the draft that each draft follows, which must come before it, or -1 for the history.
-
-    Returns:
-        depths: [B, K+1] int32: 0 for row 0, and -1 for padding. Add row 0's position to get each row's.
-        mask: [B, K+1, K+1] bool: `mask[b, r, c]` if c is r or an ancestor of r. A padding row sees only itself.
-
-    Example:
-        >>> depths, mask = tree_layout(torch.tensor([[5, 6, 7]]), torch.tensor([[-1, -1, 0]]))
-        >>> depths.tolist(), mask[0].int().tolist()
-        ([[0, 1, 1, 2]], [[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 0, 1]])
-    """
+tree_layout = op(reference.tree_layout, _outputs, returns=TreeLayout)

@@ -1,4 +1,4 @@
-"""What each op means, in plain Python. These assume valid input and share nothing with any kernel."""
+"""Each op's arguments and meaning, in plain Python. These assume valid input and share nothing with any kernel."""
 
 from torch_specops.reference.append_tokens import append_tokens_ as append_tokens_
 from torch_specops.reference.apply_allowed_tokens import apply_allowed_tokens_ as apply_allowed_tokens_
@@ -23,7 +23,10 @@ from torch_specops.reference.ngram_propose import ngram_propose as ngram_propose
 from torch_specops.reference.prepare_inputs import prepare_inputs as prepare_inputs
 from torch_specops.reference.sample_drafts import sample_drafts as sample_drafts
 from torch_specops.reference.select_drafts import select_drafts as select_drafts
-from torch_specops.reference.shard_stages import draw_bids, edit_shard, finish_shards_, weigh_above  # noqa: F401
+from torch_specops.reference.shard_stages import draw_bids as draw_bids
+from torch_specops.reference.shard_stages import edit_shard as edit_shard
+from torch_specops.reference.shard_stages import finish_shards_ as finish_shards_
+from torch_specops.reference.shard_stages import weigh_above as weigh_above
 from torch_specops.reference.spec_info_filter import spec_info_filter as spec_info_filter
 from torch_specops.reference.token_logprobs import token_logprobs as token_logprobs
 from torch_specops.reference.tree_layout import tree_layout as tree_layout

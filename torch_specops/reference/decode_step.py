@@ -100,6 +100,7 @@ def decode_step_(
     block: bool = False,
     mask_rows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    """The op with its arguments flat. `torch_specops.decode_step_` takes them in groups, and documents them."""
     step = dict(locals())
     raw, logits, batch = logits, logits.detach().to(torch.float32, copy=True), len(cu_rows) - 1
     # Requests may share a row of the parameter tables, so each gets a row of its own for what it has generated.

@@ -22,6 +22,52 @@ def prepare_inputs(
     ended: Tensor | None = None,
     first_draft: int = 0,
 ) -> tuple[Tensor, ...]:
+    """Lay out the next forward pass over a paged cache: prefills, chunks, chains and trees in one batch.
+
+    A request wants its history from `computed` on, then its drafts up to the last that is not negative. In batch
+    order, each gets as many of those as `max_inputs`, its blocks and what is left of `num_inputs` allow. Draft j has
+    cache index `lengths + j`, and cache index i is cache slot `block_table[slot, i // block_size] * block_size +
+    i % block_size`.
+
+    Args:
+        tokens: [S, L] histories, only read.
+        lengths: [S].
+        computed: [S] how many of each history's tokens are in the cache, at most `lengths`. At `lengths` the pass
+            holds drafts alone, as for a level of a draft head's tree, and is not to be committed.
+        drafts: [B, K], padded with negative ids. For a block drafter, its mask token.
+        block_table: [S, M] each history's blocks. A negative one, and all after it, is not allocated.
+        block_size: the tokens in a block.
+        num_inputs: T, the size of the pass.
+        parents: [B, K] if the drafts are a tree.
+        slots: [B] each request's history slot; negative gets no inputs. Default: slot b.
+        max_inputs: [B] the most inputs for each request, such as the size of a prefill chunk.
+        shift: read the history's ids this many places further on. For an EAGLE or MTP head pass 1, the head's own
+            `computed`, and the target's `computed` as `lengths`.
+        ended: [S] from `decode_step_`. A request whose entry is not 0 gets no inputs.
+        first_draft: a request whose history is all in the cache begins at this draft. The earlier ones are cached.
+
+    Returns:
+        input_ids, positions: [T] int32. A draft's position is `lengths - 1 + depth`. Both are 0 for a padding draft,
+            and from `cu_inputs[B]` on.
+        cache_slots: [T] int32, where each input's entry goes; -1 from `cu_inputs[B]` on.
+        cu_inputs: [B+1] int32, each request's first input.
+        logit_rows: [B*(K+1)] int32, the inputs that need logits, padded with 0: a request's last history token, if it
+            got that, and then its drafts.
+        cu_rows: [B+1] int32, for the step on `head(hidden[logit_rows])`.
+        requests: [T] int32, each input's place in the batch; -1 from `cu_inputs[B]` on.
+        nodes: [T] int32, each input's row in `tree_layout`: 0 for the history's last token, j+1 for draft j, else -1.
+        previous: [T] int32, the input that each one follows, for a recurrent layer; -1 if that is not in this pass.
+
+    Example:
+        >>> t = torch.tensor  # A decode with two sibling drafts, and a prefill that has room for a chunk of two.
+        >>> history = t([[5, 6, 7], [1, 2, 3]]), t([3, 3]), t([2, 0])
+        >>> drafts, parents, blocks = t([[8, 9], [-1, -1]]), t([[-1, -1]] * 2), t([[4, 0, 2], [3, 1, -1]])
+        >>> inputs = prepare_inputs(*history, drafts, blocks, 2, 5, parents=parents)
+        >>> inputs.input_ids.tolist(), inputs.positions.tolist(), inputs.cache_slots.tolist()
+        ([7, 8, 9, 1, 2], [2, 3, 3, 0, 1], [0, 1, 4, 6, 7])
+        >>> inputs.cu_inputs.tolist(), inputs.cu_rows.tolist()
+        ([0, 3, 5], [0, 3, 3])
+    """
     batch, k = drafts.shape
     input_ids, positions = (filled(drafts, (num_inputs,), 0) for _ in range(2))
     cache_slots, requests, nodes, previous = (filled(drafts, (num_inputs,), -1) for _ in range(4))

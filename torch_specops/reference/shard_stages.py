@@ -1,4 +1,4 @@
-"""The stages of the sharded step; `ops/shard_stages.py` describes them."""
+"""The stages of the sharded step."""
 
 import math
 from typing import Any
@@ -13,6 +13,13 @@ from torch_specops.reference.noise import Noise
 
 
 def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -> tuple[Tensor, Tensor]:
+    """Apply the processors before `min_tokens` to a copy of a shard, in fp32, and check the values of the later ones.
+
+    Returns:
+        edited: the whole blocks that the shard touches, with -inf outside it and in rows that no walk can reach.
+            A token that a thinking budget forces is 0 wherever in them it lies.
+        rows: [R, 3] each row's parameter slot, position and number of generated tokens; (-1, 0, 0) for such rows.
+    """
     end = vocab_start + logits.shape[1]
     whole = logits.new_full((len(logits), end + -end % DRAW_BLOCK), -math.inf, dtype=torch.float32)
     rows, param_slots = filled(logits, (len(logits), 3), 0), torch.full((len(step["cu_rows"]) - 1,), -1)
@@ -29,6 +36,10 @@ def edit_shard(logits: Tensor, vocab_start: int, vocab_size: int, **step: Any) -
 
 
 def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor) -> Tensor:
+    """For each bound, the sum of exp((x - top) / temperature) over a row's larger logits, or at 0 their number.
+
+    The result is unspecified for a row with a NaN or, unless it counts, with a logit above `top`.
+    """
     values = logits.double()
     weights = ((values - top[:, None]) / temperature[:, None]).exp().where(temperature[:, None] != 0, 1.0)
     return weights[:, None].where(values[:, None] > bounds[:, :, None], 0.0).sum(2).float()
@@ -37,6 +48,15 @@ def weigh_above(logits: Tensor, bounds: Tensor, top: Tensor, temperature: Tensor
 def draw_bids(
     logits: Tensor, lowest: Tensor, temperature: Tensor, seeds: Tensor, positions: Tensor, first_block: int
 ) -> Tensor:
+    """Draw from each of a row's three pieces: its first block, its last block, and those between.
+
+    Another rank may hold more of the first or the last block. Logits below `lowest` are filtered out.
+
+    Returns:
+        [R, 3, 5]: the piece's largest logit; the log of the winning block's mass; that block's noise; the winning
+        token's score; and that token. Mass and score are relative to the largest logit, and greedy rows have 0 for
+        the middle three. A piece without a token has (-inf, 0, 0, 0, 0), and one with NaN or +inf has +inf first.
+    """
     candidates, blocks = (
         filled(logits, (len(logits), CANDIDATE_PIECES, CANDIDATE_FIELDS), 0.0),
         logits.shape[1] // DRAW_BLOCK,
@@ -66,7 +86,8 @@ def _candidate(values: list[float], first_block: int, temperature: float, noise:
 
 
 def finish_shards_(verdicts: Tensor, **step: Any) -> tuple[Tensor, ...]:
-    """The whole step, greedy, on rows that leave no choice."""
+    """Walk, stop and append, given `verdicts` [R, 2]: each row's token and `Status`."""
+    # The whole step, greedy, on rows that leave no choice.
     tokens, status = verdicts.unbind(1)
     logits = torch.full((len(verdicts), max([0, *tokens.tolist()]) + 1), -math.inf)
     logits[status == 0, tokens[status == 0]] = 0.0

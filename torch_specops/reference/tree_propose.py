@@ -158,6 +158,45 @@ def tree_propose(
     vocab_bytes: Tensor | None = None,
     vocab_offsets: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Draft the k likeliest continuations of each history as a tree, with no draft model.
+
+    A node's children are what the model predicted after its last tokens before, and the token that followed their
+    longest match in the history. In a grammar, its forced bytes vote too. Nodes come best first, so any number of the
+    first ones is a tree too.
+
+    Args:
+        table: from `new_draft_table`, only read.
+        tokens: [S, L] histories, only read. Append the step's tokens first.
+        lengths: [S].
+        k: the most nodes for a request, at most 256.
+        temperature: [P], with `seeds`: those of the coming step, whose noise then guides the choice of drafts.
+        seeds: [P].
+        slots: [B] each request's history slot; negative gives no drafts. Default: slot b.
+        param_slots: [B] each request's row in the [P] tensors; negative gives no drafts. Default: row b.
+        max_depth: [B] the most drafts on a path; 0 or less gives none.
+        chain: follow only each node's best child, for an engine that takes no trees.
+        salts: [P] int64. A request finds only the entries that were written under its salt. Default: 0.
+        states: [B] each history's state in a grammar, with the next four: see `GrammarPool.guide`. No draft is then
+            a token that leads `follow_automaton` to -2. State -1 has no grammar, and -2 gives no drafts.
+        transitions: [states, 256] each byte's next state; negative if the byte is banned.
+        guesses: [states, 16] int32, from `automaton_guesses`: the tokens that each state votes for. Zeros are none.
+        vocab_bytes: uint8, from `pack_vocab`.
+        vocab_offsets: [T+1]. An id outside the table has no bytes, and so is banned.
+
+    Returns:
+        drafts: [B, k] int32, padded with -1.
+        parents: [B, k] int32, padded with -1.
+        chances: [B, k] fp32, an estimate that the node is accepted; never rising, at least 1e-9, padded with 0.
+        num_drafts: [B] int32.
+
+    Example:
+        >>> table, history = new_draft_table(64), (torch.tensor([[1, 2, 3, 1]]), torch.tensor([4]))
+        >>> predicted = torch.tensor([[[7, 8]]]), torch.tensor([[[0.75, 0.25]]]).log()
+        >>> update_draft_table_(table, *history, torch.zeros(1, 0, dtype=torch.int32), *predicted)
+        >>> tree = tree_propose(table, *history, 4)
+        >>> tree.drafts.tolist(), tree.parents.tolist()
+        ([[7, 8, 2, 3]], [[-1, -1, -1, 2]])
+    """
     batch = len(lengths if slots is None else slots)
     drafts, parents, chances = (filled(tokens, (batch, k), padding) for padding in (-1, -1, 0.0))
     num_drafts = filled(tokens, (batch,), 0)
