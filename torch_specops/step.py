@@ -92,6 +92,7 @@ def decode_step_(
     parents: Tensor | None = None,
     mask_rows: Tensor | None = None,
     top_n: int | None = None,
+    processed_logprobs: bool = False,
     num_acceptable: Tensor | None = None,
     draft_probs: Tensor | None = None,
     draft_logits: Tensor | None = None,
@@ -119,6 +120,8 @@ def decode_step_(
         parents: [B, K] makes the drafts a tree, as in `verify_tree`.
         mask_rows: [B, K+1] each sampling row's row of `controls.bitmask`, in place of `controls.mask_starts`.
         top_n: asks for the logprobs of the raw logits, with this many of each row's likeliest tokens.
+        processed_logprobs: with `top_n`, score the distribution that was sampled from instead: after every logits
+            processor, the temperature and the filters. A greedy request is scored unfiltered, at temperature 1.
         num_acceptable: [B] the most drafts to accept, for a chain whose grammar masks lag behind its drafts. A tree
             under `mask_starts` takes its drafts from `grammar_prune_drafts` instead.
         draft_probs: [B, K, V] as in `verify_drafts`; not with `parents`.
@@ -159,6 +162,7 @@ def decode_step_(
         parents=parents,
         mask_rows=mask_rows,
         top_n=top_n,
+        processed_logprobs=processed_logprobs,
         num_acceptable=num_acceptable,
         draft_probs=draft_probs,
         draft_logits=draft_logits,

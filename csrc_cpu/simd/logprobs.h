@@ -44,12 +44,13 @@ class Scores {
         top_ids_(args.filled("top_ids", -1)),
         top_n_(args.get<Tensor>("top_ids").shape[2]) {}
 
-  // `next` is the row to start loading meanwhile.
-  void score(const BlockStats& stats, int64_t token, const Row& next, int64_t entry) const {
+  // `next` is the row to start loading meanwhile. A greedy request's temperature counts as 1.
+  void score(const BlockStats& stats, float temperature, int64_t token, const Row& next, int64_t entry) const {
     logprobs_[entry] = std::numeric_limits<float>::quiet_NaN();
     if (stats.status() != kOk) return;
-    const double log_mass = std::log(stats.mass(Scale(stats.top, 1), -kInf, &next));
-    const auto logprob = [&](double logit) { return static_cast<float>(logit - stats.top - log_mass); };
+    if (temperature < kGreedyBelow) temperature = 1;
+    const double log_mass = std::log(stats.mass(Scale(stats.top, temperature), -kInf, &next));
+    const auto logprob = [&](double logit) { return static_cast<float>((logit - stats.top) / temperature - log_mass); };
     logprobs_[entry] = logprob(stats.row.get(token));
     ranks_[entry] = rank_of(stats, stats.row.get(token));
     int64_t place = entry * top_n_;

@@ -69,6 +69,8 @@ def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_whole_controls(args)
     require_real_masks(args)
     kept, top_n = kept_outputs(args, size), args["top_n"]
+    if args["processed_logprobs"] and top_n is None:
+        raise ValueError("processed_logprobs=True needs top_n, which may be 0")
     return kept | logprob_outputs(size["B"], 0 if top_n is None else kept["path"].shape[1], top_n or 0)
 
 

@@ -99,6 +99,7 @@ def decode_step_(
     forced_ending: Tensor | None = None,
     block: bool = False,
     mask_rows: Tensor | None = None,
+    processed_logprobs: bool = False,
 ) -> tuple[Tensor, ...]:
     """The op with its arguments flat. `torch_specops.decode_step_` takes them in groups, and documents them."""
     step = dict(locals())
@@ -143,6 +144,7 @@ def decode_step_(
     dropped = torch.arange(new_tokens.shape[1]) >= num_kept[:, None]
     new_tokens, path = new_tokens.masked_fill(dropped, -1), path.masked_fill(dropped, -1)
     scored = new_tokens[:, :0] if top_n is None else new_tokens
-    logprobs = token_logprobs(raw, cu_rows, scored, top_n or 0, num_prompt_rows=num_prompt_rows, path=path)
+    source, divisors = (logits, temperature) if processed_logprobs else (raw, None)
+    logprobs = token_logprobs(source, cu_rows, scored, top_n or 0, path=path, temperature=divisors, **live)
     append_tokens_(tokens, lengths, new_tokens, num_kept, slots=slots)
     return new_tokens, num_kept, *stop, status, path, *logprobs

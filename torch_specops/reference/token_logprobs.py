@@ -2,7 +2,18 @@ import math
 
 from torch import Tensor
 
-from torch_specops.reference.batch import filled, fp32, listed, logsumexp, prompt_rows, row_status, sampling_rows
+from torch_specops.limits import GREEDY_BELOW
+from torch_specops.reference.batch import (
+    filled,
+    fp32,
+    listed,
+    live_requests,
+    logsumexp,
+    parameter,
+    prompt_rows,
+    row_status,
+    sampling_rows,
+)
 
 
 def token_logprobs(
@@ -15,6 +26,8 @@ def token_logprobs(
     num_prompt_rows: Tensor | None = None,
     prompt: bool = False,
     path: Tensor | None = None,
+    temperature: Tensor | None = None,
+    param_slots: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Score `token_ids[b, j]` on sampling row j of request b, without materialising a log-softmax.
 
@@ -30,6 +43,9 @@ def token_logprobs(
         num_prompt_rows: [B] leading rows that are not sampled.
         prompt: score on prompt row j instead.
         path: [B, T] from `verify_tree`: token j is scored on row `path[b, j]`, and is padding without such a row.
+        temperature: [P] divides the logits first, except for a greedy request. After `apply_top_k_top_p_`, this
+            gives the logprobs of the distribution that was sampled from.
+        param_slots: [B] each request's row in `temperature`; negative makes the request padding. Default: row b.
 
     Returns:
         token_logprobs: [B, T] fp32; 0 for padding, NaN for a row that has no softmax (NaN, +inf or all -inf).
@@ -47,7 +63,8 @@ def token_logprobs(
     shape = tuple(token_ids.shape)
     logprobs, ranks = filled(logits, shape, 0.0), filled(logits, shape, -1)
     top_ids, top_logprobs = filled(logits, (*shape, top_n), -1), filled(logits, (*shape, top_n), -math.inf)
-    for request in range(len(token_ids)):
+    for request, p in live_requests(len(token_ids), param_slots):
+        divisor = parameter(temperature, p) if parameter(temperature, p) >= GREEDY_BELOW else 1.0
         rows = (prompt_rows if prompt else sampling_rows)(cu_rows, num_prompt_rows, request)
         for j, token in enumerate(listed(token_ids, num_tokens, request)):
             place = j if path is None else int(path[request, j])
@@ -58,11 +75,11 @@ def token_logprobs(
                 logprobs[request, j] = math.nan
                 continue
             top = max(values)
-            normaliser = logsumexp([value - top for value in values])
-            logprobs[request, j] = fp32(values[token] - top - normaliser)
+            normaliser = logsumexp([(value - top) / divisor for value in values])
+            logprobs[request, j] = fp32((values[token] - top) / divisor - normaliser)
             ranks[request, j] = 1 + sum(value > values[token] for value in values)
             likeliest = sorted((-value, other) for other, value in enumerate(values) if value > -math.inf)
             for place, (_, other) in enumerate(likeliest[:top_n]):
                 top_ids[request, j, place] = other
-                top_logprobs[request, j, place] = fp32(values[other] - top - normaliser)
+                top_logprobs[request, j, place] = fp32((values[other] - top) / divisor - normaliser)
     return logprobs, ranks, top_ids, top_logprobs

@@ -66,7 +66,7 @@ def scoring_call(values: Args, kept: Results) -> Args:
     """The call of `token_logprobs` that scores what the step kept."""
     columns = slice(None if "top_n" in values else 0)
     scored = {"token_ids": kept["new_tokens"][:, columns], "path": kept["path"][:, columns]}
-    return taken_by("token_logprobs", {"top_n": 0} | values | scored)
+    return taken_by("token_logprobs", {"top_n": 0} | without(values, "temperature", "param_slots") | scored)
 
 
 def whole_step(ops: Ops, plain: Args) -> Results:
