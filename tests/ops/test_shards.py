@@ -96,6 +96,34 @@ def test_min_tokens_looks_at_every_shard(dtype, cuts, device):
     assert assert_as_unsharded(logits.to(dtype), step, split_at(0, 2, 4)).new_tokens.tolist() == [[2], [0]]
 
 
+PROCESSED = {"top_n": 4, "processed_logprobs": True}
+
+
+@pytest.mark.parametrize("cuts", [{}, {"top_k": 3, "top_p": 0.8}, {"min_p": 0.5}], ids=["uncut", "cut", "min-p"])
+@pytest.mark.parametrize("temperature", [0.0, 0.7])
+def test_processed_logprobs_are_those_of_the_whole_row(temperature, cuts, device):
+    """In the second row the stop id's shard drops out of the draw, but its masked token is still listed."""
+    masked = torch.finfo(torch.bfloat16).min
+    rows = [
+        [1.0, 9.0, 2.0, 1.5, 0.0, 2.0],
+        [masked, NAN, 0.0, 0.5, -math.inf, -math.inf],
+        [-math.inf, 9.0, *[-math.inf] * 4],
+    ]
+    controls = {"temperature": 2 * temperature, "min_tokens": 3, "stop_ids": [1, -1], "bias_ids": [4], "bias": [1.75]}
+    logits, step = plain_requests(rows, device, **controls, **cuts)
+    result = assert_as_unsharded(logits.bfloat16(), step | PROCESSED, split_at(0, 2, 2, 4, 6))
+    assert result.top_ids[:, 0, 0].tolist() == [2, 3, 1]
+
+
+@pytest.mark.parametrize("forced", [0, 2])
+def test_a_forced_token_is_scored_once(forced, device):
+    """Every rank that touches its block holds it, and so does one without tokens."""
+    thinking = {"thinking_budget": 0, "turn_starts": 0, "start_marker": [0], "end_marker": [forced, 1]}
+    logits, step = plain_requests([[0.0, 1.0, 2.0, 3.0]], device, temperature=1.0, **thinking)
+    result = assert_as_unsharded(logits, step | PROCESSED, split_at(0, 2, 4, 4))
+    assert result.top_ids.tolist() == [[[forced, -1, -1, -1]]]
+
+
 def test_a_cut_tells_apart_what_only_a_small_penalty_does(device):
     logits, step = plain_requests([[20.0, 0.0, 20.0]] * 8, device, temperature=1.0, top_k=1, repetition=1.0002)
     assert assert_as_unsharded(logits.bfloat16(), step, split_at(0, 2, 3)).new_tokens.tolist() == [[2]] * 8

@@ -52,6 +52,7 @@ def test_one_entry_differs(name):
         ({"seeds": torch.tensor([1, 2 + 2**32])}, "seeds"),
         ({"top_n": 0}, "top_n"),
         ({"top_n": None}, "top_n"),
+        ({"processed_logprobs": True}, "processed_logprobs"),
         ({"top_p": None}, "top_p"),
         (dict.fromkeys(CUTS), "top_k"),
         ({"logits": LOGITS.bfloat16()}, "the shard's dtype"),
@@ -72,6 +73,7 @@ def test_the_difference_is_named_even_if_it_changes_the_collectives(last, cause)
         ({"seeds": torch.ones(2)}, "seeds must be int32"),
         ({"drafts": STEP["drafts"][:1]}, "drafts must have shape"),
         ({"top_n": -1}, "top_n must be between"),
+        ({"top_n": None, "processed_logprobs": True}, "needs top_n"),
     ],
 )
 def test_one_rank_has_a_wrong_argument(last, message, left_out):

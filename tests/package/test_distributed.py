@@ -215,9 +215,10 @@ def test_traffic_against_gathering_128k_tokens_from_eight_ranks(workload, left_o
     assert sum(sent) / len(logits) < percent / 100 * 2 * 128_256 / 8
 
 
-def test_logprobs_of_logits_that_need_a_gradient_refuse_the_backward_pass():
+@pytest.mark.parametrize("processed", [False, True])
+def test_logprobs_of_logits_that_need_a_gradient_refuse_the_backward_pass(processed):
     logits, args = step_of("logprobs")
-    (result,), _ = on_ranks(logits.requires_grad_(), args, [(0, VOCAB)])
+    (result,), _ = on_ranks(logits.requires_grad_(), args | {"processed_logprobs": processed}, [(0, VOCAB)])
     with pytest.raises(RuntimeError, match="has no gradient"):
         result.token_logprobs.sum().backward()
 

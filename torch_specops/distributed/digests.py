@@ -27,7 +27,8 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.in
 _PRIME, _DIGESTS = 2_038_074_743, 2**24
 
 # A difference in one moves the columns of those after it, so only the first is to be believed.
-DIGESTED = ("the shard's dtype", "top_n", "k", *_BY_REQUEST, "vocab_offsets", "some tensor's shape or dtype")
+_PLAIN = ("top_n", "processed_logprobs", "k")
+DIGESTED = ("the shard's dtype", *_PLAIN, *_BY_REQUEST, "vocab_offsets", "some tensor's shape or dtype")
 
 
 def digests_of(shard: Tensor, step: Args) -> Tensor:
@@ -42,7 +43,7 @@ def digests_of(shard: Tensor, step: Args) -> Tensor:
     if step["vocab_offsets"] is not None:
         sums["vocab_offsets"] = step["vocab_offsets"].sum()
     sums[DIGESTED[0]], sums[DIGESTED[-1]] = filled(_DTYPES.index(shard.dtype)), filled(_shapes_and_dtypes(step))
-    sums |= {name: filled(step[name]) for name in ("top_n", "k") if step[name] is not None}
+    sums |= {name: filled(step[name]) for name in _PLAIN if step[name] is not None}
     return (torch.stack([sums.get(name, absent) for name in DIGESTED]) % _DIGESTS).float()
 
 

@@ -32,7 +32,7 @@ def lowest_kept(
     def search(wanted: Tensor, goal: Tensor, by_mass: bool) -> Tensor:
         """The lowest logit whose larger survivors are fewer than `goal`, or weigh less than that share of all."""
         _, bits, _ = _FORMATS[dtype]
-        floor = torch.where(wanted, _next_to(lowest, -1), math.inf)[:, None]
+        floor = torch.where(wanted, next_to(lowest, -1), math.inf)[:, None]
         key = torch.full_like(top, -(2 ** (bits - 1)), dtype=torch.int64)
         tried = torch.arange(1, 2**_BITS_A_ROUND, device=top.device)
         for shift in range(bits - _BITS_A_ROUND, -1, -_BITS_A_ROUND):
@@ -51,7 +51,7 @@ def lowest_kept(
     if "min_p" in filters:
         drop = temperature * filters["min_p"].log()
         # With a large top and a small temperature, the rounding of this sum alone can admit a wrong token.
-        floor = torch.where((top + drop) - top < drop, _next_to(top + drop, 1), top + drop)
+        floor = torch.where((top + drop) - top < drop, next_to(top + drop, 1), top + drop)
         lowest = torch.where(is_filtered, floor, lowest)
     if "top_k" in filters:
         lowest = search(is_filtered & (filters["top_k"] > 0), filters["top_k"].float(), by_mass=False)
@@ -67,7 +67,7 @@ def _value_of(keys: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(keys < 0, -magnitude, magnitude)
 
 
-def _next_to(values: Tensor, direction: int) -> Tensor:
+def next_to(values: Tensor, direction: int) -> Tensor:
     """The neighbouring fp32 values."""
     magnitude = values.abs().view(torch.int32)
     return _value_of(torch.where(values < 0, -magnitude, magnitude).long() + direction, torch.float32)

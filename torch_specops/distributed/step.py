@@ -30,6 +30,8 @@ class _Prepared(NamedTuple):
     shard: Tensor
     start: int
     edited: Tensor
+    own_columns: Tensor
+    """Those of `edited`, where a forced token may also lie in a neighbour's."""
     row: dict[str, Tensor]
     """The parameters, positions and `held` of each row."""
     credentials: tuple[Tensor, Tensor, Tensor]
@@ -40,8 +42,10 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
         raise ValueError(f"the shard must have shape [R, columns], got {list(shard.shape)}")
     if (top_n := step["top_n"]) is not None and not 0 <= top_n <= MAX_TOP_N:
         raise ValueError(f"top_n must be between 0 and {MAX_TOP_N}, got {top_n}")
+    if step["processed_logprobs"] and top_n is None:
+        raise ValueError("processed_logprobs=True needs top_n, which may be 0")
     place = place_of(shard, start, shard.shape[1], vocab_size)
-    if 0 <= start < vocab_size and shard.shape[1] > 0:
+    if has_tokens := 0 <= start < vocab_size and shard.shape[1] > 0:
         shard = shard[:, : vocab_size - start]
     else:
         # A rank without tokens, or with a wrong place, still takes part in every collective.
@@ -55,14 +59,15 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
     row["temperature"] = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
     row["positions"] = positions
-    row["held"] = _hold_back_stop_ids(edited, shard.dtype, start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
-    return _Prepared(shard, start, edited, row, (place, digests_of(shard, step), refusal))
+    row |= _hold_back_stop_ids(edited, shard.dtype, start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
+    own_columns = edited.narrow(1, start % DRAW_BLOCK, shard.shape[1]) if has_tokens else shard
+    return _Prepared(shard, start, edited, own_columns, row, (place, digests_of(shard, step), refusal))
 
 
 def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, gather: Gather) -> Decoded:
     """`step` holds every other argument of `decode_step_`. The collectives follow from its shapes, never its values."""
     try:
-        shard, start, edited, row, credentials = _prepare(shard, step, vocab_start, vocab_size)
+        shard, start, edited, own_columns, row, credentials = _prepare(shard, step, vocab_start, vocab_size)
     except Exception:
         refuse(gather, shard)
         raise
@@ -71,7 +76,7 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     lowest = torch.full_like(temperature, -math.inf)
     if filters := {name: row[name] for name in FILTERS.arguments if name in row}:
         parts = first_exchange(gather, {"top": highest(edited), "held": held}, *credentials)
-        counted = _counted(parts["top"], parts["held"], shard.dtype)
+        counted = (parts["held"] == 0) | ~_have_other_tokens(parts["top"], parts["held"], shard.dtype)
         top = parts["top"].where(counted, -math.inf).amax(0)
         dtype = torch.float32 if any(each.is_on(step) for each in CONTROLS if not each.only_bans) else shard.dtype
         lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), filters)
@@ -79,11 +84,20 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
     candidates = draw_bids(edited, lowest, temperature, row["seeds"], row["positions"], start // DRAW_BLOCK)
     own = {"candidates": candidates.detach(), "held": held}
     if top_n is not None:
-        own["candidate_logits"] = logits_of(shard, own["candidates"][..., 4] - start)
+        own["candidate_logits"] = logits_of(
+            own_columns if step["processed_logprobs"] else shard, own["candidates"][..., 4] - start
+        )
     parts = exchange(gather, own) if filters else first_exchange(gather, own, *credentials)
-    counted = _counted(parts["candidates"][..., 0].amax(2), parts["held"], shard.dtype)
-    sampled = verdicts_of(parts["candidates"], counted, temperature.detach())
-    by_row = None if top_n is None else row_scores(gather, shard, start, sampled[:, 0], parts, top_n)
+    others = _have_other_tokens(parts["candidates"][..., 0].amax(2), parts["held"], shard.dtype)
+    sampled = verdicts_of(parts["candidates"], (parts["held"] == 0) | ~others, temperature.detach())
+    processed = None
+    if step["processed_logprobs"]:
+        # Padding repeats a stop id, so that all writes to one column agree.
+        stops = row["stop_columns"]
+        stops = stops.where(stops >= 0, torch.nn.functional.pad(stops, (0, 1)).amax(1, keepdim=True))
+        edited.scatter_(1, stops, edited.gather(1, stops).masked_fill((held & others)[:, None], -math.inf))
+        processed = own_columns, lowest, temperature.where(temperature > 0, 1.0)
+    by_row = None if top_n is None else row_scores(gather, shard, start, sampled[:, 0], parts, top_n, processed)
 
     given = {name: step[name] for name in FINISH_ARGUMENTS}
     kept = finish_shards_(sampled, **given)
@@ -105,7 +119,7 @@ def _rows_of(table: Tensor, indices: Tensor, padding: float) -> Tensor:
 
 def _hold_back_stop_ids(
     edited: Tensor, dtype: torch.dtype, origin: int, generated: Tensor, row: dict[str, Tensor]
-) -> Tensor:
+) -> dict[str, Tensor]:
     """Apply `min_tokens`. Says which rows kept a stop id because this shard has no other token to give."""
     ids, counts = row["stop_ids"].clamp(-1, MAX_VOCAB) - origin, row.get("num_stop_ids")
     each_row = torch.arange(len(edited) + 1, device=edited.device)
@@ -116,9 +130,10 @@ def _hold_back_stop_ids(
     listed = (ids >= 0) & (ids < edited.shape[1]) & (generated < row["min_tokens"])[:, None]
     if counts is not None:
         listed &= torch.arange(ids.shape[1], device=ids.device) < counts[:, None]
-    return (listed & (edited.gather(1, ids.long().where(listed, 0)) != -math.inf)).any(1)
+    columns = ids.long().where(listed, -1)
+    return {"held": (listed & (edited.gather(1, columns.clamp(min=0)) != -math.inf)).any(1), "stop_columns": columns}
 
 
-def _counted(tops: Tensor, held: Tensor, dtype: torch.dtype) -> Tensor:
-    """[ranks, R]. A shard that has only stop ids and masked tokens drops out if another has something better."""
-    return (held == 0) | ~((held == 0) & (tops > highest_masked(dtype))).any(0)
+def _have_other_tokens(tops: Tensor, held: Tensor, dtype: torch.dtype) -> Tensor:
+    """[R]. A shard that has only stop ids and masked tokens drops out if another has something better."""
+    return ((held == 0) & (tops > highest_masked(dtype))).any(0)
