@@ -242,7 +242,7 @@ class Engine:
         places = [(request, j) for request, rows in enumerate(contexts) for j in range(len(rows))]
         if not places:
             return
-        scored = given or call(self.ops, "token_logprobs", values, token_ids=token_ids, **keywords)
+        scored = given or call(self.ops, "token_logprobs", values, token_ids=token_ids, temperature=None, **keywords)
         index = tuple(zip(*places, strict=True))
         alone = {
             "logits": torch.stack([self.model.logits(contexts[request][j]) for request, j in places]),
