@@ -18,10 +18,11 @@ from torch_specops.csrc_npu.apply_thinking_budget import force_tokens_kernel
 from torch_specops.csrc_npu.apply_top_k_top_p import filter_rows_kernel
 from torch_specops.csrc_npu.sample_and_verify import DECIDING_STAGES, TESTING_STAGES, launch_sampling, prepare_sampling
 from torch_specops.csrc_npu.tiles import TILE, load_tile, store_tile
-from torch_specops.csrc_npu.token_logprobs import add_to_stats, new_group_stats, score_token
+from torch_specops.csrc_npu.token_logprobs import add_to_stats, new_group_stats, score_token, take_stats
 from torch_specops.triton_kernels.portable.acceptance import AFTER
 from torch_specops.triton_kernels.portable.apply_bad_words import ban_words_kernel
 from torch_specops.triton_kernels.portable.apply_logit_bias import add_biases_kernel
+from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.finish import finish_step, prepare_scores
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
@@ -55,16 +56,16 @@ def edit_rows(call: Call) -> None:
         call.alias(word_starts="prompt_lengths")
     new_group_stats(call, call["num_rows"] * call["scored"])
     call.alias(raw="logits", logits="edited")
-    call.set(token_counts=None, by_tiles=False)
+    call.set(token_counts=None, by_tiles=False, raw_logprobs=call["scored"] and not call["processed_logprobs"])
     call.launch(edit_rows_kernel, call["batch"], call.row_splits())
 
 
 @unspecialized
 def copy_rows_kernel(
-    logits, logits_stride, group_stats, group_span, row_groups, scored, raw, raw_stride, raw_width, raw_start,
+    logits, logits_stride, group_stats, group_span, row_groups, raw_logprobs, raw, raw_stride, raw_width, raw_start,
     plan, batch, splits,
 ):  # fmt: skip
-    """A program copies some rows of a request. As the only dense read, it also takes the logprobs' statistics."""
+    """A program copies some rows of a request. As the only dense read, it also takes raw logprobs' statistics."""
     first_request, request_step, split = own_work(splits)
     for request in range(first_request, batch, request_step):
         first, end = rows_of(plan, request)
@@ -74,23 +75,39 @@ def copy_rows_kernel(
                 for base in range(0, raw_width, TILE):
                     values = load_tile(row_of(raw, raw_stride, row), base, raw_width)
                     store_tile(row_of(logits, logits_stride, row) + raw_start, base, raw_width, values)
-                    if scored != 0:
-                        top, mass = add_to_stats(stats, group_span, row_groups, base, values, top, mass)
+                    if raw_logprobs != 0:
+                        top, mass = add_to_stats(stats, group_span, row_groups, base, values, 1.0, top, mass)
+
+
+@unspecialized
+def processed_stats_kernel(
+    group_stats, group_span, row_groups, processed_logprobs, logits, logits_stride, num_rows, vocab, plan,
+    temperature, temperature_format,
+):  # fmt: skip
+    """A program takes the statistics of one row as it is sampled from, if its logprobs are wanted."""
+    for row in range(tl.program_id(0), num_rows * processed_logprobs, tl.num_programs(0)):
+        if planned(plan, row, DEPTH) >= 0:
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
+            stats = row_of(group_stats, 2 * row_groups, row)
+            take_stats(stats, group_span, row_groups, row_of(logits, logits_stride, row), vocab, divisor)
 
 
 @unspecialized
 def score_rows_kernel(
     row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts,
-    group_stats, group_span, row_groups, raw, raw_stride, num_rows, vocab,
+    group_stats, group_span, row_groups, logits, logits_stride, num_rows, vocab, plan,
+    temperature, temperature_format, raw_logprobs,
 ):  # fmt: skip
-    """A program scores the token of one row on the raw logits, if logprobs are wanted."""
-    if scored != 0:
-        for row in range(tl.program_id(0), num_rows, tl.num_programs(0)):
-            token, _ = result_of(verdicts, row)
-            score_token(
-                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
-                row_of(raw, raw_stride, row), vocab, row_of(group_stats, 2 * row_groups, row), group_span, row_groups,
-            )  # fmt: skip
+    """A program scores the token of one row. The raw logits and the copy differ in dtype, so each has this stage."""
+    for row in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
+        token, _outcome = result_of(verdicts, row)
+        divisor, stats = 1.0, row_of(group_stats, 2 * row_groups, row)
+        if token >= 0:
+            _, divisor = temperature_of(temperature, temperature_format, raw_logprobs, plan, row)
+        score_token(
+            row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
+            row_of(logits, logits_stride, row), vocab, divisor, stats, group_span, row_groups,
+        )  # fmt: skip
 
 
 plan_step_kernel = fuse("plan_step_kernel", plan_kernel, find_masks_kernel, find_forced_kernel)
@@ -104,5 +121,12 @@ edit_rows_kernel = fuse(
     apply_bitmask_kernel,
     force_tokens_kernel,
 )
-narrow_rows_kernel = fuse("narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, *TESTING_STAGES)
-decide_rows_kernel = fuse("decide_rows_kernel", *DECIDING_STAGES, (score_rows_kernel, AFTER))
+narrow_rows_kernel = fuse(
+    "narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, *TESTING_STAGES, processed_stats_kernel
+)
+decide_rows_kernel = fuse(
+    "decide_rows_kernel",
+    *DECIDING_STAGES,
+    (score_rows_kernel, AFTER | {"scored": "raw_logprobs", "logits": "raw"}),
+    (score_rows_kernel, AFTER | {"scored": "processed_logprobs"}),
+)

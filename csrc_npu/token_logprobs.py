@@ -9,6 +9,7 @@ import triton.language as tl
 
 from torch_specops.csrc_npu.ranking import GROUPS, best_after, group_sizes
 from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, sum_of
+from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import plan_rows
@@ -18,7 +19,7 @@ from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_
 
 def token_logprobs(call: Call) -> None:
     entries = call["token_ids"].numel()
-    plan_rows(call)
+    plan_rows(call, "temperature")
     new_group_stats(call, call.programs_for(entries))
     call.launch(score_tokens_kernel, entries)
 
@@ -29,15 +30,23 @@ def new_group_stats(call: Call, count: int) -> None:
 
 
 @triton.jit
-def add_to_stats(stats, group_span, row_groups, base, values, top, mass):
+def add_to_stats(stats, group_span, row_groups, base, values, divisor, top, mass):
     """Add a tile to its group. `top` and `mass` are what the call for the tile before it returned."""
     top = tl.where(base % group_span == 0, -INF, top)
     new_top = tl.maximum(top, tl.max(nan_as_inf(values), 0))
     shift = tl.where(new_top > -INF, new_top, 0.0)
-    mass = tl.where(top > -INF, mass * tl.exp(top - shift), 0.0) + sum_of(tl.exp(values - shift))
+    mass = tl.where(top > -INF, mass * tl.exp((top - shift) / divisor), 0.0)
+    mass += sum_of(tl.exp((values - shift) / divisor))
     tl.store(stats + base // group_span, new_top)
     tl.store(stats + row_groups + base // group_span, mass)
     return new_top, mass
+
+
+@triton.jit
+def take_stats(stats, group_span, row_groups, row, vocab, divisor):
+    top, mass = -INF, 0.0
+    for base in range(0, vocab, TILE):
+        top, mass = add_to_stats(stats, group_span, row_groups, base, load_tile(row, base, vocab), divisor, top, mass)
 
 
 @triton.jit
@@ -53,7 +62,7 @@ def _rank(row, vocab, group_span, maxima, logit):
 
 
 @triton.jit
-def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, log_mass):
+def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, divisor, log_mass):
     """Returns how many it listed. Each pass takes the best token left, or lowers the bound of a group that gave one."""
     listed, bound, last_score, last_token = 0, top, INF, -1
     for _ in range(2 * top_n):
@@ -63,7 +72,7 @@ def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, l
             score, token = best_after(row, 0.0, group * group_span, end, last_score, last_token)
             if score == bound:
                 tl.store(ids + listed, token)
-                tl.store(logprobs + listed, score - top - log_mass)
+                tl.store(logprobs + listed, (score - top) / divisor - log_mass)
                 listed, last_score, last_token = listed + 1, score, token
             bounds = tl.where(positions(GROUPS) == group.to(tl.float32), score, bounds)
             bound = tl.max(bounds, 0)
@@ -72,7 +81,19 @@ def _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, bounds, top, l
 
 @triton.jit
 def score_token(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, vocab, stats, group_span, row_groups
+    token_logprobs,
+    ranks,
+    top_ids,
+    top_logprobs,
+    top_n,
+    entry,
+    token,
+    row,
+    vocab,
+    divisor,
+    stats,
+    group_span,
+    row_groups,
 ):
     """Fills one entry of the four results; with padding, if the token is negative."""
     ids, logprobs = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry)
@@ -84,10 +105,10 @@ def score_token(
         logprob, status = not_a_number(), status_of(top)
         if status == 0:
             masses = tl.load(stats + row_groups + groups, groups < row_groups, other=0.0)
-            log_mass = tl.log(tl.sum(masses * tl.exp(maxima - top), 0))
+            log_mass = tl.log(tl.sum(masses * tl.exp((maxima - top) / divisor), 0))
             logit = tl.load(row + token).to(tl.float32)
-            logprob, rank = logit - top - log_mass, _rank(row, vocab, group_span, maxima, logit)
-            listed = _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, maxima, top, log_mass)
+            logprob, rank = (logit - top) / divisor - log_mass, _rank(row, vocab, group_span, maxima, logit)
+            listed = _list_likeliest(ids, logprobs, top_n, row, vocab, group_span, maxima, top, divisor, log_mass)
     tl.store(token_logprobs + entry, logprob)
     tl.store(ranks + entry, rank)
     pad_results(ids, logprobs, -INF, listed, top_n)
@@ -97,7 +118,7 @@ def score_token(
 def score_tokens_kernel(
     token_logprobs, ranks, top_ids, top_logprobs, top_n, group_stats, group_span, row_groups,
     logits, logits_stride, vocab, plan, batch, token_ids, token_ids_format, token_ids_stride, token_ids_width,
-    num_tokens, num_tokens_format, path, path_format, path_stride,
+    num_tokens, num_tokens_format, path, path_format, path_stride, temperature, temperature_format,
 ):  # fmt: skip
     """A program scores one entry of `token_ids` on its row."""
     stats = row_of(group_stats, 2 * row_groups, tl.program_id(0))
@@ -106,12 +127,12 @@ def score_tokens_kernel(
             token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
             path, path_format, path_stride, plan, vocab, entry // token_ids_width, entry % token_ids_width,
         )  # fmt: skip
-        row, top, mass = row_of(logits, logits_stride, index), -INF, 0.0
+        row, divisor = row_of(logits, logits_stride, index), 1.0
         if token >= 0:
-            for base in range(0, vocab, TILE):
-                top, mass = add_to_stats(stats, group_span, row_groups, base, load_tile(row, base, vocab), top, mass)
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
+            take_stats(stats, group_span, row_groups, row, vocab, divisor)
         tl.debug_barrier()
         score_token(
             token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
-            row, vocab, stats, group_span, row_groups,
+            row, vocab, divisor, stats, group_span, row_groups,
         )  # fmt: skip

@@ -54,8 +54,11 @@ def warmup(
         return
     dtypes = {"logits": dtype, "logprobs": dtype, **dict.fromkeys(_DISTRIBUTIONS, draft_dtype or dtype)}
     for op in (op for name, op in OPS.items() if name in wanted):
-        for names, plain, vocab in _variants(op, fields, draft_dtype is not None):
-            tensors = {name: _smallest(name, op.specs[name], vocab, dtypes, parameter_dtype) for name in names}
+        # A call that leaves out every float parameter gets the kernels for fp32 ones.
+        always = any(torch.float64 in spec.dtypes for name, spec in op.specs.items() if name in op.required)
+        parameters = {parameter_dtype, parameter_dtype if always else torch.float32}
+        for (names, plain, vocab), each in itertools.product(_variants(op, fields, bool(draft_dtype)), parameters):
+            tensors = {name: _smallest(name, op.specs[name], vocab, dtypes, each) for name in names}
             op.overload(**tree_map_only(Tensor, lambda tensor: tensor.to(device), tensors | plain))
 
 

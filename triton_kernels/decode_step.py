@@ -1,7 +1,7 @@
 """Four launches, made of the separate ops' kernels. Only the second is dense, and none writes the logits.
 
 1. For each request: the plan, the token counts of its history, and the sparse logits processors, on overrides.
-2. For each tile: the block statistics of the edited logits, and of the raw ones if logprobs are wanted.
+2. For each tile: the block statistics of the edited logits, and of the raw ones for raw logprobs.
 3. For each row: `min_tokens`, top-k and top-p, sampling and verifying, and the logprobs, from the blocks that matter.
 4. For each request: walk, stop and append.
 """
@@ -41,7 +41,7 @@ from torch_specops.triton_kernels.portable.thinking import find_forced_kernel, n
 from torch_specops.triton_kernels.portable.values import INF, highest_masked, load_int, row_of
 from torch_specops.triton_kernels.portable.walk import prepare_walk, result_of
 from torch_specops.triton_kernels.sample_and_verify import sample_kernel
-from torch_specops.triton_kernels.tiles import BLOCK, TILE_BLOCKS, count_of, load_blocks, logits_row, only
+from torch_specops.triton_kernels.tiles import BLOCK, TILE_BLOCKS, EditedRow, count_of, load_blocks, logits_row, only
 from torch_specops.triton_kernels.token_logprobs import new_heads, score_token
 from torch_specops.triton_kernels.verify_drafts import DECIDING_STAGES, launch_both_stats, launch_sampling
 
@@ -57,7 +57,8 @@ def decode_step_(call: Call) -> None:
     call.alias(candidates="count_table")
 
     prepare_scores(call)
-    new_block_stats(call, "raw_stats", call["scored"])
+    new_block_stats(call, "raw_stats", call["scored"] and not call["processed_logprobs"])
+    call.alias(scored_stats="block_stats" if call["processed_logprobs"] else "raw_stats")
     launch_both_stats(call)
 
     new_heads(call, call["num_rows"] * call["scored"])
@@ -144,17 +145,20 @@ def filter_stats_kernel(
 
 @unspecialized
 def score_rows_kernel(
-    row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts, raw_stats, block_lists, heads,
-    logits, logits_stride, logits_stride1, num_rows, vocab, plan, ALIGNED: tl.constexpr,
+    row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts, scored_stats, block_lists, heads,
+    logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+    processed_logprobs, temperature, temperature_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """A program scores the token of one row on the raw logits, if logprobs are wanted."""
+    """A program scores the token of one row, if logprobs are wanted. Raw ones skip the edits and the temperature."""
     for index in range(tl.program_id(0), num_rows, tl.num_programs(0)):
         if (scored != 0) & (planned(plan, index, DEPTH) >= 0):
-            token, _ = result_of(verdicts, index)
+            token, _outcome = result_of(verdicts, index)
+            _, divisor = temperature_of(temperature, temperature_format, 1 - processed_logprobs, plan, index)
+            row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
             score_token(
                 row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, token,
-                logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
-                stats_of(raw_stats, vocab, index), block_lists, heads, ALIGNED,
+                EditedRow(row.pointer, row.stride, row.size, row.edits * processed_logprobs), divisor,
+                stats_of(scored_stats, vocab, index), block_lists, heads, ALIGNED,
             )  # fmt: skip
 
 

@@ -15,12 +15,13 @@ from torch_specops.triton_kernels.block_stats import (
     scan_stats,
     stats_of,
 )
+from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, pad_results
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, cell, plan_kernel, plan_rows, rows_of, set_rows
 from torch_specops.triton_kernels.portable.scored import scored_entries
-from torch_specops.triton_kernels.portable.values import INF, not_a_number, order_key, row_of
+from torch_specops.triton_kernels.portable.values import INF, not_a_number, order_key, quotient, row_of
 from torch_specops.triton_kernels.ranking import best_head, take, value_of_key
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
@@ -37,7 +38,7 @@ from torch_specops.triton_kernels.tiles import (
 def token_logprobs(call: Call) -> None:
     if call["token_ids"].numel() == 0:
         return
-    plan_rows(call, kernel=plan_scores_kernel)
+    plan_rows(call, "temperature", plan_scores_kernel)
     launch_block_stats(call)
     # Each program has scratch, so there are no more of them than rows.
     programs = min(call["token_ids"].numel(), max(call["num_rows"], 1))
@@ -82,7 +83,7 @@ def _rank(logit, row, stats, block_list, ALIGNED: tl.constexpr):
 
 
 @triton.jit
-def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, log_total):
+def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, divisor, log_total):
     """Returns how many it listed. The heads start as the blocks' maxima."""
     num_blocks = count_of(row.size, BLOCK)
     if top_n > 0:
@@ -97,7 +98,7 @@ def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, log_total):
             values = load_blocks(row, only(block), False)
             last_token = take(heads + block, values, tokens_of(only(block)), score, last_score, last_token)
             tl.store(ids + listed, last_token)
-            tl.store(logprobs + listed, score - top - log_total)
+            tl.store(logprobs + listed, quotient(score - top, divisor) - log_total)
             listed += 1
         last_score = score
     return listed
@@ -105,19 +106,20 @@ def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, log_total):
 
 @triton.jit
 def score_token(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, stats, block_lists, heads,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, divisor, stats, block_lists, heads,
     ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """Fills one entry of the four results; with padding, if the token is negative."""
     ids, logprobs, vocab = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry), row.size
     logprob, rank, listed = tl.cast(0.0, tl.float32), tl.cast(-1, tl.int32), tl.cast(0, tl.int32)
     if token >= 0:
-        top, total, status = row_totals(stats, count_of(vocab, BLOCK), 1.0)
+        top, total, status = row_totals(stats, count_of(vocab, BLOCK), divisor)
         logprob = not_a_number()
         if status == 0:
-            logit, log_total = load_one(row, token), tl.log(total)
-            logprob, rank = logit - top - log_total, _rank(logit, row, stats, own_blocks(block_lists, vocab), ALIGNED)
-            listed = _list_likeliest(ids, logprobs, top_n, row, stats, own_blocks(heads, vocab), top, log_total)
+            logit, log_total, own_heads = load_one(row, token), tl.log(total), own_blocks(heads, vocab)
+            logprob = quotient(logit - top, divisor) - log_total
+            rank = _rank(logit, row, stats, own_blocks(block_lists, vocab), ALIGNED)
+            listed = _list_likeliest(ids, logprobs, top_n, row, stats, own_heads, top, divisor, log_total)
     tl.store(token_logprobs + entry, logprob)
     tl.store(ranks + entry, rank)
     pad_results(ids, logprobs, -INF, listed, top_n)
@@ -128,7 +130,7 @@ def score_tokens_kernel(
     token_logprobs, ranks, top_ids, top_logprobs, top_n, block_stats, block_lists, heads,
     logits, logits_stride, logits_stride1, vocab, plan, batch,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
-    path, path_format, path_stride, ALIGNED: tl.constexpr,
+    path, path_format, path_stride, temperature, temperature_format, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """A program scores one entry of `token_ids` on its row."""
     for entry in range(tl.program_id(0), batch * token_ids_width, tl.num_programs(0)):
@@ -136,8 +138,11 @@ def score_tokens_kernel(
             token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
             path, path_format, path_stride, plan, vocab, entry // token_ids_width, entry % token_ids_width,
         )  # fmt: skip
+        divisor = tl.cast(1.0, tl.float32)
+        if token >= 0:
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
         score_token(
             token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
-            logits_row(logits, logits_stride, logits_stride1, vocab, None, index),
+            logits_row(logits, logits_stride, logits_stride1, vocab, None, index), divisor,
             stats_of(block_stats, vocab, index), block_lists, heads, ALIGNED,
         )  # fmt: skip

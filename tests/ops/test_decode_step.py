@@ -1,3 +1,4 @@
+import math
 from unittest import mock
 
 import pytest
@@ -57,6 +58,55 @@ def test_the_step_scores_nothing_for_a_row_whose_draft_probs_are_flagged(device)
     args |= {"temperature": [1.0], "seeds": [0], "min_tokens": [0], "max_tokens": [9], "stop_ids": [[-1]]}
     step = call("decode_step_", device, logits=[[0.0, 0.0]] * 2, **args, draft_probs=[[[-2.0, 7.5]]], top_n=1)
     assert (step[1], step[5], step[8]) == ([0], [3], [[-1, -1]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("temperature", "weights"),
+    [(0.5, {1: math.exp(4), 600: math.exp(2)}), (0.0, {1: math.exp(2), 600: math.exp(1), 4200: 1.0})],
+    ids=["sampled", "greedy"],
+)
+def test_processed_logprobs_are_those_of_the_distribution_that_was_sampled_from(temperature, weights, dtype, device):
+    """Token 1 is penalised, 600 is biased, `min_tokens` bans 3, and top-k drops 4200 unless the request is greedy."""
+    logits = torch.full((1, 4208), -math.inf, dtype=dtype)
+    logits[0, [1, 3, 600, 4200]] = torch.tensor([4.0, 9.0, -2.0, 0.0], dtype=dtype)
+    args = {"cu_rows": [0, 1], "drafts": [[]], "tokens": [[0, 1, 0]], "lengths": [2], "prompt_lengths": [1]}
+    args |= {"temperature": [temperature], "seeds": [0], "min_tokens": [5], "max_tokens": [9], "stop_ids": [[3]]}
+    args |= {"repetition": [2.0], "bias_ids": [[600]], "bias": [[3.0]], "top_k": [2], "top_n": 4}
+    step = call("decode_step_", device, logits=logits, **args, processed_logprobs=True)
+    token, logprob, rank, ids, top = (each[0][0] for each in (step[0], *step[7:]))
+    expected = {each: math.log(weight / sum(weights.values())) for each, weight in weights.items()}
+    assert (ids, rank) == ([*weights, -1, -1][:4], 1 + ids.index(token))
+    assert [logprob, *top] == pytest.approx([expected[token], *expected.values(), -math.inf, -math.inf][:5], abs=1e-6)
+    with pytest.raises(ValueError, match="processed_logprobs=True needs top_n"):
+        call("decode_step_", device, logits=logits, **args | {"top_n": None}, processed_logprobs=True)
+
+
+@mutant("decode_step_")
+def processed_logprobs_before_the_filters(call):
+    """Processed logprobs are normalised over the tokens that top-k, top-p and min-p drop too."""
+    unfiltered = []
+
+    def cut(logits, *positional, **keywords):
+        unfiltered.append(logits.clone())
+        reference.apply_top_k_top_p_(logits, *positional, **keywords)
+
+    def score(logits, *positional, **keywords):
+        return reference.token_logprobs(unfiltered[0] if call.processed_logprobs else logits, *positional, **keywords)
+
+    with mock.patch.multiple(decode_step, apply_top_k_top_p_=cut, token_logprobs=score):
+        return call.run()
+
+
+@mutant("decode_step_")
+def processed_logprobs_at_temperature_1(call):
+    """Processed logprobs leave the temperature out."""
+
+    def score(*positional, **keywords):
+        return reference.token_logprobs(*positional, **keywords | {"temperature": None})
+
+    with mock.patch.object(decode_step, "token_logprobs", score):
+        return call.run()
 
 
 @mutant("decode_step_")

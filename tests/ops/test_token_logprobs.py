@@ -7,7 +7,14 @@ from tests.mutants.declare import mutant
 from tests.mutants.shared import without_prompt_rows
 from tests.ops.calls import BIG, ROWS, call, zeros
 
-VALID = {**ROWS, "token_ids": [[1, 2], [3, 0]], "top_n": 2, "num_tokens": [2, 2]}
+VALID = {
+    **ROWS,
+    "token_ids": [[1, 2], [3, 0]],
+    "top_n": 2,
+    "num_tokens": [2, 2],
+    "temperature": [0.5, 0.0],
+    "param_slots": [1, 0],
+}
 LAUNCHES = {"gpu": 3, "npu": 2}
 WRONG = [("token_ids", [[1, 2], [4, 0]]), ("token_ids", [[1, 2], [BIG, 0]])]
 
@@ -18,6 +25,21 @@ def test_logprobs_end_where_the_text_stops_and_skip_a_prefill_chunk(device):
     logprobs, ranks, _, _ = call("token_logprobs", device, **args, **tokens)
     assert ranks == [[-1] * 4, [1, 1, -1, -1]]
     assert logprobs == [[0] * 4, pytest.approx([-math.log(8)] * 2 + [0] * 2)]
+
+
+def test_a_temperature_divides_the_logits_unless_it_is_greedy(device):
+    args = {"logits": [[0.0, math.log(3)]] * 3, "cu_rows": [0, 1, 2, 3], "token_ids": [[0]] * 3, "top_n": 1}
+    logprobs, ranks, _, top = call("token_logprobs", device, **args, temperature=[0.0, 0.5], param_slots=[1, -1, 0])
+    assert ranks == [[2], [-1], [2]]
+    assert torch.tensor(logprobs).exp().flatten().tolist() == pytest.approx([0.1, 1, 0.25])
+    assert torch.tensor(top).exp().flatten().tolist() == pytest.approx([0.9, 0, 0.75])
+    assert call("token_logprobs", device, **args, param_slots=[7, -1, 0])[1] == ranks
+
+
+@mutant("token_logprobs")
+def greedy_scored_as_certain(call):
+    """A temperature just above 0 divides the logits, although it means greedy."""
+    return call.run(temperature=None if call.temperature is None else call.temperature.float().clamp(min=2e-5))
 
 
 @mutant("token_logprobs")

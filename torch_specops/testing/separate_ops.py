@@ -63,13 +63,16 @@ def kept_of(sampled: Results) -> Results:
 
 
 def scoring_call(values: Args, kept: Results) -> Args:
-    """The call of `token_logprobs` that scores what the step kept."""
+    """The call of `token_logprobs` that scores what the step kept, on the logits in `values`."""
     columns = slice(None if "top_n" in values else 0)
     scored = {"token_ids": kept["new_tokens"][:, columns], "path": kept["path"][:, columns]}
-    return taken_by("token_logprobs", {"top_n": 0} | without(values, "temperature", "param_slots") | scored)
+    unscaled = {} if values.get("processed_logprobs") else {"temperature": None}
+    return taken_by("token_logprobs", {"top_n": 0} | values | scored | unscaled)
 
 
 def whole_step(ops: Ops, plain: Args) -> Results:
-    kept = kept_of(sample(ops, with_counts(plain)))
+    values = processed(ops, in_fp32(with_counts(plain)), PROCESSORS)
+    kept = kept_of(sample(ops, values, ()))
     appended = call(ops, "append_tokens_", plain | kept, num_new=kept["num_kept"])
-    return kept | ops("token_logprobs", scoring_call(plain, kept)) | appended
+    scores = ops("token_logprobs", scoring_call(values if plain.get("processed_logprobs") else plain, kept))
+    return kept | scores | appended

@@ -3,9 +3,8 @@
 import triton
 import triton.language as tl
 
-from torch_specops.triton_kernels.portable.lanes import ASCEND
 from torch_specops.triton_kernels.portable.launch import Call
-from torch_specops.triton_kernels.portable.values import load_float
+from torch_specops.triton_kernels.portable.values import load_float, quotient
 
 
 def any_penalty(call: Call) -> str | None:
@@ -26,9 +25,5 @@ def penalties_of(repetition, repetition_format, frequency, frequency_format, pre
 @triton.jit
 def penalised(values, uses, repetition, frequency, presence):
     """Of tokens that the text holds. `uses` is how often the output does, in fp32."""
-    if ASCEND:
-        divided = values / repetition
-    else:
-        divided = tl.div_rn(values, repetition)
-    values = tl.where(values > 0, divided, values * repetition)
+    values = tl.where(values > 0, quotient(values, repetition), values * repetition)
     return tl.where(uses > 0, values - frequency * uses - presence, values)

@@ -52,7 +52,7 @@ def plan_rows(call: Call, table: str | None = None, kernel: Any = None, **option
         call.set(k=INT_MAX.value - 1 if tree is None or call["flat_drafts"] else tree.shape[1])
     call.set(
         num_slots=INT_MAX.value if call["lengths"] is None else len(call["lengths"]),
-        num_params=INT_MAX.value if table is None else len(call[table]),
+        num_params=INT_MAX.value if table is None or call[table] is None else len(call[table]),
         max_length=INT_MAX.value if call["tokens"] is None else call["tokens"].shape[1],
     )
     call.scratch("plan", max(call["num_rows"], call["batch"], 1), _COLUMNS.value)

@@ -100,6 +100,16 @@ def to_float(value):
 
 
 @triton.jit
+def quotient(dividend, divisor):
+    """Correctly rounded, which a GPU's plain division is not."""
+    if ASCEND:
+        result = dividend / divisor
+    else:
+        result = tl.div_rn(dividend, divisor)
+    return result
+
+
+@triton.jit
 def highest_masked(pointer):
     """A logit at or below this is masked: `finfo.min`, where an fp32 row may have been bf16 when it was masked."""
     if pointer.dtype.element_ty.is_fp16():

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_specops.limits import GREEDY_BELOW
 from torch_specops.ops._processors import CONTROLS, MIN_TOKENS, PENALTIES, PROCESSORS
 from torch_specops.testing.calls import Args, plain_form, returned_by, take, used_rows, without, written_by
 from torch_specops.testing.ops import rules_of
@@ -19,7 +20,7 @@ from torch_specops.testing.ops.check_stop import Strings
 from torch_specops.testing.ops.verify_drafts import draft_row, leaning, logit_unit, maybe_block, put_in_doubt
 from torch_specops.testing.ops.verify_tree import drafted
 from torch_specops.testing.rounding import REFERENCE, require_possible_requests, require_right
-from torch_specops.testing.rounding_draws import possible_walks
+from torch_specops.testing.rounding_draws import ROUNDING, possible_walks, sum_error
 from torch_specops.testing.separate_ops import (
     call,
     in_fp32,
@@ -32,7 +33,7 @@ from torch_specops.testing.separate_ops import (
 )
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.request import Request, Row
-from torch_specops.testing.subject import Results, differs, expected_of, require_equal
+from torch_specops.testing.subject import Results, differs, expected_of, require, require_equal
 
 # Each optional tensor, and those that may come only with it. A thinking budget rewrites the history, so is drawn apart.
 _FOLLOWERS = {
@@ -135,7 +136,10 @@ def strategy(batch: Batch) -> Args:
     lists = {"drafts": width, "tokens": room, "word_tokens": num_words * _LONGEST_WORD + 1, **markers}
     args = batch.pack(values, logits=vocab, **lists)
     args |= batch.rows() | trees | strings.shared_values() | (masks.pack(width) if "bitmask" in used else {})
-    return args | block | ({"top_n": choices.width(35)} if choices.uses("top_n") else {})
+    if choices.uses("top_n", 0.6):
+        args |= {"top_n": choices.width(35)}
+        args |= {"processed_logprobs": True} if choices.uses("processed_logprobs") else {}
+    return args | block
 
 
 def _history_and_limits(request: Request, alphabet: list[int], room: int) -> Args:
@@ -231,42 +235,93 @@ def _draft_rows(
     return given
 
 
-def require_possible_step(args: Args, request: int, got: dict[str, Any], message: str) -> None:
-    """`got` holds the request's integer results, without those of the logprobs."""
-    plain = plain_form("decode_step_", take("decode_step_", args, [request]))
-    place = CONTROLS.index(PENALTIES)
-    alone = processed(expected_of, in_fp32(with_counts(plain)), CONTROLS[:place])
-    later = (*CONTROLS[place + 1 :], MIN_TOKENS)
-    penalised = taken_by("apply_penalties_", alone)
-    exact, low, high = (
-        processed(expected_of, alone | {"logits": logits}, later)["logits"][used_rows(alone)[0]]
-        for logits in (expected_of("apply_penalties_", penalised)["logits"], *penalty_bounds(penalised))
-    )
+class _Rows:
+    """One request's sampling rows after the processors, and the bounds that the penalties' rounding sets them."""
 
-    def versions(j: int, depth: int) -> Iterator[Tensor]:
-        # Rounding does most for a token where it lifts that one and lowers the rest.
-        claimed = torch.arange(exact.shape[1]) == got["new_tokens"][depth]
-        moved = (low[j], high[j], high[j].where(claimed, low[j]))
-        for row in (exact[j], *(row for row in moved if differs(row, exact[j]).any())):
-            loose, tight = threshold_bounds(alone, 0, row) or (-math.inf, -math.inf)
+    def __init__(self, args: Args, request: int) -> None:
+        plain = plain_form("decode_step_", take("decode_step_", args, [request]))
+        place = CONTROLS.index(PENALTIES)
+        self.call = processed(expected_of, in_fp32(with_counts(plain)), CONTROLS[:place])
+        later, penalised = (*CONTROLS[place + 1 :], MIN_TOKENS), taken_by("apply_penalties_", self.call)
+        self.exact, self.low, self.high = (
+            processed(expected_of, self.call | {"logits": logits}, later)["logits"][used_rows(self.call)[0]]
+            for logits in (expected_of("apply_penalties_", penalised)["logits"], *penalty_bounds(penalised))
+        )
+
+    def versions(self, j: int, token: int) -> Iterator[Tensor]:
+        """Row j after the filters. Rounding does most for a token where it lifts that one and lowers the rest."""
+        exact, low, high, claimed = self.exact[j], self.low[j], self.high[j], torch.arange(len(self.low[j])) == token
+        for row in (exact, *(row for row in (low, high, high.where(claimed, low)) if differs(row, exact).any())):
+            loose, tight = threshold_bounds(self.call, 0, row) or (-math.inf, -math.inf)
             between = [value for value in row[claimed].tolist() if loose < value < tight]
             yield from (row.masked_fill(row < threshold, -math.inf) for threshold in {loose, tight, *between})
 
-    for walk in possible_walks(alone, 0, versions):
+    def allow_scores(self, j: int, token: int, scores: Results) -> bool:
+        """Whether one entry of the processed logprobs is that of some row between the bounds."""
+        survives = torch.stack(list(self.versions(j, token))) > -math.inf
+        surely, maybe, low, high = survives.all(0), survives.any(0), self.low[j].double(), self.high[j].double()
+        temperature, others = self.call["temperature"].float().item(), torch.arange(len(low)) != token
+        if not (low[others] > high[token]).sum() < scores["ranks"] <= 1 + (high[others] > low[token]).sum():
+            return False
+        listed = scores["top_ids"][scores["top_ids"] >= 0].long()
+        ids, padding = torch.cat([torch.tensor([token]), listed]), slice(len(listed), None)
+        # Each listed token could be the best one left, and the list ends early only if none need be left.
+        left = low.where(surely, -math.inf)
+        for place, best in enumerate(listed.tolist()):
+            if (
+                best in listed[:place]
+                or not maybe[best]
+                or (left[:best] >= high[best]).any()
+                or left.max() > high[best]
+            ):
+                return False
+            left[best] = -math.inf
+        unlisted = scores["top_logprobs"][padding]
+        if (scores["top_ids"][padding] != -1).any() or (len(unlisted) and max(*unlisted, left.max()) != -math.inf):
+            return False
+        low, high = ((each - high.max()) / (temperature if temperature >= GREEDY_BELOW else 1) for each in (low, high))
+        least, most = low[ids] - high[maybe].logsumexp(0), (high[ids] - low[surely].logsumexp(0)).clamp(max=0)
+        got, error = (
+            torch.cat([scores["token_logprobs"][None], scores["top_logprobs"][: len(listed)]]),
+            sum_error(len(low)),
+        )
+        least, most = least * (1 + 4 * ROUNDING) - error, most * (1 - 4 * ROUNDING) + error
+        return bool(((least.float() <= got) & (got <= most.float())).all())
+
+
+def require_possible_step(args: Args, request: int, got: dict[str, Any], message: str) -> None:
+    """`got` holds the request's integer results, without those of the logprobs."""
+    rows = _Rows(args, request)
+    for walk in possible_walks(rows.call, 0, lambda j, depth: rows.versions(j, got["new_tokens"][depth])):
         padding = [-1] * (len(got["path"]) - len(walk.path))
         lists = {"new_tokens": walk.tokens + padding, "path": walk.path + padding, "num_new": len(walk.path)}
         verified = {name: torch.tensor([value]) for name, value in (lists | {"status": walk.status}).items()}
-        kept = kept_of(verified | stop(expected_of, alone | verified))
+        kept = kept_of(verified | stop(expected_of, rows.call | verified))
         if got == {name: value[0].tolist() for name, value in kept.items()}:
             return
     raise AssertionError(message)
 
 
+def _require_processed_scores(args: Args, kept: Results, scores: Results) -> None:
+    padding = expected_of("token_logprobs", scoring_call(args, kept | {"path": torch.full_like(kept["path"], -1)}))
+    unscored = kept["path"] < 0
+    require_equal(*({name: each[name][unscored] for name in scores} for each in (scores, padding)), "padding")
+    for request in kept["num_kept"].nonzero()[:, 0].tolist():
+        rows = _Rows(args, request)
+        for depth, j in enumerate(kept["path"][request, : kept["num_kept"][request]].tolist()):
+            entry = {name: value[request, depth] for name, value in scores.items()}
+            possible = rows.allow_scores(j, int(kept["new_tokens"][request, depth]), entry)
+            require(possible, f"token {depth} of request {request} gets {entry}, beyond rounding of its processed row")
+
+
 def require_within_rounding(args: Args, got: Results, expected: Results) -> None:
     """The tokens must be possible. The logprobs and the histories must then be those of these very tokens."""
-    scores, histories = returned_by("token_logprobs"), written_by("decode_step_")
+    scores, histories = {name: got[name] for name in returned_by("token_logprobs")}, written_by("decode_step_")
     kept, expected = (without(each, *scores, *histories) for each in (got, expected))
     require_possible_requests(args, kept, expected, require_possible_step)
-    require_right("token_logprobs", scoring_call(args, kept), {name: got[name] for name in scores})
+    if args.get("processed_logprobs"):
+        _require_processed_scores(args, kept, scores)
+    else:
+        require_right("token_logprobs", scoring_call(args, kept), scores)
     appended = call(expected_of, "append_tokens_", args | kept, num_new=kept["num_kept"])
     require_equal({name: got[name] for name in histories}, appended, REFERENCE)

@@ -13,7 +13,7 @@ def strategy(batch: Batch) -> Args:
     choices = batch.choices
     vocab, _ = batch.vocab_and_rows(most_drafts=9)
     columns = max(max(request.rows for request in batch.requests) + choices.pick((0, 0, 1, -1)), 1)
-    top_n, optional = choices.width(1024), batch.optional("num_tokens")
+    top_n, optional = choices.width(1024), batch.optional("num_tokens", "temperature")
     prompt = batch.has_prompt_rows and choices.chance(0.4, "prompt")
 
     def values(request: Request) -> Args:
@@ -21,7 +21,8 @@ def strategy(batch: Batch) -> Args:
         rows = request.logits_rows(vocab)
         if prompt:
             rows = [request.maybe_flagged(request.logits(vocab)) for _ in range(request.prompt_rows)] + rows
-        return {"logits": rows, "token_ids": ids, **optional(num_tokens=request.count(columns))}
+        more = optional(num_tokens=request.count(columns), temperature=request.temperature())
+        return {"logits": rows, "token_ids": ids, **more}
 
     args = batch.pack(values, logits=vocab, token_ids=columns) | batch.rows() | {"top_n": top_n}
     if choices.uses("path", 0.4):

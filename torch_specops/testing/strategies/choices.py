@@ -15,7 +15,10 @@ NUM_SIGNATURES = 3
 # Hypothesis favours small integers and those that it finds in imported source files. Out here it draws evenly, and
 # a seed gives the same examples whatever else is imported.
 _ORIGIN = 3 * 2**22
-_LATER_FORMS = ("param_slots", "flat_drafts", "draft_logits", "scaled_logits", "parents", "path", "mask_rows")
+_LATER_FORMS = (
+    *("param_slots", "flat_drafts", "draft_logits", "scaled_logits"),
+    *("parents", "path", "mask_rows", "processed_logprobs"),
+)
 
 
 def _around(*edges: int) -> tuple[int, ...]:
