@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 from torch_specops.exporting import exportable
 from torch_specops.limits import MAX_BEAMS
-from torch_specops.ops.beam_candidates import beam_candidates
+from torch_specops.ops.verification import beam_candidates
 from torch_specops.packing import StopStrings, VocabTable, with_room
 
 EarlyStopping = bool | Literal["never"]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_specops.limits import MAX_DRAFTS
-from torch_specops.ops.select_drafts import SelectedDrafts, select_drafts
+from torch_specops.ops.drafting import SelectedDrafts, select_drafts
 
 
 class Level(NamedTuple):

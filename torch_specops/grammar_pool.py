@@ -11,8 +11,7 @@ from torch.nn import Buffer
 from torch_specops.guesses import Speller, automaton_guesses
 from torch_specops.limits import MAX_AUTOMATON_ROWS, MAX_MARKER, MAX_VOCAB, NO_GRAMMAR, TABLE_WORDS
 from torch_specops.ops._checks import require_range
-from torch_specops.ops.automaton_masks import automaton_masks
-from torch_specops.ops.follow_automaton import follow_automaton
+from torch_specops.ops.grammars import automaton_masks, follow_automaton
 from torch_specops.packing import Device, pack_vocab
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from torch_specops.ops.spec_info_filter import spec_info_filter
+from torch_specops.ops.state import spec_info_filter
 
 
 class SpecInfo:

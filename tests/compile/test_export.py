@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
@@ -42,3 +43,13 @@ def test_a_program_with_a_beam_state_loads_in_a_new_process(tmp_path):
     )
     run = subprocess.run([sys.executable, "-c", code, tmp_path / "proposer.pt2"], capture_output=True, text=True)
     assert run.stdout == "[[2, 1]]\n", run.stderr
+
+
+@pytest.mark.parametrize(("named", "op"), [(specops.Verified, "verify_drafts"), (specops.Proposal, "ngram_propose")])
+def test_an_input_loads_from_the_module_that_a_release_saved_it_under(named, op, tmp_path, monkeypatch):
+    given, module = named(*(torch.ones(2) for _ in named._fields)), f"torch_specops.ops.{op}"
+    with monkeypatch.context() as release:
+        release.setitem(sys.modules, module, sys.modules[named.__module__])
+        release.setattr(named, "__module__", module)
+        torch.export.save(torch.export.export(Doubled(), (given,)), tmp_path / "old.pt2")
+    assert type(torch.export.load(tmp_path / "old.pt2").example_inputs[0][0]) is named

@@ -18,9 +18,9 @@ from torch_specops.decoding.model import CachedModel
 from torch_specops.decoding.tree_policy import TreePolicy
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.limits import MAX_DRAFTS
-from torch_specops.ops.append_tokens import append_tokens_
-from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
-from torch_specops.ops.sample_drafts import sample_drafts
+from torch_specops.ops._processors import apply_top_k_top_p_
+from torch_specops.ops.drafting import sample_drafts
+from torch_specops.ops.state import append_tokens_
 
 # Models that share a tokenizer round its size up by less than this.
 _MAX_VOCAB_PADDING = 1024

@@ -11,7 +11,7 @@ from torch_specops.decoding.batch import Batch
 from torch_specops.decoding.draft_budget import Offer, TrackRecord, best_width
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target
 from torch_specops.limits import MAX_DRAFTS, MAX_N
-from torch_specops.ops.ngram_propose import Proposal, ngram_propose
+from torch_specops.ops.drafting import Proposal, ngram_propose
 
 
 @dataclass(frozen=True)

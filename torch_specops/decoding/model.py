@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_specops.decoding.architecture import Architecture
 from torch_specops.decoding.few_rows import FewRows
-from torch_specops.ops.tree_layout import tree_layout
+from torch_specops.ops.drafting import tree_layout
 from torch_specops.packing import padded
 
 # Compacting copies columns, so it waits until this share of them can be saved.

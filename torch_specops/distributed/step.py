@@ -15,8 +15,7 @@ from torch_specops.distributed.layout import place_of
 from torch_specops.distributed.scores import highest, logits_of, row_scores
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
 from torch_specops.ops._checks import Args
-from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS
-from torch_specops.ops.apply_min_tokens import apply_min_tokens_
+from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS, apply_min_tokens_
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.shard_stages import EDIT_ARGUMENTS, FINISH_ARGUMENTS, draw_bids, finish_shards_
 from torch_specops.reference.apply_min_tokens import highest_masked, with_fp32_masks

@@ -1,4 +1,4 @@
-"""One file for each op: it declares the op from its reference, with its checks and the shapes of its outputs."""
+"""Declares each op from its reference, with its checks and the shapes of its outputs."""
 
 from torch_specops.ops._declare import OP_NAMES, OPS
 

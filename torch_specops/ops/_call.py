@@ -22,8 +22,8 @@ class Output(NamedTuple):
     dtype: torch.dtype = torch.int32
 
 
-# An op's outputs by name, in the schema's order.
-Outputs = Callable[[Args, Sizes], dict[str, Any]]
+# An op's outputs by name, in the schema's order, if it has any.
+Outputs = Callable[[Args, Sizes], dict[str, Any] | None]
 
 
 class _Checked(NamedTuple):
@@ -92,7 +92,8 @@ class Op:
         sizes = check_tensors(self.specs, args, self.required[0])
         for name, tensor in self._written_in(args).items():
             check_writable(name, tensor)
-        return args[self.required[0]].device, self._outputs(args, sizes) if self._outputs else {}
+        outputs = self._outputs(args, sizes) if self._outputs else None
+        return args[self.required[0]].device, outputs or {}
 
     def _check_real(self, args: Args) -> _Checked:
         device, outputs = self._check(args)

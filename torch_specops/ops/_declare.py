@@ -1,6 +1,7 @@
 """`op` makes a `torch.ops.specops` op out of a reference's signature, and returns the function that calls it."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
@@ -70,7 +71,7 @@ def op(
 
     kinds |= {own: kinds[own].replace("Tensor", f"Tensor({alias}!)") for own, alias in zip(writes, "ab", strict=False)}
     arguments = _argument_list(signature, lambda each: f"{kinds[each.name]} {each.replace(annotation=each.empty)}")
-    named = None if isinstance(returns, str) else exportable(returns)
+    named = None if isinstance(returns, str) else exportable(returns, f"{__package__}.{name.rstrip('_')}")
     results = _named_results(named) if named else f"Tensor {returns}" if signature.return_annotation else "()"
     _library.define(f"{name}({arguments}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
 
@@ -87,7 +88,7 @@ def op(
         OP_NAMES.append(name)
 
     caller = _caller(signature, declared, named)
-    caller.__doc__, caller.__module__ = reference.__doc__, reference.__module__.replace(".reference.", ".ops.")
+    caller.__doc__, caller.__module__ = reference.__doc__, sys._getframe(1).f_globals["__name__"]
     caller.__annotations__ = reference.__annotations__ | ({"return": named} if named else {})
     return caller
 

@@ -1,4 +1,4 @@
-"""One record for each logits processor, in the order in which the step applies them.
+"""The logits processors: their ops, and one record for each, in the order in which the step applies them.
 
 Each backend writes this order again in its own step, and `tests/ops/test_processors.py` holds it to the records.
 """
@@ -8,18 +8,27 @@ from typing import NamedTuple
 
 import torch
 
-from torch_specops.ops import (  # noqa: F401 (importing an op declares it)
-    apply_allowed_tokens,
-    apply_bad_words,
-    apply_grammar_bitmask,
-    apply_logit_bias,
-    apply_min_tokens,
-    apply_penalties,
-    apply_thinking_budget,
-    apply_top_k_top_p,
-)
-from torch_specops.ops._checks import Args, require_beside, require_one_of, require_together
-from torch_specops.ops._declare import OPS
+import torch_specops.reference as reference
+from torch_specops.ops._checks import Args, Sizes, require_beside, require_one_of, require_together
+from torch_specops.ops._declare import OPS, op
+
+
+def _check_masks(args: Args, size: Sizes) -> None:
+    require_one_of(args, "mask_starts", "mask_rows")
+
+
+def _check_tree(args: Args, size: Sizes) -> None:
+    require_beside(args, "parents", "drafts")
+
+
+apply_logit_bias_ = op(reference.apply_logit_bias_, writes=["logits"])
+apply_penalties_ = op(reference.apply_penalties_, writes=["logits"])
+apply_bad_words_ = op(reference.apply_bad_words_, writes=["logits"])
+apply_allowed_tokens_ = op(reference.apply_allowed_tokens_, writes=["logits"])
+apply_grammar_bitmask_ = op(reference.apply_grammar_bitmask_, _check_masks, writes=["logits"])
+apply_thinking_budget_ = op(reference.apply_thinking_budget_, writes=["logits"])
+apply_min_tokens_ = op(reference.apply_min_tokens_, _check_tree, writes=["logits"])
+apply_top_k_top_p_ = op(reference.apply_top_k_top_p_, writes=["logits"])
 
 
 class Processor(NamedTuple):

@@ -30,16 +30,16 @@ mask_words = _spec_maker(torch.int32)
 raw_bytes = _spec_maker(torch.uint8)
 
 SPECS = {
-    "logits": floats("R V"),
-    "cu_rows": ints("B+1"),
+    **dict.fromkeys(("logits", "logprobs"), floats("R V")),
+    **dict.fromkeys(("cu_rows", "cu_inputs", "cu_kept"), ints("B+1")),
     **dict.fromkeys(("num_prompt_rows", "slots", "param_slots", "mask_starts", "num_acceptable"), ints("B")),
-    **dict.fromkeys(("drafts", "parents"), ints("B K")),
+    **dict.fromkeys(("drafts", "parents", "grammar_drafts"), ints("B K")),
     "bitmask": mask_words("M words"),
     "mask_rows": ints("B K+1"),
     "tokens": ints("S L"),
-    **dict.fromkeys(("lengths", "prompt_lengths", "computed"), ints("S")),
-    "new_tokens": ints("B n"),
-    **dict.fromkeys(("num_new", "seq_lens"), ints("B")),
+    **dict.fromkeys(("lengths", "prompt_lengths", "computed", "ended"), ints("S")),
+    **dict.fromkeys(("new_tokens", "path"), ints("B n")),
+    **dict.fromkeys(("num_new", "seq_lens", "max_drafts", "max_inputs", "keep_ids"), ints("B")),
     **dict.fromkeys(("temperature", "top_p", "min_p", "repetition", "frequency", "presence"), parameters("P")),
     **dict.fromkeys(("seeds", "top_k", "num_generated", "min_tokens", "max_tokens"), ints("P")),
     **dict.fromkeys(("num_ids", "num_words", "num_stop_ids"), ints("P")),
@@ -61,6 +61,18 @@ SPECS = {
     "vocab_offsets": ints("T+1"),
     "transitions": ints("states byte"),
     "states": ints("B"),
+    "accepting": Spec((torch.bool,), ints("states").dims),
+    "marker": ints("end"),
+    "marker_edges": ints("states end+1"),
+    "depths": ints("R"),
+    "vocab_ids": ints("V"),
+    "chances": parameters("B K"),
+    "budget": ints("one"),
+    "beam_scores": floats("B W"),
+    "block_table": ints("S blocks"),
+    **dict.fromkeys(("cache_slots", "kept"), ints("T")),
+    "checkpoints": ints("S intervals"),
+    "have_ids": ints("N"),
 }
 
 

@@ -9,7 +9,7 @@ from torch_specops.ops._declare import OPS, op
 from torch_specops.ops._processors import CONTROLS
 from torch_specops.ops._specs import ints
 from torch_specops.ops.token_logprobs import logprob_outputs
-from torch_specops.ops.verify_drafts import most_new_tokens
+from torch_specops.ops.verification import most_new_tokens
 
 
 class Kept(NamedTuple):

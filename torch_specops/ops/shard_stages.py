@@ -14,7 +14,7 @@ from torch_specops.ops._declare import op
 from torch_specops.ops._processors import CONTROLS, FILTERS
 from torch_specops.ops._specs import Spec, floats, ints
 from torch_specops.ops.decode_step import CONTROL_SPECS, Kept, decode_step_, kept_outputs, require_whole_controls
-from torch_specops.ops.verify_drafts import most_new_tokens
+from torch_specops.ops.verification import most_new_tokens
 
 _STEP = inspect.signature(decode_step_).parameters
 _LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", "k", "num_stop_ids")

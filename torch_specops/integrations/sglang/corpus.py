@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_specops.integrations._table import CacheScope, Salts, predictions
 from torch_specops.ops.draft_table import new_draft_table
-from torch_specops.ops.tree_layout import tree_layout
+from torch_specops.ops.drafting import tree_layout
 from torch_specops.ops.tree_propose import tree_propose
 from torch_specops.ops.update_draft_table import update_draft_table_
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_specops.ops.spec_info_filter import spec_info_filter
+from torch_specops.ops.state import spec_info_filter
 
 _FIELDS = ("topk_p", "topk_index", "bonus_tokens", "hidden_states", "draft_probs", "dsa_topk_indices")
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_specops.ops.apply_top_k_top_p import apply_top_k_top_p_
-from torch_specops.ops.verify_tree import VerifiedTree, verify_tree
+from torch_specops.ops._processors import apply_top_k_top_p_
+from torch_specops.ops.verification import VerifiedTree, verify_tree
 
 
 class Accepted(NamedTuple):

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from torch_specops.integrations.vllm.settings import CUSTOM_CLASS_RELEASES, METHOD, check_search, checked_options
-from torch_specops.ops.ngram_propose import ngram_propose
+from torch_specops.ops.drafting import ngram_propose
 
 _DEFAULT_N = 5
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {

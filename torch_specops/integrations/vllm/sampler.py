@@ -10,7 +10,7 @@ from torch_specops.integrations._reports import fatal_status, left_to
 from torch_specops.integrations.vllm import unsampled
 from torch_specops.integrations.vllm.hooks import vllm_module, wrap
 from torch_specops.integrations.vllm.settings import SAMPLER_RELEASES, refuse_entropy_verification
-from torch_specops.ops.verify_drafts import verify_drafts
+from torch_specops.ops.verification import verify_drafts
 from torch_specops.warmup import warmup
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_specops.integrations._versions import Releases
-from torch_specops.ops.ngram_propose import ngram_propose
+from torch_specops.ops.drafting import ngram_propose
 
 METHOD = "specops_ngram"
 TABLE_METHOD = "specops_table"

@@ -11,7 +11,7 @@ from torch_specops.integrations._table import CacheScope, Salts, predictions
 from torch_specops.integrations.vllm.plugin import install_step
 from torch_specops.integrations.vllm.speculator_config import search_of
 from torch_specops.ops.draft_table import new_draft_table
-from torch_specops.ops.ngram_propose import ngram_propose
+from torch_specops.ops.drafting import ngram_propose
 from torch_specops.ops.tree_propose import tree_propose
 from torch_specops.ops.update_draft_table import update_draft_table_
 from torch_specops.warmup import warmup
