@@ -89,7 +89,7 @@ LACKS = {
     "thinking_token_budget": lambda sampler: vars(sampler.thinking_budget_state).update(
         enabled=True, use_thinking_budget=sampler.sampling_states.seeds_set, apply=Passing().apply
     ),
-    'logprobs_mode="processed_logprobs"': lambda sampler: setattr(sampler, "logprobs_mode", "processed_logprobs"),
+    'logprobs_mode="processed_logits"': lambda sampler: setattr(sampler, "logprobs_mode", "processed_logits"),
     "return_sampling_mask": lambda sampler: setattr(sampler, "return_sampling_mask", True),
 }
 
@@ -116,6 +116,31 @@ def test_a_seed_gives_the_same_tokens_when_vllm_edits_the_logits(lack, with_dist
         == caplog.text.count(f"logits processors and logprobs, because of {lack}")
         == 1
     )
+
+
+@seeds
+def test_processed_logprobs_are_vllms_and_come_from_the_step(seed, caplog):
+    def draw_params(rng):
+        filters = {"top_k": rng.choice((0, 2, 30)), "top_p": rng.choice((1, 0.9)), "min_p": rng.choice((0, 0.05))}
+        params = every_processor(rng, temperature=rng.choice((0, 0.7, 1.5)), seed=seed, logprobs=3, **filters)
+        params.min_tokens = 0
+        return params
+
+    runner, batch, logits = reused_runner(seeded(seed), draw_params)
+    favour_the_drafts(logits, batch, 9.0)
+    runner.sampler.logprobs_mode = "processed_logprobs"
+    (_, step), _ = samplers(runner)
+    with Recorder(logits) as recorder:
+        ours = step(logits, batch)
+    assert recorder.readers == ["specops::decode_step_"] and "torch-specops" not in caplog.text
+    # Now vLLM edits the logits and scores the same tokens.
+    LACKS["a custom logits processor"](runner.sampler)
+    theirs, counts = step(logits, batch), ours.num_sampled.tolist()
+    assert emitted(ours) == emitted(theirs)
+    for (ids, *mine), (vllms_ids, *vllms) in zip(scores(ours, counts), scores(theirs, counts), strict=True):
+        torch.testing.assert_close(mine, vllms, atol=1e-4, rtol=0)
+        assert (ids == vllms_ids)[mine[0] > -torch.inf].all()
+        assert all(len(set(listed)) == 3 and min(listed) >= 0 for listed in ids[:, 1:].tolist())
 
 
 def test_another_way_to_accept_drafts_is_warn_once_vllm(caplog):

@@ -79,11 +79,11 @@ class StepSampler(rejection_sampler.RejectionSampler):  # type: ignore[misc]
         if observer is not None:
             observer(logits, input_batch, drafts)
         top_n, num_listed = sampler.get_logprobs_dims(input_batch.idx_mapping_np) or (None, 0)
-        budgets = sampler.thinking_budget_state
+        budgets, mode = sampler.thinking_budget_state, None if top_n is None else sampler.logprobs_mode
         unsupported = {
             "a custom logits processor": len(sampler.logits_processors) > 3,
             "thinking_token_budget": budgets.enabled and budgets.use_thinking_budget[input_batch.idx_mapping_np].any(),
-            f'logprobs_mode="{sampler.logprobs_mode}"': top_n is not None and sampler.logprobs_mode != "raw_logprobs",
+            f'logprobs_mode="{mode}"': mode not in (None, "raw_logprobs", "processed_logprobs"),
             "logprob_token_ids": num_listed > 0,
             f"more than {MAX_TOP_N} logprobs": (top_n or 0) > MAX_TOP_N,
             "return_sampling_mask": sampler.return_sampling_mask,
@@ -102,6 +102,7 @@ class StepSampler(rejection_sampler.RejectionSampler):  # type: ignore[misc]
             step_arguments.stops(sampler, input_batch, self.no_min_tokens),
             step_arguments.controls(sampler, input_batch),
             top_n=top_n,
+            processed_logprobs=mode == "processed_logprobs",
             draft_logits=None if draft_logits is None else draft_logits.values[..., : logits.shape[-1]],
             param_slots=input_batch.idx_mapping,
             flat_drafts=True,
@@ -177,7 +178,7 @@ def _logprobs(step: Decoded, tokens: Tensor) -> Any:
 
 
 def _filled_up(top_ids: Tensor) -> Tensor:
-    """Where a grammar left fewer than n tokens, vLLM lists banned ones, and needs their ids to be real and distinct."""
+    """Where the bans left fewer than n tokens, vLLM lists banned ones, and needs their ids to be real and distinct."""
     n = top_ids.shape[-1]
     # The padding is at the end, and at least as many ids below n are unlisted. A list this short has every live token.
     listed = top_ids.new_zeros(*top_ids.shape[:-1], n + 1).scatter_(-1, top_ids.where(top_ids >= 0, n).clamp(max=n), 1)
