@@ -28,19 +28,8 @@ def rows(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     return {"logits": data.logits(batch * (data.num_drafts + 1)), "cu_rows": cu_rows(batch, data.num_drafts + 1)}
 
 
-def history(data: SyntheticData, batch: int, room: int = 0) -> dict[str, Tensor]:
-    return {"tokens": data.history(batch), "lengths": each(batch, data.history_length - room)}
-
-
-def context(data: SyntheticData, batch: int) -> dict[str, Tensor]:
-    past = history(data, batch)
-    drafts = past["tokens"][:, : data.num_drafts].contiguous()
-    return {**rows(data, batch), **past, "prompt_lengths": past["lengths"] // 2, "drafts": drafts}
-
-
-def new_tokens(data: SyntheticData, batch: int) -> dict[str, Tensor]:
-    tokens = data.history(batch)[:, : data.num_drafts + 1].contiguous()
-    return {"new_tokens": tokens, "num_new": each(batch, data.num_drafts + 1)}
+def history(data: SyntheticData, batch: int) -> dict[str, Tensor]:
+    return {"tokens": data.history(batch), "lengths": each(batch, data.history_length)}
 
 
 def masks(data: SyntheticData, batch: int) -> dict[str, Tensor]:
@@ -53,8 +42,7 @@ def automaton(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     transitions, states = torch.full((128, 256), -1, dtype=torch.int32), torch.arange(128, dtype=torch.int32)
     transitions[::8] = states[::8, None]
     transitions[states, ord("a") + states % 26] = (states + 1) % 128
-    vocab = pack_vocab([b" %x" % token for token in range(data.vocab)])._asdict()
-    return {"transitions": transitions, "accepting": states == 127, "states": each(batch, 0), **vocab}
+    return {"transitions": transitions, "accepting": states == 127, "states": each(batch, 0)}
 
 
 def stops(data: SyntheticData, batch: int) -> dict[str, Tensor]:
@@ -65,16 +53,6 @@ def stop_strings(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     return {
         **pack_stop_strings([["\n\nUser:", "</answer>"]] * batch)._asdict(),
         **pack_vocab([b" %x" % token for token in range(data.vocab)])._asdict(),
-    }
-
-
-def stop_rules(data: SyntheticData, batch: int, beams: int = 1) -> dict[str, Tensor]:
-    return {
-        **stops(data, batch),
-        "min_tokens": each(batch, 0),
-        "max_tokens": each(batch, 1000),
-        **stop_strings(data, batch),
-        **history(data, batch * beams),
     }
 
 
@@ -97,37 +75,39 @@ def thinking(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     }
 
 
-def sampling(data: SyntheticData, batch: int, temperature: float = 0.8) -> dict[str, Tensor]:
+def sampling(data: SyntheticData, batch: int) -> dict[str, Tensor]:
     """The drafts are placeholders: which ones are accepted depends on the device and the dtype."""
     drafts = torch.zeros(batch, data.num_drafts, dtype=torch.int32)
+    return {**rows(data, batch), "drafts": drafts, "temperature": each(batch, 0.8), "seeds": torch.arange(batch)}
+
+
+def step(data: SyntheticData, batch: int) -> dict[str, Any]:
+    """The drafts are a binary tree, filled level by level, where an op takes one."""
+    token_ids, text, k = ids(data, batch, 100), data.history(batch), data.num_drafts
     return {
-        **rows(data, batch),
-        "drafts": drafts,
-        "temperature": each(batch, temperature),
-        "seeds": torch.arange(batch),
+        **dict.fromkeys(("drafts", "grammar_drafts"), text[:, :k].contiguous()),
+        "parents": (torch.arange(k, dtype=torch.int32) // 2 - 1).repeat(batch, 1),
+        "depths": each(batch * (k + 1), 1),
+        "new_tokens": text[:, : k + 1].contiguous(),
+        "num_new": each(batch, k + 1),
+        "prompt_lengths": each(batch, data.history_length // 2),
+        "seq_lens": each(batch, 100),
+        "max_tokens": each(batch, 1000),
+        "num_acceptable": each(batch, 2),
+        "token_ids": token_ids,
+        "bias": torch.ones(token_ids.shape),
+        **penalties(batch),
+        "k": k,
+        "num_rows": batch * (k + 1),
     }
 
 
-def tree(data: SyntheticData, batch: int) -> Tensor:
-    """The parents of a binary tree, filled level by level."""
-    return (torch.arange(data.num_drafts, dtype=torch.int32) // 2 - 1).repeat(batch, 1)
+_GROUPS = step, history, sampling, masks, stops, stop_strings, bad_words, thinking, automaton
 
 
-def lists(data: SyntheticData, batch: int) -> dict[str, Tensor]:
-    token_ids = ids(data, batch, 100)
-    return {"token_ids": token_ids, "bias": torch.ones(token_ids.shape), "parents": tree(data, batch)}
-
-
-def limits(data: SyntheticData, batch: int) -> dict[str, Any]:
-    return {"num_acceptable": each(batch, 2), "num_rows": batch * (data.num_drafts + 1)}
-
-
-_GROUPS = context, new_tokens, masks, stops, bad_words, thinking, sampling, automaton, stop_rules, lists, limits
-
-
-def named(names: Iterable[str], data: SyntheticData, batch: int) -> dict[str, Tensor]:
+def named(names: Iterable[str], data: SyntheticData, batch: int) -> dict[str, Any]:
     """Each argument from the first group that has its name."""
-    missing, found = set(names), dict[str, Tensor]()
+    missing, found = set(names), dict[str, Any]()
     for group in _GROUPS:
         # A tiny call tells a group's names, without the cost of its real tensors.
         if wanted := missing.intersection(group(SyntheticData(16, 2, 16), 1)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,40 +11,34 @@ from torch_specops.bench import inputs, step
 from torch_specops.bench.data import SyntheticData
 from torch_specops.bench.workload import Workload
 from torch_specops.ops import OPS
+from torch_specops.ops._checks import STOP_STRING_ARGUMENTS
+from torch_specops.ops._processors import PENALTIES
 from torch_specops.ops.draft_table import new_draft_table
 from torch_specops.ops.tree_propose import tree_propose as propose
 from torch_specops.ops.update_draft_table import update_draft_table_
 
 
-def typical(op: str, data: SyntheticData, batch: int) -> Workload:
-    """The op's required arguments, from the groups that have their names."""
-    required = [each.name for each in OPS[op].overload._schema.arguments if not each.kwarg_only]
-    masks_rows = op in ("apply_grammar_bitmask_", "apply_allowed_tokens_")
-    return Workload(op, inputs.named(required, data, batch), fills="logits" if masks_rows else None)
-
-
-def ngram_propose(data: SyntheticData, batch: int) -> Workload:
-    args = {**inputs.history(data, batch), "min_n": 2, "max_n": 4, "k": data.num_drafts}
-    return Workload("ngram_propose", args, reads="tokens")
+def typical(op: str, data: SyntheticData, batch: int, keywords: Sequence[str] = (), **given: Any) -> Workload:
+    """The op's required arguments and these keywords, by name. For a tensor, a given number is every request's."""
+    declared, reads, fills = OPS[op], given.pop("reads", None), given.pop("fills", None)
+    args = {
+        name: inputs.each(batch, value) if name in declared.specs and isinstance(value, int | float) else value
+        for name, value in given.items()
+    }
+    required = {each.name for each in declared.overload._schema.arguments if not each.kwarg_only}
+    args |= inputs.named(required.union(keywords) - args.keys(), data, batch)
+    return Workload(op, args, reads, fills)
 
 
 def append_tokens(data: SyntheticData, batch: int) -> Workload:
-    return Workload(
-        "append_tokens_", {**inputs.history(data, batch, data.num_drafts + 1), **inputs.new_tokens(data, batch)}
-    )
-
-
-def automaton_masks(data: SyntheticData, batch: int) -> Workload:
-    args = inputs.named(("transitions", "accepting", "vocab_bytes", "vocab_offsets"), data, batch)
-    return Workload("automaton_masks", args | {"stop_ids": inputs.each(1, 0)})
+    return typical("append_tokens_", data, batch, lengths=data.history_length - data.num_drafts - 1)
 
 
 def prepare_inputs(data: SyntheticData, batch: int) -> Workload:
-    past, blocks = inputs.history(data, batch), -(-(data.history_length + data.num_drafts) // 16)
-    args = {**past, "computed": past["lengths"] - 1, "drafts": inputs.ids(data, batch, data.num_drafts)}
-    args |= {"block_table": torch.arange(batch * blocks, dtype=torch.int32).view(batch, blocks)}
-    sizes = {"block_size": 16, "num_inputs": batch * (data.num_drafts + 1)}
-    return Workload("prepare_inputs", {**args, **sizes, "parents": inputs.tree(data, batch)})
+    blocks = -(-(data.history_length + data.num_drafts) // 16)
+    paged = {"block_table": torch.arange(batch * blocks, dtype=torch.int32).view(batch, blocks), "block_size": 16}
+    sizes = {"computed": data.history_length - 1, "num_inputs": batch * (data.num_drafts + 1)}
+    return typical("prepare_inputs", data, batch, ["parents"], **paged, **sizes)
 
 
 def commit_inputs(data: SyntheticData, batch: int) -> Workload:
@@ -70,44 +64,12 @@ def _model_size(data: SyntheticData) -> tuple[int, int]:
     return (32, 1024) if data.vocab > 30_000 else (2, 64)
 
 
-def grammar_reject_drafts(data: SyntheticData, batch: int) -> Workload:
-    drafts = inputs.ids(data, batch, data.num_drafts)
-    return Workload("grammar_reject_drafts", {"drafts": drafts, "grammar_drafts": drafts, **inputs.masks(data, batch)})
-
-
-def grammar_prune_drafts(data: SyntheticData, batch: int) -> Workload:
-    return Workload("grammar_prune_drafts", grammar_reject_drafts(data, batch).args)
-
-
-def apply_top_k_top_p(data: SyntheticData, batch: int, top_k: int = 0) -> Workload:
-    args = {**inputs.rows(data, batch), "temperature": inputs.each(batch, 0.8), "top_p": inputs.each(batch, 0.95)}
-    args |= {"top_k": inputs.each(batch, top_k)} if top_k else {}
-    return Workload("apply_top_k_top_p_", args, reads="logits")
-
-
-def verify_drafts(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:
-    args = {**inputs.sampling(data, batch, temperature), "seq_lens": inputs.each(batch, 100)}
-    return Workload("verify_drafts", args, reads="logits")
-
-
-def sample_drafts(data: SyntheticData, batch: int) -> Workload:
-    args = verify_drafts(data, batch).args
-    del args["drafts"]
-    args |= {"depths": inputs.each(len(args["logits"]), 1), "num_children": 4}
-    return Workload("sample_drafts", args, reads="logits")
-
-
 def select_drafts(data: SyntheticData, batch: int) -> Workload:
     """A tree of 256 candidates with four children to a node, and a budget for half of what the requests could take."""
     parents = (torch.arange(256, dtype=torch.int32) // 4 - 1).repeat(batch, 1)
     chances = torch.rand(parents.shape, generator=torch.Generator().manual_seed(0)).log()
     args = {"drafts": torch.zeros_like(parents), "parents": parents, "chances": chances, "k": 32}
     return Workload("select_drafts", args | {"budget": inputs.each(1, 16 * batch)})
-
-
-def verify_tree(data: SyntheticData, batch: int) -> Workload:
-    args = {**verify_drafts(data, batch).args, "parents": inputs.tree(data, batch)}
-    return Workload("verify_tree", args, reads="logits")
 
 
 def update_draft_table(data: SyntheticData, batch: int) -> Workload:
@@ -125,19 +87,12 @@ def update_draft_table(data: SyntheticData, batch: int) -> Workload:
     update_draft_table_(table, seen, inputs.each(batch, 1), seen[:, 1:], **predictions(seen))
     tree = propose(table, past["tokens"], past["lengths"], 16)
     step = predictions(torch.cat([seen[:, -1:], tree.drafts], 1))
-    return Workload(
-        "update_draft_table_", {"table": table, **past, "drafts": tree.drafts, "parents": tree.parents, **step}
-    )
+    return typical("update_draft_table_", data, batch, table=table, drafts=tree.drafts, parents=tree.parents, **step)
 
 
 def tree_propose(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:
-    args = {"table": update_draft_table(data, batch).args["table"], **inputs.history(data, batch)}
-    noise = {"temperature": inputs.each(batch, temperature), "seeds": torch.arange(batch)}
-    return Workload("tree_propose", {**args, "k": 16, **noise}, reads="tokens")
-
-
-def check_stop(data: SyntheticData, batch: int) -> Workload:
-    return Workload("check_stop", {**inputs.new_tokens(data, batch), **inputs.stop_rules(data, batch)})
+    table, seeds = update_draft_table(data, batch).args["table"], torch.arange(batch)
+    return typical("tree_propose", data, batch, reads="tokens", table=table, k=16, temperature=temperature, seeds=seeds)
 
 
 def spec_info_filter(data: SyntheticData, batch: int) -> Workload:
@@ -155,10 +110,6 @@ def spec_info_filter(data: SyntheticData, batch: int) -> Workload:
     return Workload("spec_info_filter", {"fields": fields, "have_ids": ids, "keep_ids": ids[min(1, batch - 1) :]})
 
 
-def apply_penalties(data: SyntheticData, batch: int) -> Workload:
-    return Workload("apply_penalties_", {**inputs.context(data, batch), **inputs.penalties(batch)})
-
-
 def token_logprobs(data: SyntheticData, batch: int) -> Workload:
     rows = inputs.rows(data, batch)
     args = {**rows, "token_ids": rows["logits"].argmax(1).view(batch, -1), "top_n": 5}
@@ -167,7 +118,8 @@ def token_logprobs(data: SyntheticData, batch: int) -> Workload:
 
 def beam_candidates(data: SyntheticData, batch: int) -> Workload:
     scores = {"logprobs": data.logits(4 * batch).log_softmax(1), "beam_scores": -torch.arange(4.0).repeat(batch, 1)}
-    return Workload("beam_candidates", {**scores, **inputs.stop_rules(data, batch, beams=4)}, reads="logprobs")
+    rules = {**inputs.history(data, 4 * batch), "min_tokens": 0}
+    return typical("beam_candidates", data, batch, STOP_STRING_ARGUMENTS, reads="logprobs", **scores, **rules)
 
 
 def _accept_drafts(workload: Workload) -> None:
@@ -199,24 +151,35 @@ def _placed(make: Callable[[SyntheticData, int], Workload], *adjustments: Callab
     return build
 
 
-_VARIANTS: dict[str, Builder] = {
+def _typical(op: str, *adjustments: Callable[[Workload], None], **given: Any) -> Builder:
+    return _placed(partial(typical, op, **given), *adjustments)
+
+
+_LISTED: dict[str, Builder] = {
     "decode_step_, controls": _placed(step.controls, _accept_drafts),
     "decode_step_, logprobs": _placed(step.logprobs, _accept_drafts),
     "decode_step_, top-p": _placed(step.top_p, _accept_drafts),
     "decode_step_, rejected": _placed(step.controls, _accept_drafts, _spoil_first_draft),
     "decode_step_, everything": _placed(step.everything, _accept_drafts),
-    "apply_top_k_top_p_, top-p": _placed(apply_top_k_top_p),
-    "apply_top_k_top_p_, both": _placed(partial(apply_top_k_top_p, top_k=50)),
-    "verify_drafts, greedy": _placed(partial(verify_drafts, temperature=0.0), _accept_drafts),
-    "verify_drafts, sampling": _placed(verify_drafts, _accept_drafts),
-    "verify_tree": _placed(verify_tree, _accept_drafts),
+    "apply_top_k_top_p_, top-p": _typical("apply_top_k_top_p_", reads="logits", top_p=0.95),
+    "apply_top_k_top_p_, both": _typical("apply_top_k_top_p_", reads="logits", top_p=0.95, top_k=50),
+    "verify_drafts, greedy": _typical("verify_drafts", _accept_drafts, reads="logits", temperature=0.0),
+    "verify_drafts, sampling": _typical("verify_drafts", _accept_drafts, reads="logits"),
+    "verify_tree": _typical("verify_tree", _accept_drafts, reads="logits"),
     "tree_propose, greedy": _placed(partial(tree_propose, temperature=0.0)),
     "tree_propose, sampling": _placed(tree_propose),
+    "ngram_propose": _typical("ngram_propose", reads="tokens", min_n=2, max_n=4),
+    "sample_drafts": _typical("sample_drafts", reads="logits", num_children=4),
+    "apply_penalties_": _typical("apply_penalties_", keywords=PENALTIES.optional),
+    "apply_allowed_tokens_": _typical("apply_allowed_tokens_", fills="logits"),
+    "apply_grammar_bitmask_": _typical("apply_grammar_bitmask_", fills="logits"),
+    "automaton_masks": _typical("automaton_masks", stop_ids=inputs.each(1, 0)),
+    "check_stop": _typical("check_stop", keywords=(*STOP_STRING_ARGUMENTS, "tokens", "lengths"), min_tokens=0),
 }
-# Each builds a workload from (data, number of requests, device, the logits' dtype). An op without variants takes the
-# function above that is named as it, or else `typical`.
-BUILDERS = _VARIANTS | {
+# Each builds a workload from (data, number of requests, device, the logits' dtype). An op that is not listed takes
+# the function above that is named as it, or else `typical`.
+BUILDERS = _LISTED | {
     op: _placed(globals().get(op.rstrip("_")) or partial(typical, op))
     for op in OPS
-    if all(name.partition(",")[0] != op for name in _VARIANTS)
+    if all(name.partition(",")[0] != op for name in _LISTED)
 }
