@@ -39,8 +39,5 @@ def apply_grammar_bitmask_(
             if mask_rows is not None:
                 mask_row = int(mask_rows[request, j])
             if mask_row != NO_GRAMMAR:
-                ban(
-                    logits,
-                    row,
-                    set(range(logits.shape[1])) - (set() if mask_row == DEAD else allows(bitmask, mask_row)),
-                )
+                allowed = set() if mask_row == DEAD else allows(bitmask, mask_row)
+                ban(logits, row, set(range(logits.shape[1])) - allowed)

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from torch_specops.reference.batch import allows, filled
+from torch_specops.reference.grammar_prune_drafts import grammar_prune_drafts
 
 
 def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tensor, mask_starts: Tensor) -> Tensor:
@@ -25,12 +25,5 @@ def grammar_reject_drafts(drafts: Tensor, grammar_drafts: Tensor, bitmask: Tenso
         >>> grammar_reject_drafts(drafts, drafts, bitmask, torch.tensor([0])).tolist()
         [1]
     """
-    num_acceptable = filled(drafts, (len(drafts),), drafts.shape[1])
-    for request, start in enumerate(mask_starts.tolist()):
-        if start < 0:
-            continue
-        for j, (draft, fed) in enumerate(zip(drafts[request].tolist(), grammar_drafts[request].tolist(), strict=True)):
-            if draft < 0 or draft != fed or draft not in allows(bitmask, start + j):
-                num_acceptable[request] = j
-                break
-    return num_acceptable
+    stays = grammar_prune_drafts(drafts, grammar_drafts, bitmask, mask_starts) >= 0
+    return stays.sum(1).masked_fill(mask_starts < 0, drafts.shape[1]).int()

@@ -4,15 +4,7 @@ import math
 from torch import Tensor
 
 from torch_specops.limits import GREEDY_BELOW
-from torch_specops.reference.batch import (
-    filled,
-    logsumexp,
-    parameter,
-    row_status,
-    sampling_rows,
-    slot_of,
-    store,
-)
+from torch_specops.reference.batch import filled, live_requests, logsumexp, parameter, row_status, sampling_rows, store
 from torch_specops.reference.noise import Noise
 
 
@@ -72,9 +64,8 @@ def sample_drafts(
     logits = spread(logits, vocab_ids, target_vocab)
     shape = len(logits), num_children
     children, logprobs = filled(logits, shape, -1), filled(logits, shape, -math.inf)
-    for request in range(len(seq_lens)):
-        p = slot_of(param_slots, request)
-        for row in sampling_rows(cu_rows, None, request) if p >= 0 else ():
+    for request, p in live_requests(len(seq_lens), param_slots):
+        for row in sampling_rows(cu_rows, None, request):
             values, depth = logits[row].tolist(), int(depths[row])
             if depth < 0 or row_status(values) != 0:
                 continue

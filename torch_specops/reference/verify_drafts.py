@@ -140,34 +140,28 @@ def verify_drafts(
             proposal = None if proposals is None or j == len(proposals) else proposals[j]
             drafted = own_drafts[j], proposal, draft_probs is None
             chain.append(Row(logits[row], own_temperature, scaled_logits, noise, *drafted))
-        tokens, status[request] = (_match if proposals is None else _verify_block if block else _reject)(chain)
+        tokens, status[request] = (_verify_block if block and proposals is not None else _verify_in_turn)(chain)
         new_tokens[request, : len(tokens)], num_new[request] = torch.tensor(tokens), len(tokens)
     return new_tokens, num_new, status
 
 
-def _match(chain: list[Row]) -> tuple[list[int], int]:
-    """The tokens and the status, for drafts without a distribution."""
-    tokens: list[int] = []
-    for row in chain:
-        if status := row_status(row.logits):
-            return tokens, status
-        tokens.append(plain_token(row.logits, row.temperature, row.scaled_logits, row.noise))
-        if tokens[-1] != row.draft:
-            break
-    return tokens, 0
-
-
-def _reject(chain: list[Row]) -> tuple[list[int], int]:
+def _verify_in_turn(chain: list[Row]) -> tuple[list[int], int]:
+    """The tokens and the status. A draft without a distribution must be the row's own token."""
     tokens: list[int] = []
     for row in chain:
         if row.status:
             return tokens, row.status
-        token, accepted = rejection_sample(row.x, row.q, row.draft, row.noise)
-        if not accepted and row.q is not None and not is_distribution(row.q):
-            return tokens, Status.NOT_PROBABILITIES.value
-        tokens.append(token)
-        if not accepted:
-            break
+        if row.q is None:
+            token = plain_token(row.logits, row.temperature, row.scaled_logits, row.noise)
+            if row.proposal is not None or token != row.draft:
+                return [*tokens, token], 0
+        else:
+            p = softmax(row.x, 1.0)
+            if row.draft >= len(p) or row.noise.uniform(2, 0) * row.q[row.draft] >= p[row.draft]:
+                if not is_distribution(row.q):
+                    return tokens, Status.NOT_PROBABILITIES.value
+                return [*tokens, recover(row.x, residual(p, row.q), row.noise)], 0
+        tokens.append(row.draft)
     return tokens, 0
 
 
@@ -204,16 +198,6 @@ def plain_token(values: list[float], temperature: float, scaled_logits: bool, no
 def _scaled(values: list[float], temperature: float, scaled_logits: bool) -> list[float]:
     top = max(values)
     return [(value - top) / (1.0 if scaled_logits else temperature) for value in values]
-
-
-def rejection_sample(x: list[float], q: list[float] | None, draft: int, noise: Noise) -> tuple[int, bool]:
-    """The row's token, and whether it is the accepted draft. With no q there is no draft to test."""
-    if q is None:
-        return noise.draw(x, 0), False
-    p = softmax(x, 1.0)
-    if draft < len(x) and noise.uniform(2, 0) * q[draft] < p[draft]:
-        return draft, True
-    return recover(x, residual(p, q), noise), False
 
 
 def residual(p: list[float], q: list[float]) -> list[float]:
