@@ -5,7 +5,7 @@ import sys
 
 from tests.ops.catalogue import MUTANTS
 from tests.ops.replay import FOLDER, file_of, regressions_of
-from torch_specops.testing.printing import source_of
+from torch_specops.testing.counterexample import source_of
 
 # These take hundreds of calls or thousands of requests, where one call compared with the reference shows the fault.
 TOO_SLOW_TO_REPLAY = ("whole_engine", "joint_distribution")

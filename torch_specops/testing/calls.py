@@ -100,15 +100,11 @@ def ancestors_of(args: Args, request: int, rows: range) -> dict[int, list[int]]:
     return batch.paths_of(args.get("drafts"), args.get("parents"), bool(args.get("flat_drafts")), request, rows)
 
 
-def gather(tensor: Tensor, indices: Sequence[int]) -> Tensor:
-    return tensor[torch.tensor(indices, dtype=torch.int64)]
-
-
 def offsets(counts: Sequence[int], dtype: torch.dtype = torch.int64) -> Tensor:
     return torch.tensor([0, *counts]).cumsum(0).to(dtype)
 
 
-def take(op: str, args: Args, requests: Sequence[int]) -> Args:
+def take(op: str, args: Args, requests: list[int]) -> Args:
     """The call that holds only these requests, in this order, and no padding rows."""
     taken, rows = dict(args), []
     if "cu_rows" in args:
@@ -118,18 +114,18 @@ def take(op: str, args: Args, requests: Sequence[int]) -> Args:
     for name in args.keys() & _PACKED:
         spans = [range(*args[name][request : request + 2].tolist()) for request in requests]
         taken[name] = offsets(list(map(len, spans)), args[name].dtype)
-        taken[_PACKED[name]] = gather(args[_PACKED[name]], [index for span in spans for index in span])
+        taken[_PACKED[name]] = args[_PACKED[name]][[index for span in spans for index in span]]
     if "num_rows" in args:
         taken["num_rows"] = len(rows)
     for name, value in args.items():
         axis = axis_of(op, name, args)
         if axis == "row":
-            taken[name] = gather(value, rows)
+            taken[name] = value[rows]
         elif axis == "beam":
             width = args["beam_scores"].shape[1]
-            taken[name] = gather(value, [request * width + beam for request in requests for beam in range(width)])
+            taken[name] = value[[request * width + beam for request in requests for beam in range(width)]]
         elif axis != "shared" and SLOT_MAPS.get(axis) not in args:
-            taken[name] = gather(value, requests)
+            taken[name] = value[requests]
     return taken
 
 
@@ -143,7 +139,7 @@ def plain_form(op: str, args: Args) -> Args:
     plain = without(args, "slots", "param_slots", "flat_drafts")
     for name, value in args.items():
         if (axis := axis_of(op, name, args)) in SLOT_MAPS:
-            plain[name] = gather(value, slots_of(args, axis))
+            plain[name] = value[slots_of(args, axis)]
     for name in BY_DRAFT:
         if name in args and args.get("flat_drafts"):
             drafts = [drafts_of(args, request, rows, name) for request, rows in enumerate(used_rows(args))]

@@ -54,12 +54,8 @@ def check(
         ['any_chunking']
     """
     without = names_in(without)
-    subject, profile = _subject(op, function, device, without), Profile(examples, seed, signatures, shrink_steps)
     names = properties_of(op, function, device=device, without=without) if properties is None else names_in(properties)
-    if not names:
-        raise ValueError(f"there is nothing to check for {op}")
-    for name in names:
-        _require_applies(name, subject)
+    subject, profile = _subject(op, function, device, without, names), Profile(examples, seed, signatures, shrink_steps)
     for name in names:
         if failure := PROPERTIES[name].find_failure(subject, profile):
             statement = f"testing.replay({op!r}, {{{op}}}, {name!r}, example{_keywords(device, without)})"
@@ -72,16 +68,15 @@ def properties_of(
 ) -> list[str]:
     """The properties that mean something for this op, on this device, without these features."""
     lacks = lacking(op, without, function)
-    return _applicable(Subject(op, function or getattr(reference, op), device, lacks))
+    subject = Subject(op, function or getattr(reference, op), device, lacks)
+    return [name for name, each in PROPERTIES.items() if each.applies_to(subject)]
 
 
 def replay(
     op: str, function: Function, name: str, example: Args, *, device: Device = "cpu", without: Iterable[str] = ()
 ) -> None:
     """Test one property on one example, such as a printed counterexample or a call drawn from `arguments`."""
-    subject = _subject(op, function, device, without)
-    _require_applies(name, subject)
-    PROPERTIES[name].test(subject, example)
+    PROPERTIES[name].run(_subject(op, function, device, names_in(without), [name]), example)
 
 
 def check_engine(
@@ -105,28 +100,22 @@ def replay_engine(functions: Mapping[str, Function], example: Args, *, device: D
     engine.run(_engine_subjects(functions, device), example)
 
 
-def _subject(op: str, function: Function, device: Device, without: Iterable[str]) -> Subject:
+def _subject(op: str, function: Function, device: Device, without: list[str], names: list[str]) -> Subject:
+    """Refuses properties that mean nothing for it."""
     if not callable(function):
         raise TypeError(f"the function for {op} must be callable, got {function!r}")
     # A device that does not exist is the caller's mistake, and must not pass for a fault of the function.
     torch.empty(0, device=device)
+    applicable = properties_of(op, function, device=device, without=without)
+    if not names:
+        raise ValueError(f"there is nothing to check for {op}")
+    if wrong := [name for name in names if name not in applicable]:
+        raise ValueError(f"{wrong[0]!r} is not a property of this {op}, which has {', '.join(applicable)}")
     return Subject(op, function, device, lacking(op, without, function))
 
 
 def _engine_subjects(functions: Mapping[str, Function], device: Device) -> list[Subject]:
-    subjects = [_subject(op, function, device, ()) for op, function in functions.items()]
-    for subject in subjects:
-        _require_applies("whole_engine", subject)
-    return subjects
-
-
-def _applicable(subject: Subject) -> list[str]:
-    return [name for name, each in PROPERTIES.items() if each.applies_to(subject)]
-
-
-def _require_applies(name: str, subject: Subject) -> None:
-    if name not in (applicable := _applicable(subject)):
-        raise ValueError(f"{name!r} is not a property of this {subject.op}, which has {', '.join(applicable)}")
+    return [_subject(op, function, device, [], ["whole_engine"]) for op, function in functions.items()]
 
 
 def _keywords(device: Device, without: list[str]) -> str:

@@ -10,19 +10,12 @@ from torch import Tensor
 from torch_specops.limits import GREEDY_BELOW
 from torch_specops.ops._processors import PROCESSORS
 from torch_specops.ops.decode_step import READ_WITHOUT_ROWS
-from torch_specops.testing.calls import (
-    BY_DRAFT,
-    SLOT_MAPS,
-    Args,
-    Axis,
-    axis_of,
-    batch_size,
-    live_requests,
-    slots_of,
-    slotted_requests,
-    used_rows,
-)
+from torch_specops.testing import calls
+from torch_specops.testing.calls import BY_DRAFT, Args, Axis
 from torch_specops.testing.ops import rules_of
+
+# For each tensor that can hold padding, a mask of its shape that is true where nothing may be read.
+Padding = dict[str, Tensor]
 
 # Every request needs these to say that it is padding.
 _ALWAYS_READ = ("num_prompt_rows", "slots", "param_slots")
@@ -36,15 +29,14 @@ _COUNTED_BY = (
 )
 
 
-def padding_of(op: str, args: Args) -> dict[str, Tensor]:
-    """For each tensor that can hold padding, a mask of its shape that is true where nothing may be read."""
-    rules, live = rules_of(op), live_requests(args)
+def padding_of(op: str, args: Args) -> Padding:
+    rules, live = rules_of(op), calls.live_requests(args)
     masks = {}
     for name, value in args.items():
-        axis = axis_of(op, name, args)
+        axis = calls.axis_of(op, name, args)
         if axis != "shared" and name not in _ALWAYS_READ:
             masks[name] = torch.ones(value.shape, dtype=torch.bool)
-            readers = slotted_requests(args) if name in READ_WITHOUT_ROWS and op == "decode_step_" else live
+            readers = calls.slotted_requests(args) if name in READ_WITHOUT_ROWS and op == "decode_step_" else live
             masks[name][_read_entries(args, axis, readers)] = False
             for listed, count in _COUNTED_BY:
                 if listed == name and count in args:
@@ -85,20 +77,18 @@ def garbage(seed: int) -> Callable[[Tensor], Tensor]:
 
 def _read_entries(args: Args, axis: Axis, live: list[int]) -> Tensor:
     if axis == "beam":
-        scores: Tensor = args["beam_scores"]
-        return scores.isfinite().flatten()
+        return torch.isfinite(args["beam_scores"]).flatten()
     if axis == "row":
-        rows = used_rows(args)
+        rows = calls.used_rows(args)
         return torch.tensor([row for request in live for row in rows[request]], dtype=torch.int64)
-    slots = slots_of(args, axis) if axis in SLOT_MAPS else range(batch_size(args))
-    return torch.tensor([slots[request] for request in live], dtype=torch.int64)
+    return torch.tensor(calls.slots_of(args, axis), dtype=torch.int64)[live]
 
 
 def _from_column(tensor: Tensor, counts: Tensor) -> Tensor:
     return torch.arange(tensor.shape[-1]) >= counts.unsqueeze(-1)
 
 
-def _mask_unused_words(args: Args, masks: dict[str, Tensor]) -> None:
+def _mask_unused_words(args: Args, masks: Padding) -> None:
     edges = args["word_offsets"]
     last = edges.shape[1] - 1
     counts = args.get("num_words", torch.full((len(edges),), last)).clamp(0, last).long()
@@ -106,8 +96,8 @@ def _mask_unused_words(args: Args, masks: dict[str, Tensor]) -> None:
     masks["word_tokens"] |= _from_column(args["word_tokens"], edges.gather(1, counts[:, None])[:, 0])
 
 
-def _mask_columns_without_rows(args: Args, masks: dict[str, Tensor], live: list[int]) -> None:
-    rows, param_slots = used_rows(args), slots_of(args, "param_slot")
+def _mask_columns_without_rows(args: Args, masks: Padding, live: list[int]) -> None:
+    rows, param_slots = calls.used_rows(args), calls.slots_of(args, "param_slot")
     if "draft_logits" in args:
         masks["draft_logits"][:] = True
     for request in live:

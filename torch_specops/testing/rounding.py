@@ -9,9 +9,7 @@ from typing import Any
 
 from torch_specops.testing.calls import Args, batch_size, live_requests
 from torch_specops.testing.ops import rules_of
-from torch_specops.testing.subject import Results, differs, expected_of, require_alike, require_equal
-
-REFERENCE = "the reference"
+from torch_specops.testing.subject import REFERENCE, Results, differs, expected_of, require_alike, require_equal
 
 
 def require_right(op: str, args: Args, got: Results) -> None:

@@ -14,6 +14,7 @@ from torch_specops.testing.calls import Args, parameters_of, returned_by, writte
 from torch_specops.testing.views import copy_view, same_memory
 
 Results = dict[str, Tensor]
+REFERENCE = "the reference"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def require_equal(got: Results, expected: Results, other: str) -> None:
         require_none(differs(value, expected[name]), name, value, expected[name], other)
 
 
-def require_none(wrong: Tensor, name: str, got: Tensor, expected: Tensor, other: str) -> None:
+def require_none(wrong: Tensor, name: str, got: Tensor, expected: Tensor, other: str = REFERENCE) -> None:
     if wrong.any():
         index = wrong.nonzero()[0].tolist()
         mine, theirs = got[tuple(index)].item(), expected[tuple(index)].item()

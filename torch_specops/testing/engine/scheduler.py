@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from torch_specops.packing import pack_token_ids
+from torch_specops.packing import pack_token_ids, padded
 from torch_specops.testing.calls import Args, offsets, returned_by
-from torch_specops.testing.engine import drafters, trees
+from torch_specops.testing.engine import drafters
 from torch_specops.testing.engine.cache import PagedCache
 from torch_specops.testing.engine.step import Mode, decode_plainly, masks_of, record, settings_of
 from torch_specops.testing.engine.world import MAX_OUTPUT, MAX_PROMPT, SLOTS, Model, Outcome, Request
@@ -159,7 +159,8 @@ class Engine:
     def _chains(self, draw: random.Random, planned: list[list[int]]) -> tuple[Args, _Contexts]:
         """The drafts, and those that each row sees. The device may keep fewer than the masks were laid out for."""
         drafts = [own[: draw.choice((len(own), len(own), draw.randint(0, len(own))))] for own in planned]
-        return {"drafts": self._padded(drafts)}, [[own[:j] for j in range(len(own) + 1)] for own in drafts]
+        seen = [[own[:j] for j in range(len(own) + 1)] for own in drafts]
+        return {"drafts": padded(drafts, self.num_drafts).long()}, seen
 
     def _trees(self, draw: random.Random, planned: list[list[int]], values: Args, mode: Mode) -> tuple[Args, _Contexts]:
         size = self.num_drafts + _DECOYS
@@ -169,9 +170,9 @@ class Engine:
         elif mode.part == "table":
             grown = self.table.propose(values, size)
         else:
-            grown = [trees.grow(draw, own, self.model.likely, size) for own in planned]
+            grown = [drafters.grow(draw, own, self.model.likely, size) for own in planned]
         grown = [tree if each.outcome.tokens else [] for each, tree in zip(self.running, grown, strict=True)]
-        return trees.pack(grown, size), trees.attended(self.ops, grown, size)
+        return drafters.pack(grown, size), drafters.attended(self.ops, grown, size)
 
     def _masks_of_rows(self, contexts: _Contexts) -> Args:
         masks = [
@@ -218,7 +219,8 @@ class Engine:
             masks += real + [None] * (len(own) + 1 - len(real))
             fake_rows += range(end - len(rows) + len(real), end) if each.request.grammar else ()
         grammar = {"bitmask": masks_of(self.model, masks), "mask_starts": torch.tensor(starts)}
-        grammar |= call(self.ops, "grammar_reject_drafts", values | grammar, grammar_drafts=self._padded(fed))
+        grammar["grammar_drafts"] = padded(fed, self.num_drafts).long()
+        grammar |= call(self.ops, "grammar_reject_drafts", values | grammar)
         invalid = call(self.ops, "grammar_invalid_drafts", values | grammar, num_rows=len(values["logits"]))["invalid"]
         flagged = invalid.nonzero()[:, 0].tolist()
         require(flagged == fake_rows, f"rows {flagged} are flagged invalid, but rows {fake_rows} have no real mask")
@@ -287,6 +289,3 @@ class Engine:
         self.history |= call(
             self.ops, "append_tokens_", self.history, slots=slots, new_tokens=new_tokens, num_new=num_new
         )
-
-    def _padded(self, drafts: list[list[int]]) -> Tensor:
-        return torch.tensor([own + [-1] * (self.num_drafts - len(own)) for own in drafts])

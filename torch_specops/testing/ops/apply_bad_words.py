@@ -3,10 +3,8 @@ import math
 
 import torch
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.apply_penalties import context_of, history_width
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def bad_words(request: Request, context: Args, vocab: int, count: int, longest: int, columns: int) -> Args:

@@ -2,9 +2,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 Bits = npt.NDArray[np.bool_]
 

@@ -1,9 +1,7 @@
 import math
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.apply_allowed_tokens import listed
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def strategy(batch: Batch) -> Args:

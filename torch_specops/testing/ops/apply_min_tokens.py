@@ -2,10 +2,8 @@ import math
 
 import torch
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.apply_allowed_tokens import listed
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 # What transformers masks with.
 LOWEST = [torch.finfo(dtype).min for dtype in (torch.float32, torch.bfloat16, torch.float16)]

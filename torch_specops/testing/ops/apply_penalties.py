@@ -1,12 +1,8 @@
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import Args
-from torch_specops.testing.rounding import REFERENCE
 from torch_specops.testing.rounding_draws import ROUNDING
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.choices import Scale
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request, Scale
 from torch_specops.testing.subject import Results, differs, expected_of, require_none
 
 
@@ -68,6 +64,4 @@ def penalty_bounds(args: Args) -> tuple[Tensor, Tensor]:
 def require_within_rounding(args: Args, got: Results, expected: Results) -> None:
     low, high = penalty_bounds(args)
     possible = (low <= got["logits"]) & (got["logits"] <= high)
-    require_none(
-        differs(got["logits"], expected["logits"]) & ~possible, "logits", got["logits"], expected["logits"], REFERENCE
-    )
+    require_none(differs(got["logits"], expected["logits"]) & ~possible, "logits", got["logits"], expected["logits"])

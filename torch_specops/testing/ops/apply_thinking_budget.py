@@ -1,7 +1,5 @@
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.apply_penalties import history_width
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def marker_widths(batch: Batch) -> dict[str, int]:

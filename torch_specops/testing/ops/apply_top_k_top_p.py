@@ -7,10 +7,8 @@ from torch_specops.limits import GREEDY_BELOW
 from torch_specops.reference.apply_top_k_top_p import lowest_kept
 from torch_specops.reference.batch import parameter, row_status
 from torch_specops.testing.calls import Args, live_requests, slots_of, used_rows
-from torch_specops.testing.rounding import REFERENCE
 from torch_specops.testing.rounding_draws import ROUNDING, sum_error
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request, Row
+from torch_specops.testing.strategies import Batch, Request, Row
 from torch_specops.testing.subject import Results, differs, require_none
 
 
@@ -86,4 +84,4 @@ def require_within_rounding(args: Args, got: Results, expected: Results) -> None
                 threshold = got["logits"][row].masked_fill(got["logits"][row] == -math.inf, math.inf).min()
                 if bounds[0] <= threshold.item() <= bounds[1]:
                     wrong[row] = differs(got["logits"][row], before.masked_fill(before < threshold, -math.inf))
-    require_none(wrong, "logits", got["logits"], expected["logits"], REFERENCE)
+    require_none(wrong, "logits", got["logits"], expected["logits"])

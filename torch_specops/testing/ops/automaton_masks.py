@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from torch_specops.testing.calls import Args, offsets
-from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies import Batch
 
 # A call has no requests.
 EXEMPT = ("alone_or_in_any_order", "padding_ignored")

@@ -3,10 +3,8 @@ import math
 import numpy as np
 import torch
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.check_stop import Strings, limits
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def strategy(batch: Batch) -> Args:

@@ -1,10 +1,7 @@
 import numpy as np
 
 from torch_specops.packing import pack_vocab
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.choices import Scale
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request, Scale
 
 
 class Strings:

@@ -1,13 +1,10 @@
 import itertools
 
 import torch
-from torch import Tensor
 
 from torch_specops.testing.calls import Args, offsets, slots_of
 from torch_specops.testing.ops.spec_info_filter import any_tensor
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
-from torch_specops.testing.subject import Results
+from torch_specops.testing.strategies import Batch, Padding, Request, Results
 
 
 def strategy(batch: Batch) -> Args:
@@ -34,7 +31,7 @@ def strategy(batch: Batch) -> Args:
     return args | {"caches": caches, "cache_slots": torch.tensor(cache_slots).long(), "cu_inputs": offsets(counts)}
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     masks["cache_slots"] = torch.arange(len(args["cache_slots"])) >= args["cu_inputs"][-1]
     if args["path"] is not None:
         ended = args["path"] < 0

@@ -1,10 +1,8 @@
 import torch
-from torch import Tensor
 
 from torch_specops.testing.calls import Args, offsets, slots_of
 from torch_specops.testing.ops.spec_info_filter import any_tensor
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.subject import Results
+from torch_specops.testing.strategies import Batch, Padding, Results
 
 # A slot is also a row of the states, which no other form can say.
 EXEMPT = ("slots_equal_plain", "alone_or_in_any_order")
@@ -39,7 +37,7 @@ def strategy(batch: Batch) -> Args:
     return args | ({"slots": torch.tensor(slots)} if has_slots else {})
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     masks["kept"] = torch.arange(len(args["kept"])) >= args["cu_kept"][-1]
 
 

@@ -19,7 +19,7 @@ from torch_specops.testing.ops.apply_top_k_top_p import filters_for, threshold_b
 from torch_specops.testing.ops.check_stop import Strings
 from torch_specops.testing.ops.verify_drafts import draft_row, leaning, logit_unit, maybe_block, put_in_doubt
 from torch_specops.testing.ops.verify_tree import drafted
-from torch_specops.testing.rounding import REFERENCE, require_possible_requests, require_right
+from torch_specops.testing.rounding import require_possible_requests, require_right
 from torch_specops.testing.rounding_draws import ROUNDING, possible_walks, sum_error
 from torch_specops.testing.separate_ops import (
     call,
@@ -33,7 +33,7 @@ from torch_specops.testing.separate_ops import (
 )
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.request import Request, Row
-from torch_specops.testing.subject import Results, differs, expected_of, require, require_equal
+from torch_specops.testing.subject import REFERENCE, Results, differs, expected_of, require, require_equal
 
 # Each optional tensor, and those that may come only with it. A thinking budget rewrites the history, so is drawn apart.
 _FOLLOWERS = {

@@ -1,11 +1,8 @@
 import numpy as np
 import torch
-from torch import Tensor
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.automaton_masks import tables
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Padding, Request
 
 
 def strategy(batch: Batch) -> Args:
@@ -31,7 +28,7 @@ def strategy(batch: Batch) -> Args:
     return args
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     if "parents" in args:
         # A negative draft takes its parent's state, if it has a parent.
         masks["parents"][:] = False

@@ -1,5 +1,4 @@
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
+from torch_specops.testing.strategies import Args, Batch
 
 
 def strategy(batch: Batch) -> Args:

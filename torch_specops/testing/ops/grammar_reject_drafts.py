@@ -1,9 +1,5 @@
-from torch import Tensor
-
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.apply_grammar_bitmask import Masks
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Padding, Request
 
 
 def strategy(batch: Batch) -> Args:
@@ -34,5 +30,5 @@ def strategy(batch: Batch) -> Args:
     return batch.pack(values, drafts=width, grammar_drafts=width) | masks.pack()
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     masks["drafts"][args["mask_starts"] < 0] = masks["grammar_drafts"][args["mask_starts"] < 0] = True

@@ -1,12 +1,8 @@
 import itertools
 
 import torch
-from torch import Tensor
 
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
-from torch_specops.testing.subject import Results
+from torch_specops.testing.strategies import Args, Batch, Padding, Request, Results
 
 # The earlier requests get the pass's room.
 EXEMPT = ("alone_or_in_any_order",)
@@ -43,7 +39,7 @@ def strategy(batch: Batch) -> Args:
     return args | trees | plain | {"block_size": block_size, "num_inputs": max(room, int("empty" in choices.lacks))}
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     columns = torch.arange(args["tokens"].shape[1]) - args.get("shift", 0)
     masks["tokens"] = masks["lengths"][:, None] | (columns < args["computed"][:, None])
     masks["tokens"] |= columns >= args["lengths"][:, None]

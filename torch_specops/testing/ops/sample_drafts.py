@@ -1,15 +1,12 @@
 import math
 
 import torch
-from torch import Tensor
 
 from torch_specops.limits import MAX_DRAFTS
 from torch_specops.reference.sample_drafts import spread
 from torch_specops.testing.calls import Args, live_requests, used_rows
-from torch_specops.testing.rounding import REFERENCE
 from torch_specops.testing.rounding_draws import ROUNDING, possible_logprobs, sum_error
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Batch, Padding, Request
 from torch_specops.testing.subject import Results, differs, require_none
 
 
@@ -59,8 +56,8 @@ def require_within_rounding(args: Args, got: Results, expected: Results) -> None
                 wrong["children"][row] = False
                 wrong["child_logprobs"][row] = differs(logprobs, exact) & ~(close & exact.isfinite())
     for name, value in got.items():
-        require_none(wrong[name], name, value, expected[name], REFERENCE)
+        require_none(wrong[name], name, value, expected[name])
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     masks["logits"][args["depths"] < 0] = True

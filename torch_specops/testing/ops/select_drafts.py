@@ -1,12 +1,9 @@
 import math
 
 import torch
-from torch import Tensor
 
 from torch_specops.limits import MAX_DRAFTS
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Padding, Request
 
 _FEW_CHANCES = (0.5, 0.25, 1.0, 0.0, -0.0, -1.0, -2.5, 1e-30)
 
@@ -30,5 +27,5 @@ def strategy(batch: Batch) -> Args:
     return args | batch.optional("budget", probability=0.7)(budget=torch.tensor([budget]))
 
 
-def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:
+def mark_padding(args: Args, masks: Padding) -> None:
     masks["chances"] |= args["drafts"] < 0

@@ -3,10 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.choices import Scale
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request, Scale
 
 _FIELD_DTYPES = (
     *(torch.int64, torch.float32, torch.int32, torch.bfloat16, torch.bool, torch.uint8, torch.int8, torch.int16),

@@ -2,7 +2,6 @@ import torch
 from torch import Tensor
 
 from torch_specops.testing.calls import Args, used_rows
-from torch_specops.testing.rounding import REFERENCE
 from torch_specops.testing.rounding_draws import ROUNDING, sum_error
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.request import Request
@@ -46,7 +45,7 @@ def require_within_rounding(args: Args, got: Results, expected: Results) -> None
         if name in scored:
             close = (value - expected[name]).abs() <= normaliser_error + 4 * ROUNDING * expected[name].abs()
             wrong &= ~(close & scored[name] & expected[name].isfinite())
-        require_none(wrong, name, value, expected[name], REFERENCE)
+        require_none(wrong, name, value, expected[name])
 
 
 def mark_padding(args: Args, masks: dict[str, Tensor]) -> None:

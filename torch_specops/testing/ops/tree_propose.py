@@ -10,9 +10,7 @@ from torch_specops.testing.ops.automaton_masks import tables
 from torch_specops.testing.ops.ngram_propose import recurring
 from torch_specops.testing.ops.update_draft_table import COMMON, salt_of, used_table
 from torch_specops.testing.rounding import require_possible_requests
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.choices import Scale
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Batch, Request, Scale
 from torch_specops.testing.subject import Results, require
 
 # For each node on a path: a few sums of 64 votes, and the exponential of two Gumbels of up to 17.

@@ -6,9 +6,7 @@ from torch import Tensor
 from torch_specops import reference
 from torch_specops.limits import TABLE_WORDS
 from torch_specops.ops.draft_table import new_draft_table
-from torch_specops.testing.calls import Args
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request
+from torch_specops.testing.strategies import Args, Batch, Request
 
 # Few enough that contexts recur. They lie in several blocks of the draw, and up to the last id that a table holds.
 COMMON = (1, 0, 2, 300, 2**20 - 1)

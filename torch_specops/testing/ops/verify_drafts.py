@@ -2,12 +2,9 @@ import math
 
 import numpy as np
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.rounding import require_possible_requests
 from torch_specops.testing.rounding_draws import require_possible_walk
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request, Row
-from torch_specops.testing.subject import Results
+from torch_specops.testing.strategies import Args, Batch, Request, Results, Row
 
 
 def logit_unit(temperature: float) -> float:

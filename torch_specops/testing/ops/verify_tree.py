@@ -1,9 +1,7 @@
 import math
 
-from torch_specops.testing.calls import Args
 from torch_specops.testing.ops.verify_drafts import logit_unit, require_within_rounding  # noqa: F401 (a chain's rule serves)
-from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.request import Request, Row
+from torch_specops.testing.strategies import Args, Batch, Request, Row
 
 
 def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> tuple[list[Row], list[int], list[int]]:

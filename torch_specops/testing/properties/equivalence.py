@@ -6,24 +6,12 @@ import math
 import torch
 from torch import Tensor
 
-from torch_specops.limits import GREEDY_BELOW
-from torch_specops.testing.calls import (
-    BY_DRAFT,
-    Args,
-    ancestors_of,
-    axis_of,
-    batch_size,
-    gather,
-    parameters_of,
-    plain_form,
-    used_rows,
-    without,
-)
+from torch_specops.limits import GREEDY_BELOW, MAX_INT32
+from torch_specops.testing import calls
+from torch_specops.testing.calls import BY_DRAFT, Args, without
 from torch_specops.testing.rounding import require_right
 from torch_specops.testing.separate_ops import whole_step
 from torch_specops.testing.subject import Results, Subject, differs, require, require_alike, require_equal
-
-_INT32_MAX = 2**31 - 1
 
 
 def equals_reference(subject: Subject, args: Args) -> None:
@@ -33,14 +21,11 @@ def equals_reference(subject: Subject, args: Args) -> None:
 
 def row_equals_plain_step(subject: Subject, args: Args) -> None:
     """A sampling row gets what a step with no drafts gets once the row's ancestors are in the history."""
-    args = plain_form(subject.op, args)
     places = [
         (request, j, rows[j], ancestors)
-        for request, rows in enumerate(used_rows(args))
-        for j, ancestors in ancestors_of(args, request, rows).items()
+        for request, rows in enumerate(calls.used_rows(args))
+        for j, ancestors in calls.ancestors_of(args, request, rows).items()
     ]
-    if not places:
-        return
     requests, nodes, rows, ancestors = map(list, zip(*places, strict=True))
     alone = _one_request_for_each_row(subject, args, requests, ancestors, rows)
     if "mask_rows" in args:
@@ -48,23 +33,20 @@ def row_equals_plain_step(subject: Subject, args: Args) -> None:
     got, plain = subject(args), subject(alone)
     if "new_tokens" in got:
         depths = list(map(len, ancestors))
-        emitted = torch.tensor(depths) < gather(got["num_new"], requests)
+        emitted = torch.tensor(depths) < got["num_new"][requests]
         if "path" in got:
             emitted &= got["path"][requests, depths] == torch.tensor(nodes)
             require(emitted.sum() == got["num_new"].sum(), "a token's row in path does not have that token's depth")
         got, plain = {"token": got["new_tokens"][requests, depths][emitted]}, {"token": plain["new_tokens"][emitted, 0]}
     else:
-        got = {"logits": gather(got["logits"], rows)}
+        got = {"logits": got["logits"][rows]}
     require_equal(got, plain, "a step with no drafts")
 
 
 def chain_as_tree(subject: Subject, args: Args) -> None:
     """A chain that is given as a tree gets what it gets without `parents`, or from `verify_drafts`."""
-    args = plain_form(subject.op, args)
-    if not batch_size(args):
-        return
-    width = args["drafts"].shape[1] if "drafts" in args else max(map(len, used_rows(args)))
-    chain = {"parents": torch.arange(-1, width - 1).to(args["cu_rows"].dtype).repeat(batch_size(args), 1)}
+    width = args["drafts"].shape[1] if "drafts" in args else max(map(len, calls.used_rows(args)))
+    chain = {"parents": torch.arange(-1, width - 1).to(args["cu_rows"].dtype).repeat(calls.batch_size(args), 1)}
     if subject.op == "verify_tree":
         got = subject(args | chain)
         require_right("verify_drafts", without(args, "parents"), without(got, "path"))
@@ -73,15 +55,12 @@ def chain_as_tree(subject: Subject, args: Args) -> None:
     else:
         # Only a tree leaves the rows after a padding draft alone.
         args = args | {name: args[name].clamp(min=0) for name in ("drafts",) if name in args}
-        optional = {"parents", *parameters_of(subject.op, keywords=True)}.intersection(BY_DRAFT)
+        optional = {"parents", *calls.parameters_of(subject.op, keywords=True)}.intersection(BY_DRAFT)
         require_equal(subject(args | chain), subject(without(args, *optional)), "the call without parents")
 
 
 def step_equals_separate_ops(subject: Subject, args: Args) -> None:
     """The step gives what the installed ops give one after another on the host, or both are within rounding."""
-    args = plain_form(subject.op, args)
-    if not batch_size(args):
-        return
     fused, separate = subject(args), whole_step(lambda op, own: Subject(op, getattr(torch.ops.specops, op))(own), args)
     require_alike(fused, separate, "the separate ops")
     _require_same_or_right(subject.op, args, fused, separate)
@@ -101,9 +80,8 @@ def equals_fp32_copy(subject: Subject, args: Args) -> None:
 
 def any_chunking(subject: Subject, args: Args) -> None:
     """Tokens that arrive in several steps stop where they do in one."""
-    args = plain_form(subject.op, args)
     columns = args["new_tokens"].shape[1]
-    if not batch_size(args) or not columns:
+    if not columns:
         return
     whole = subject(args)
     # Cuts on both sides of a stopping token leave the most to be found in the history.
@@ -136,8 +114,7 @@ def twice_equals_once(subject: Subject, args: Args) -> None:
 
 def draft_logits_equal_probs(subject: Subject, args: Args) -> None:
     """`draft_logits` gives what `draft_probs` gives with their softmax."""
-    args = plain_form(subject.op, args)
-    if "draft_logits" not in args or not batch_size(args):
+    if "draft_logits" not in args:
         return
     temperature = args["temperature"].float()[:, None]
     q = (_centred(args["draft_logits"]) / temperature[..., None]).softmax(-1)
@@ -149,11 +126,9 @@ def draft_logits_equal_probs(subject: Subject, args: Args) -> None:
 
 def scaled_equals_unscaled(subject: Subject, args: Args) -> None:
     """With `scaled_logits`, logits divided by the temperature give what the raw ones give."""
-    args = without(plain_form(subject.op, args), "scaled_logits")
-    if not batch_size(args):
-        return
+    args = without(args, "scaled_logits")
     scaled = args["logits"].to(torch.float32, copy=True)
-    for temperature, rows in zip(args["temperature"].float().tolist(), used_rows(args), strict=True):
+    for temperature, rows in zip(args["temperature"].float().tolist(), calls.used_rows(args), strict=True):
         for row in rows:
             if temperature >= GREEDY_BELOW and scaled[row].max().isfinite():
                 scaled[row] = _centred(scaled[row]) / temperature
@@ -175,10 +150,10 @@ def _one_request_for_each_row(
     subject: Subject, args: Args, requests: list[int], ancestors: list[list[int]], rows: list[int]
 ) -> Args:
     plain = {
-        name: value if axis_of(subject.op, name, args) in ("shared", "row") else gather(value, requests)
+        name: value if calls.axis_of(subject.op, name, args) in ("shared", "row") else value[requests]
         for name, value in without(args, "num_prompt_rows", "num_acceptable").items()
     }
-    plain |= {"logits": gather(args["logits"], rows), "cu_rows": torch.arange(len(rows) + 1).to(args["cu_rows"].dtype)}
+    plain |= {"logits": args["logits"][rows], "cu_rows": torch.arange(len(rows) + 1).to(args["cu_rows"].dtype)}
     depths = torch.tensor(list(map(len, ancestors)))
     if "tokens" in plain:
         order = torch.tensor([own + [0] * (int(depths.max()) - len(own)) for own in ancestors], dtype=torch.int64)
@@ -193,12 +168,12 @@ def _one_request_for_each_row(
 
 def _advanced(counts: Tensor, more: Tensor) -> Tensor:
     total = counts.long() + more
-    return total if total.max() > _INT32_MAX else total.to(counts.dtype)
+    return total if total.max() > MAX_INT32 else total.to(counts.dtype)
 
 
 def _extended(args: Args, new_tokens: Tensor, counts: Tensor) -> Args:
     """The histories with each request's first `counts` new tokens on the end."""
     tokens = torch.nn.functional.pad(args["tokens"], (0, new_tokens.shape[1]))
     for request, (length, count) in enumerate(zip(args["lengths"].tolist(), counts.tolist(), strict=True)):
-        tokens[request, length : length + count] = new_tokens[request, :count].clamp(-1, _INT32_MAX)
+        tokens[request, length : length + count] = new_tokens[request, :count].clamp(-1, MAX_INT32)
     return {"tokens": tokens, "lengths": _advanced(args["lengths"], counts)}

@@ -6,17 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import (
-    Args,
-    batch_size,
-    live_requests,
-    owned_rows,
-    plain_form,
-    slots_of,
-    take,
-    used_rows,
-    without,
-)
+from torch_specops.testing import calls
+from torch_specops.testing.calls import Args, without
 from torch_specops.testing.ops import rules_of
 from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.subject import Results, Subject, map_tensors, require_equal
@@ -30,12 +21,12 @@ def inputs_unchanged(subject: Subject, args: Args) -> None:
 def alone_or_in_any_order(subject: Subject, args: Args) -> None:
     """A request gets the same result alone and in a shuffled batch."""
     args = without(args, "budget")  # Requests compete for it.
-    results, order = subject(args), list(range(batch_size(args)))
+    results, order = subject(args), list(range(calls.batch_size(args)))
     random.Random(len(order)).shuffle(order)
     if order == sorted(order):
         order.reverse()
     for requests in [order, *([request] for request in order[:2])] if len(order) > 1 else [order]:
-        other = take(subject.op, args, requests)
+        other = calls.take(subject.op, args, requests)
         _require_same_requests(subject, args, results, other, requests, f"the batch of requests {requests}")
 
 
@@ -57,7 +48,7 @@ def padding_ignored(subject: Subject, args: Args) -> None:
     results = subject(args)
     for name, fill in (("zeros", torch.zeros_like), ("other garbage", garbage(seed=256))):
         other = fill_padding(subject.op, args, fill)
-        _require_same_requests(subject, args, results, other, range(batch_size(args)), f"padding with {name}")
+        _require_same_requests(subject, args, results, other, range(calls.batch_size(args)), f"padding with {name}")
 
 
 def any_width_or_strides(subject: Subject, args: Args) -> None:
@@ -77,8 +68,8 @@ def any_width_or_strides(subject: Subject, args: Args) -> None:
 
 def slots_equal_plain(subject: Subject, args: Args) -> None:
     """`slots`, `param_slots` and `flat_drafts` give the same results as the plain tensors gathered from them."""
-    if live := live_requests(args):
-        _require_same_requests(subject, args, subject(args), plain_form(subject.op, args), live, "the plain form")
+    if live := calls.live_requests(args):
+        _require_same_requests(subject, args, subject(args), calls.plain_form(subject.op, args), live, "the plain form")
 
 
 def _require_same_requests(
@@ -97,17 +88,19 @@ def _require_same_requests(
 
 def _by_request(args: Args, results: Results) -> list[Results]:
     """Each request's share of the results, without the padding that a written tensor came with."""
-    requests, live = range(batch_size(args)), set(live_requests(args))
+    requests, live = range(calls.batch_size(args)), set(calls.live_requests(args))
     if "logits" in results:
-        rows = used_rows(args)
+        rows = calls.used_rows(args)
         return [{"logits": results["logits"][rows[b].start : rows[b].stop]} if b in live else {} for b in requests]
     if "table" in results:
         return [results for _ in requests]
     if results.keys() & {"invalid", "children"}:
-        return [{name: value[rows.start : rows.stop] for name, value in results.items()} for rows in owned_rows(args)]
+        return [
+            {name: value[rows.start : rows.stop] for name, value in results.items()} for rows in calls.owned_rows(args)
+        ]
     shares = [{name: value[b] for name, value in without(results, "tokens", "lengths").items()} for b in requests]
     if "tokens" in results:
-        slots, tokens, lengths = slots_of(args, "slot"), results["tokens"], results["lengths"]
+        slots, tokens, lengths = calls.slots_of(args, "slot"), results["tokens"], results["lengths"]
         for b in live:
             shares[b]["history"] = tokens[slots[b], : int(lengths[slots[b]])]
     return shares

@@ -4,18 +4,21 @@ Hypothesis draws an example's structure, so that is what shrinks. Bulk values ar
 keeps a row of 8192 logits as cheap to draw as a row of 2.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from hypothesis import strategies as st
 
 from torch_specops.testing.calls import Args, parameters_of
 from torch_specops.testing.features import lacking
 from torch_specops.testing.ops import rules_of
+from torch_specops.testing.padding import Padding
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Choices, Scale
 from torch_specops.testing.strategies.layout import lay_out
+from torch_specops.testing.strategies.request import Request, Row
+from torch_specops.testing.subject import Results
 
-__all__ = ["NUM_SIGNATURES", "Scale", "arguments"]
+__all__ = ["NUM_SIGNATURES", "Args", "Batch", "Padding", "Request", "Results", "Row", "Scale", "arguments"]
 
 
 def arguments(
@@ -36,12 +39,11 @@ def arguments(
         always: optional tensors to pass in every call.
     """
     lacks = lacking(op, without)
-    build: Callable[[Batch], Args] = rules_of(op).strategy
 
     @st.composite
     def calls(draw: st.DrawFn) -> Args:
         batch = Batch(Choices(draw, op, lacks, scale, signature, always))
-        args = lay_out(batch, build(batch))
+        args = lay_out(batch, rules_of(op).strategy(batch))
         return {name: args[name] for name in parameters_of(op) if name in args}
 
     return calls()

@@ -6,20 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_specops.testing.calls import (
-    BY_DRAFT,
-    SLOT_MAPS,
-    Args,
-    Axis,
-    axis_of,
-    batch_size,
-    dtypes_of,
-    gather,
-    parameters_of,
-    take,
-    used_rows,
-    written_by,
-)
+from torch_specops.testing import calls
+from torch_specops.testing.calls import BY_DRAFT, SLOT_MAPS, Args, Axis
 from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.strategies.batch import Batch
 from torch_specops.testing.strategies.choices import Choices
@@ -34,19 +22,19 @@ _EXPANDABLE = ("top_k", "top_p", "min_p", "seeds", "repetition", "presence", "mi
 def lay_out(batch: Batch, args: Args) -> Args:
     choices, op = batch.choices, batch.choices.op
     # A history that is written has one owner, so it gets its slot after a request has been doubled.
-    appends = any(axis_of(op, name, args) == "slot" for name in written_by(op))
+    appends = any(calls.axis_of(op, name, args) == "slot" for name in calls.written_by(op))
     # The states' rows are slots too, so that op's strategy draws its own.
     draws_slots = "state_caches" in args
     for axis, name in SLOT_MAPS.items():
-        has_tables = any(axis_of(op, each, args) == axis for each in args)
+        has_tables = any(calls.axis_of(op, each, args) == axis for each in args)
         if has_tables and not ((appends or draws_slots) and axis == "slot") and choices.uses(name):
             args = _scatter_to_slots(batch, args, axis)
     if args.keys() & SLOT_MAPS.values() and not draws_slots and choices.chance(0.2, "shared_slots"):
-        args = take(op, args, [*range(batch_size(args)), 0])
+        args = calls.take(op, args, [*range(calls.batch_size(args)), 0])
     if appends and choices.uses("slots"):
         args = _scatter_to_slots(batch, args, "slot")
     if choices.chance(0.06, "empty"):
-        args = take(op, args, [])
+        args = calls.take(op, args, [])
     if args.keys() & BY_DRAFT and choices.uses("flat_drafts", 0.4):
         args = _flatten_drafts(op, args)
     if "cu_rows" in args and choices.chance(0.3, "padding_rows"):
@@ -64,30 +52,30 @@ def lay_out(batch: Batch, args: Args) -> Args:
 
 
 def _scatter_to_slots(batch: Batch, args: Args, axis: Axis) -> Args:
-    count, shared = batch_size(args), batch.shared
+    count, shared = calls.batch_size(args), batch.shared
     # Spare rows repeat a request's until they are filled as padding.
     owners = [*range(count), *[0] * batch.choices.pick((0, 1, 3))]
     shared.shuffle(owners)
     slots = [owners.index(request) for request in range(count)]
     if batch.choices.chance(0.3, "negative_slots"):
         slots[shared.randrange(count)] = shared.negative()
-    tables = {name: gather(args[name], owners) for name in args if axis_of(batch.choices.op, name, args) == axis}
+    tables = {name: args[name][owners] for name in args if calls.axis_of(batch.choices.op, name, args) == axis}
     return args | tables | {SLOT_MAPS[axis]: torch.tensor(slots)}
 
 
 def _flatten_drafts(op: str, args: Args) -> Args:
     flat: Args = {name: torch.zeros(len(args["logits"]), dtype=torch.int64) for name in BY_DRAFT if name in args}
     for name, values in flat.items():
-        for own, rows in zip(args[name], used_rows(args), strict=True):
+        for own, rows in zip(args[name], calls.used_rows(args), strict=True):
             values[rows.start + 1 : rows.stop] = own[: max(len(rows) - 1, 0)]
-    width = {"k": args["drafts"].shape[1]} if "k" in parameters_of(op, keywords=True) else {}
+    width = {"k": args["drafts"].shape[1]} if "k" in calls.parameters_of(op, keywords=True) else {}
     return args | flat | width | {"flat_drafts": True}
 
 
 def _add_padding_rows(op: str, args: Args, count: int) -> Args:
     if "num_rows" in args:
         return args | {"num_rows": args["num_rows"] + count}
-    by_row = {name: value for name, value in args.items() if axis_of(op, name, args) == "row"}
+    by_row = {name: value for name, value in args.items() if calls.axis_of(op, name, args) == "row"}
     return args | {name: torch.cat([rows, rows.new_zeros(count, *rows.shape[1:])]) for name, rows in by_row.items()}
 
 
@@ -107,7 +95,7 @@ def _cast(choices: Choices, args: Args) -> Args:
     for name, value in args.items():
         if not isinstance(value, Tensor):
             continue
-        allowed = dtypes_of(choices.op, name)
+        allowed = calls.dtypes_of(choices.op, name)
         if len(allowed) == 1:
             dtype = allowed[0]
         elif name in ("logits", "logprobs"):
