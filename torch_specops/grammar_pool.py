@@ -68,11 +68,8 @@ class GrammarPool(torch.nn.Module):
         require_range("vocab_size", vocab_size, 1, MAX_VOCAB)
         require_range("rows", rows, 1, MAX_AUTOMATON_ROWS)
         require_range("host_rows", host_rows, 0, MAX_AUTOMATON_ROWS)
-        token_bytes, stop_ids, marker = (
-            _listed("token_bytes", token_bytes, bytes),
-            _listed("stop_ids", stop_ids, int),
-            _listed("marker", marker, int),
-        )
+        token_bytes = _listed("token_bytes", token_bytes, bytes)
+        stop_ids, marker = _listed("stop_ids", stop_ids, int), _listed("marker", marker, int)
         require_range("the length of marker", len(marker), 0, MAX_MARKER)
         for token in (*stop_ids, *marker):
             require_range("a token of stop_ids or marker", token, 0, vocab_size - 1)

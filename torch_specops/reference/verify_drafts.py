@@ -110,7 +110,7 @@ def verify_drafts(
         k: K, with `flat_drafts`.
         scaled_logits: `logits` are already divided by the temperature, which then only marks greedy requests and
             scales `draft_logits`.
-        block: judge a request's drafts together, so that a likely draft can make up for an unlikely one before it.
+        block: test a request's drafts together, so that a likely draft can make up for an unlikely one before it.
             That is as exact as rejection sampling, and accepts more. It needs a distribution, and drafts whose
             noise no later step repeats, such as those of `sample_drafts(with_distribution=True)`.
 

@@ -67,7 +67,7 @@ def possible_walks(args: Args, request: int, versions: Callable[[int, int], Iter
         walk, j = begun.pop()
         depth, outcomes = len(walk.tokens), set[tuple[int, bool]]()
         for row in versions(j, depth):
-            if status := _status(row) or _draft_status(args, request, j, drafts[j]):
+            if status := _status(args, request, j, row, drafts[j]):
                 yield walk._replace(status=status)
             else:
                 outcomes.update(_outcomes(args, request, depth, row.double(), drafts[j]))
@@ -84,15 +84,11 @@ def possible_walks(args: Args, request: int, versions: Callable[[int, int], Iter
                 yield longer
 
 
-def _status(row: Tensor) -> int:
-    return row_status(row.tolist())
-
-
-def _draft_status(args: Args, request: int, j: int, draft: int) -> int:
-    if draft < 0 or "draft_probs" not in args or _temperature(args, request) < GREEDY_BELOW:
-        return 0
-    own = args["draft_probs"][request, j, draft : draft + 1].tolist()
-    return 0 if are_probabilities(own) else Status.NOT_PROBABILITIES.value
+def _status(args: Args, request: int, j: int, row: Tensor, draft: int) -> int:
+    """Of the logits, and of the draft's own probability."""
+    tested = draft >= 0 and "draft_probs" in args and _temperature(args, request) >= GREEDY_BELOW
+    own = args["draft_probs"][request, j, draft : draft + 1].tolist() if tested else []
+    return row_status(row.tolist()) or (0 if are_probabilities(own) else Status.NOT_PROBABILITIES.value)
 
 
 def _temperature(args: Args, request: int) -> float:
@@ -113,7 +109,7 @@ def _proposals(args: Args, request: int, j: int, draft: int) -> Iterator[_Interv
     if draft >= 0 and "draft_probs" in args:
         given = args["draft_probs"][request, j].double()
         q = _Interval(given * (given >= _FLUSHED), given)
-    elif draft >= 0 and _status(args["draft_logits"][param_slot, j]) == 0:
+    elif draft >= 0 and row_status(args["draft_logits"][param_slot, j].tolist()) == 0:
         q = _softmax(_scaled(args["draft_logits"][param_slot, j].double(), _temperature(args, request)))
     if q is None or (draft < len(q.low) and q.low[draft] <= 0):
         yield None
@@ -172,7 +168,7 @@ def _block_walks(
         stood, may_fall, ratios = [], False, []
         for row in versions(j, j):
             x = _target(args, request, row)
-            status = _status(row) or _draft_status(args, request, j, draft)
+            status = _status(args, request, j, row, draft)
             for q in [None] if status else _proposals(args, request, j, draft):
                 if q is None:
                     if uniform < most and status:

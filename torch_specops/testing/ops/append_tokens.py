@@ -2,7 +2,7 @@ from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def strategy(batch: Batch) -> Args:
-    width, columns = batch.choices.size(), batch.choices.width(1025)
+    width, columns = batch.size(), batch.width(1025)
     batch.add_requests(crowd=257 if max(width, columns) < 200 else 0)
 
     def values(request: Request) -> Args:

@@ -9,7 +9,7 @@ def listed(request: Request, name: str, ids: list[int], counted: Args) -> Args:
 
 def strategy(batch: Batch) -> Args:
     vocab, _ = batch.vocab_and_rows()
-    width, counted = batch.choices.width(1025), batch.optional("num_ids")(num_ids=0)
+    width, counted = batch.width(1025), batch.optional("num_ids")(num_ids=0)
 
     def values(request: Request) -> Args:
         ids = request.spoiled([request.position(vocab) for _ in range(width)], vocab)

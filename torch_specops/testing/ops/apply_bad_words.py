@@ -25,8 +25,8 @@ def bad_words(request: Request, context: Args, vocab: int, count: int, longest: 
 
 def strategy(batch: Batch) -> Args:
     vocab, num_drafts = batch.vocab_and_rows(most_drafts=17)
-    width, num_words = history_width(batch), batch.choices.width(130 if len(batch.requests) < 7 else 9)
-    longest, counted = batch.choices.width(70) + 1, batch.optional("num_words")(num_words=0)
+    width, num_words = history_width(batch), batch.width(130 if len(batch.requests) < 7 else 9)
+    longest, counted = batch.width(70) + 1, batch.optional("num_words")(num_words=0)
     columns, trees = num_words * min(longest, 4) + longest, batch.trees(num_drafts)
 
     def values(request: Request) -> Args:

@@ -12,9 +12,7 @@ class Masks:
 
     def __init__(self, batch: Batch, vocab: int) -> None:
         needed = (vocab + 31) // 32
-        self.words = max(
-            needed + batch.choices.pick((0, 0, 0, 0, 1, -1, -needed // 2)), int("empty" in batch.choices.lacks)
-        )
+        self.words = max(needed + batch.pick((0, 0, 0, 0, 1, -1, -needed // 2)), int("empty" in batch.lacks))
         self.batch = batch
         self.rows: dict[Request, list[Bits]] = {}
 
@@ -41,7 +39,7 @@ class Masks:
         packed = np.packbits(np.array(rows, dtype=np.bool_), bitorder="little").view(np.int32)
         bitmask = torch.tensor(packed.reshape(len(rows), self.words))
         mask_starts = [starts.get(each, each.negative()) for each in self.batch.requests]
-        if not self.batch.choices.uses("mask_rows"):
+        if not self.batch.uses("mask_rows"):
             return {"bitmask": bitmask, "mask_starts": torch.tensor(mask_starts)}
         places = shared.sample(range(len(rows)), len(rows))
 

@@ -6,7 +6,7 @@ from torch_specops.testing.strategies import Args, Batch, Request
 
 def strategy(batch: Batch) -> Args:
     vocab, _ = batch.vocab_and_rows()
-    width, counted = batch.choices.width(300), batch.optional("num_ids")(num_ids=0)
+    width, counted = batch.width(300), batch.optional("num_ids")(num_ids=0)
 
     def values(request: Request) -> Args:
         distinct = dict.fromkeys([*request.alphabet(vocab), *request.sample(range(vocab), min(vocab, width))])

@@ -11,9 +11,9 @@ LOWEST = [torch.finfo(dtype).min for dtype in (torch.float32, torch.bfloat16, to
 
 def strategy(batch: Batch) -> Args:
     vocab, num_drafts = batch.vocab_and_rows()
-    width, counted = batch.choices.width(1025), batch.optional("num_stop_ids")(num_stop_ids=0)
+    width, counted = batch.width(1025), batch.optional("num_stop_ids")(num_stop_ids=0)
     trees = batch.trees(num_drafts)
-    if trees and batch.choices.uses("drafts"):
+    if trees and batch.uses("drafts"):
         trees |= batch.pack(lambda own: {"drafts": own.spoiled([0] * num_drafts, vocab, "negative_drafts")})
 
     def values(request: Request) -> Args:

@@ -7,8 +7,8 @@ from torch_specops.testing.subject import Results, differs, expected_of, require
 
 
 def history_width(batch: Batch) -> int:
-    size = batch.choices.size()
-    return size // 8 + 1 if batch.choices.scale is Scale.LARGE else size
+    size = batch.size()
+    return size // 8 + 1 if batch.scale is Scale.LARGE else size
 
 
 def context_of(request: Request, vocab: int, width: int, num_drafts: int) -> Args:

@@ -3,9 +3,9 @@ from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def marker_widths(batch: Batch) -> dict[str, int]:
-    width = max(batch.choices.width(130), 1)
-    ending = {"forced_ending": width + 3} if batch.choices.uses("forced_ending", 0.7) else {}
-    return {"start_marker": batch.choices.width(3), "end_marker": width, **ending}
+    width = max(batch.width(130), 1)
+    ending = {"forced_ending": width + 3} if batch.uses("forced_ending", 0.7) else {}
+    return {"start_marker": batch.width(3), "end_marker": width, **ending}
 
 
 def thinking(request: Request, history: list[int], drafts: list[int], vocab: int, widths: dict[str, int]) -> Args:

@@ -61,17 +61,12 @@ def threshold_bounds(args: Args, p: int, row: Tensor) -> tuple[float, float] | N
     weight_error = 4 * ROUNDING * (1 - math.log(min_p)) if min_p else 0.0
     # Both the mass above a token and the total are sums.
     mass_error = 0.0 if top_p == 1 else 2 * sum_error(int(row.isfinite().sum()))
-    loose, tight = (
-        lowest_kept(
-            row.tolist(),
-            temperature,
-            top_k,
-            top_p * (1 - sign * mass_error),
-            min(min_p * (1 + sign * weight_error), 1.0),
-        )
-        for sign in (-1, 1)
-    )
-    return loose, tight
+
+    def lowest(sign: int) -> float:
+        mass, weight = top_p * (1 - sign * mass_error), min(min_p * (1 + sign * weight_error), 1.0)
+        return lowest_kept(row.tolist(), temperature, top_k, mass, weight)
+
+    return lowest(-1), lowest(1)
 
 
 def require_within_rounding(args: Args, got: Results, expected: Results) -> None:

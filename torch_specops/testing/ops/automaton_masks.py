@@ -26,8 +26,8 @@ def tables(batch: Batch, vocab: int, states: int) -> Args:
 
 
 def strategy(batch: Batch) -> Args:
-    shared, vocab = batch.shared, batch.choices.size()
-    states = batch.choices.width(130 if vocab < 9 else 9)
+    shared, vocab = batch.shared, batch.size()
+    states = batch.width(130 if vocab < 9 else 9)
     stop_ids = [shared.negative() if shared.chance(0.2) else shared.position(vocab) for _ in range(shared.count(3))]
     return tables(batch, vocab, states) | {
         "accepting": torch.from_numpy(shared.bulk.random(states) < 0.5),

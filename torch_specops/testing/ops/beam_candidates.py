@@ -8,10 +8,9 @@ from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    vocab = choices.size()
-    beams, num_ids = max(choices.width(128 if vocab < 40 else 9 if vocab < 1100 else 4), 1), choices.width(70)
-    width = choices.pick((1, 2, 4, 7, 33))
+    vocab = batch.size()
+    beams, num_ids = max(batch.width(128 if vocab < 40 else 9 if vocab < 1100 else 4), 1), batch.width(70)
+    width = batch.pick((1, 2, 4, 7, 33))
     batch.add_requests(crowd=17 if vocab * beams < 200 else 0)
     strings = Strings(batch, vocab)
     # The reference tests candidates one at a time, so with many of them most must go on.

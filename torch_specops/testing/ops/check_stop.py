@@ -8,11 +8,11 @@ class Strings:
     """A table of empty, short and long tokens over few bytes, and stop strings cut from what requests say."""
 
     def __init__(self, batch: Batch, vocab: int) -> None:
-        choices, shared = batch.choices, batch.shared
-        self.used = choices.uses("stop_strings", 0.8)
-        self.count, self.width = (choices.width(35), 2 * choices.width(512) + 1) if self.used else (0, 0)
-        self.letters = choices.pick((b"ab", b"abc", b"a", b"ab\0\xc3\xa9\xff"))
-        longest = 3 if choices.scale is Scale.TINY else shared.choice((3, 9, 70, 300))
+        shared = batch.shared
+        self.used = batch.uses("stop_strings", 0.8)
+        self.count, self.width = (batch.width(35), 2 * batch.width(512) + 1) if self.used else (0, 0)
+        self.letters = batch.pick((b"ab", b"abc", b"a", b"ab\0\xc3\xa9\xff"))
+        longest = 3 if batch.scale is Scale.TINY else shared.choice((3, 9, 70, 300))
         pieces = [self._random(shared, shared.choice((0, 1, 1, 1, 2, 2, 3, longest))) for _ in range(min(vocab, 23))]
         known = vocab - (vocab > 1 and shared.chance(0.2, "out_of_vocabulary"))
         self.table = [pieces[token % len(pieces)] for token in range(known if self.used else 0)]
@@ -53,9 +53,8 @@ def limits(request: Request, generated: int, steps: int) -> Args:
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    vocab, width = choices.pick((2, 3, 5, 9, 300)), choices.size()
-    columns, num_ids = choices.width(300), choices.width(300)
+    vocab, width = batch.pick((2, 3, 5, 9, 300)), batch.size()
+    columns, num_ids = batch.width(300), batch.width(300)
     batch.add_requests(crowd=130 if max(width, columns, num_ids) < 70 else 0)
     strings, optional = Strings(batch, vocab), batch.optional("num_stop_ids")
 

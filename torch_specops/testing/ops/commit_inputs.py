@@ -8,11 +8,11 @@ from torch_specops.testing.strategies import Batch, Padding, Request, Results
 
 
 def strategy(batch: Batch) -> Args:
-    choices, shared = batch.choices, batch.shared
-    k, longest = choices.width(70) + choices.pick((0, 2, 3)), min(choices.size(), 300)
+    shared = batch.shared
+    k, longest = batch.width(70) + batch.pick((0, 2, 3)), min(batch.size(), 300)
     batch.add_requests(most_rows=k + 1, crowd=257 if longest < 70 else 0)
     counts = [request.rows + request.choice((0, 0, 0, 1, request.count(longest))) for request in batch.requests]
-    block_size = choices.pick((2, 1, 3, 16))
+    block_size = batch.pick((2, 1, 3, 16))
     num_blocks = sum(counts) // block_size + 2
 
     def values(request: Request) -> Args:
@@ -21,13 +21,11 @@ def strategy(batch: Batch) -> Args:
         return {"computed": request.randrange(2**31 - 2000), "path": rows[: request.choice((k + 1,) * 5 + (0, 1, 2))]}
 
     shape = (num_blocks, block_size)
-    caches = [
-        any_tensor(batch, shape) for _ in range(choices.pick((1, 2, 3, 0 if "empty" not in choices.lacks else 1)))
-    ]
+    caches = [any_tensor(batch, shape) for _ in range(batch.pick((1, 2, 3, 0 if "empty" not in batch.lacks else 1)))]
     # A model's layers are alike.
-    caches += [cache.flip(0) for cache in caches[:1] * choices.pick((0, 0, 1, 9, 18))]
-    cache_slots = shared.sample(range(num_blocks * block_size), sum(counts)) + [-1] * choices.pick((0, 1, 3, 130))
-    args = batch.pack(values, path=k + 1) | batch.rows() | ({"path": None} if choices.chance(0.1) else {})
+    caches += [cache.flip(0) for cache in caches[:1] * batch.pick((0, 0, 1, 9, 18))]
+    cache_slots = shared.sample(range(num_blocks * block_size), sum(counts)) + [-1] * batch.pick((0, 1, 3, 130))
+    args = batch.pack(values, path=k + 1) | batch.rows() | ({"path": None} if batch.chance(0.1) else {})
     return args | {"caches": caches, "cache_slots": torch.tensor(cache_slots).long(), "cu_inputs": offsets(counts)}
 
 

@@ -50,20 +50,19 @@ _NO_PENALTIES = {"repetition": 1.0, "frequency": 0.0, "presence": 0.0}
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
     vocab, width = batch.vocab_and_nodes(most_drafts=17)
     trees, room = batch.trees(width, probability=0.65), history_width(batch) + width + 1
-    used = {name for name in _FOLLOWERS if choices.uses(name, 0.7)}
-    used |= {name for first in _FOLLOWERS if first in used for name in _FOLLOWERS[first] if choices.uses(name)}
+    used = {name for name in _FOLLOWERS if batch.uses(name, 0.7)}
+    used |= {name for first in _FOLLOWERS if first in used for name in _FOLLOWERS[first] if batch.uses(name)}
     used |= {name for each in CONTROLS if used.intersection(each.together) for name in each.together}
-    if choices.uses("num_acceptable", 0.3) and not (trees and "bitmask" in used):
+    if batch.uses("num_acceptable", 0.3) and not (trees and "bitmask" in used):
         used.add("num_acceptable")
     forms = () if trees else (("draft_logits", 0.35), ("draft_probs", 0.6))
-    form = next((name for name, probability in forms if choices.uses(name, probability)), None)
+    form = next((name for name, probability in forms if batch.uses(name, probability)), None)
     block = maybe_block(batch, form)
-    num_ids, num_words = choices.width(70), choices.width(9)
+    num_ids, num_words = batch.width(70), batch.width(9)
     masks, strings = Masks(batch, vocab), Strings(batch, vocab)
-    markers = marker_widths(batch) if choices.uses("thinking_budget") else {}
+    markers = marker_widths(batch) if batch.uses("thinking_budget") else {}
 
     def values(request: Request) -> Args:
         temperature, alphabet = request.temperature(), request.alphabet(vocab)
@@ -136,9 +135,9 @@ def strategy(batch: Batch) -> Args:
     lists = {"drafts": width, "tokens": room, "word_tokens": num_words * _LONGEST_WORD + 1, **markers}
     args = batch.pack(values, logits=vocab, **lists)
     args |= batch.rows() | trees | strings.shared_values() | (masks.pack(width) if "bitmask" in used else {})
-    if choices.uses("top_n", 0.6):
-        args |= {"top_n": choices.width(35)}
-        args |= {"processed_logprobs": True} if choices.uses("processed_logprobs") else {}
+    if batch.uses("top_n", 0.6):
+        args |= {"top_n": batch.width(35)}
+        args |= {"processed_logprobs": True} if batch.uses("processed_logprobs") else {}
     return args | block
 
 

@@ -6,12 +6,12 @@ from torch_specops.testing.strategies import Args, Batch, Padding, Request
 
 
 def strategy(batch: Batch) -> Args:
-    choices, shared = batch.choices, batch.shared
-    vocab, width, states = choices.size(), choices.width(35) + choices.pick((0, 2, 3)), max(choices.width(130), 1)
+    shared = batch.shared
+    vocab, width, states = batch.size(), batch.width(35) + batch.pick((0, 2, 3)), max(batch.width(130), 1)
     batch.add_requests(most_rows=width + 1, crowd=33 if width < 9 else 0)
     args, alphabet = tables(batch, vocab, states), shared.alphabet(vocab)
-    if choices.uses("marker"):
-        marker = shared.sequence(alphabet, max(choices.width(9), 1))
+    if batch.uses("marker"):
+        marker = shared.sequence(alphabet, max(batch.width(9), 1))
         edges = shared.bulk.integers(states, size=(states, len(marker) + 1))
         args["marker"] = torch.tensor(marker)
         args["marker_edges"] = torch.from_numpy(np.where(shared.bulk.random(edges.shape) < 0.5, edges, -1))

@@ -3,15 +3,13 @@ from torch_specops.testing.strategies import Args, Batch, Padding, Request
 
 
 def strategy(batch: Batch) -> Args:
-    vocab, width = batch.choices.size(), batch.choices.width(130)
+    vocab, width = batch.size(), batch.width(130)
     batch.add_requests(most_rows=width + 1, crowd=130 if vocab * width < 2000 else 0)
     masks, trees = Masks(batch, vocab), batch.trees(width, probability=0.8)
 
     def values(request: Request) -> Args:
-        drafts, rows = (
-            [request.position(vocab) for _ in request.parents],
-            [masks.row(request) for _ in range(width + 1)],
-        )
+        drafts = [request.position(vocab) for _ in request.parents]
+        rows = [masks.row(request) for _ in range(width + 1)]
         harm = request.choice((0.0, 0.05, 0.3))
         for draft, parent in zip(drafts, request.parents, strict=True):
             rows[parent + 1][draft : draft + 1] = not request.chance(harm)

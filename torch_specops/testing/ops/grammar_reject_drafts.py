@@ -3,7 +3,7 @@ from torch_specops.testing.strategies import Args, Batch, Padding, Request
 
 
 def strategy(batch: Batch) -> Args:
-    vocab, width = batch.choices.size(), batch.choices.width(130)
+    vocab, width = batch.size(), batch.width(130)
     batch.add_requests(crowd=130 if vocab * width < 2000 else 0)
     masks = Masks(batch, vocab)
 

@@ -2,11 +2,10 @@ from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    width = choices.size() + 2
-    min_n = choices.pick((1, 1, 2, 2, 3, 5))
-    max_n = min_n + choices.pick((0, 1, 2, 3, 8, 40 if width < 2000 else 14, 1024 - min_n if width < 300 else 5))
-    k = choices.width(1024)
+    width = batch.size() + 2
+    min_n = batch.pick((1, 1, 2, 2, 3, 5))
+    max_n = min_n + batch.pick((0, 1, 2, 3, 8, 40 if width < 2000 else 14, 1024 - min_n if width < 300 else 5))
+    k = batch.width(1024)
     batch.add_requests(crowd=33 if width < 200 else 0)
     optional = batch.optional("max_drafts", probability=0.6)
 
@@ -16,11 +15,11 @@ def strategy(batch: Batch) -> Args:
         return {"tokens": history, "lengths": len(history), **optional(max_drafts=limit)}
 
     args: Args = batch.pack(values, tokens=width) | {"min_n": min_n, "max_n": max_n, "k": k}
-    if choices.uses("max_len", 0.3):
-        args["max_len"] = batch.shared.limit(int(args["lengths"][0]) + choices.pick((2, 0, 1, 3, 4, k, k + 1)))
-    if choices.chance(0.3, "drafts_per_match"):
-        args["drafts_per_match"] = choices.pick((1.0, 0.0, 0.5, 0.7, 1.5, 1 / 3, 2.0, 1024.0))
-    return args | {flag: True for flag in ("latest", "periodic") if choices.chance(0.4, flag)}
+    if batch.uses("max_len", 0.3):
+        args["max_len"] = batch.shared.limit(int(args["lengths"][0]) + batch.pick((2, 0, 1, 3, 4, k, k + 1)))
+    if batch.chance(0.3, "drafts_per_match"):
+        args["drafts_per_match"] = batch.pick((1.0, 0.0, 0.5, 0.7, 1.5, 1 / 3, 2.0, 1024.0))
+    return args | {flag: True for flag in ("latest", "periodic") if batch.chance(0.4, flag)}
 
 
 def recurring(request: Request, length: int, min_n: int, max_n: int) -> list[int]:

@@ -9,10 +9,9 @@ EXEMPT = ("alone_or_in_any_order",)
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    width, k, block_size = min(choices.size(), 1400), choices.width(130), choices.pick((2, 1, 3, 4, 16))
+    width, k, block_size = min(batch.size(), 1400), batch.width(130), batch.pick((2, 1, 3, 4, 16))
     batch.add_requests(most_rows=k + 1, crowd=257 if width + k < 70 else 0)
-    plain = {name: choices.pick((0, 1, 1, 2)) for name in ("shift", "first_draft") if choices.uses(name, 0.4)}
+    plain = {name: batch.pick((0, 1, 1, 2)) for name in ("shift", "first_draft") if batch.uses(name, 0.4)}
     trees, optional = batch.trees(k, probability=0.7), batch.optional("max_inputs", "ended")
     num_blocks = -(-(width + k) // block_size)
 
@@ -35,8 +34,8 @@ def strategy(batch: Batch) -> Args:
 
     args = batch.pack(values, drafts=k)
     wanted = int((args["lengths"] - args["computed"]).sum() + (args["drafts"] >= 0).sum())
-    room = choices.pick((wanted + 2, wanted, batch.shared.randint(0, wanted), batch.shared.count(wanted), wanted + 130))
-    return args | trees | plain | {"block_size": block_size, "num_inputs": max(room, int("empty" in choices.lacks))}
+    room = batch.pick((wanted + 2, wanted, batch.shared.randint(0, wanted), batch.shared.count(wanted), wanted + 130))
+    return args | trees | plain | {"block_size": block_size, "num_inputs": max(room, int("empty" in batch.lacks))}
 
 
 def mark_padding(args: Args, masks: Padding) -> None:

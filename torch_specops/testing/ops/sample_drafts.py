@@ -11,16 +11,15 @@ from torch_specops.testing.subject import Results, differs, require_none
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
     vocab, _ = batch.vocab_and_rows(most_drafts=3)
-    if choices.chance(0.3, "with_distribution"):
+    if batch.chance(0.3, "with_distribution"):
         options: Args = {"with_distribution": True}
     else:
-        options = {"num_children": max(choices.width(40), 1)} if choices.chance(0.8, "num_children") else {}
-        if choices.chance(0.4, "logit_error"):
-            options["logit_error"] = choices.pick((0.7, 0.05, 20.0))
-    if "target_vocab" not in choices.lacks and choices.uses("vocab_ids", 0.4):
-        target_vocab = vocab + choices.pick((2, 0, 3 * vocab, 700))
+        options = {"num_children": max(batch.width(40), 1)} if batch.chance(0.8, "num_children") else {}
+        if batch.chance(0.4, "logit_error"):
+            options["logit_error"] = batch.pick((0.7, 0.05, 20.0))
+    if "target_vocab" not in batch.lacks and batch.uses("vocab_ids", 0.4):
+        target_vocab = vocab + batch.pick((2, 0, 3 * vocab, 700))
         ids = sorted(batch.shared.sample(range(target_vocab), vocab))
         # Often the first ids are all there, as the commonest tokens are, and the last blocks have none.
         dense = batch.shared.choice((0, 0, vocab // 2, vocab))

@@ -9,8 +9,7 @@ _FEW_CHANCES = (0.5, 0.25, 1.0, 0.0, -0.0, -1.0, -2.5, 1e-30)
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    width, k = min(choices.width(300) + choices.pick((0, 2, 6)), MAX_DRAFTS), choices.width(130)
+    width, k = min(batch.width(300) + batch.pick((0, 2, 6)), MAX_DRAFTS), batch.width(130)
     batch.add_requests(most_rows=width + 1, crowd=130 if max(width, k) < 18 else 0)
 
     def values(request: Request) -> Args:

@@ -12,11 +12,11 @@ _FIELD_DTYPES = (
 
 
 def strategy(batch: Batch) -> Args:
-    choices, shared = batch.choices, batch.shared
-    count = 0 if choices.chance(0.06, "empty") else min(choices.size(), 2100)
+    shared = batch.shared
+    count = 0 if batch.chance(0.06, "empty") else min(batch.size(), 2100)
     batch.add_requests(crowd=257)
     have = list(range(count))
-    has_ids = choices.uses("have_ids", 0.75)
+    has_ids = batch.uses("have_ids", 0.75)
     if has_ids:
         have = [shared.limit(each) + 3 for each in shared.sample(have, count)]
         for _ in range(shared.randint(0, 2) if count else 0):
@@ -28,8 +28,8 @@ def strategy(batch: Batch) -> Args:
             return {"keep_ids": present}
         return {"keep_ids": request.choice((request.negative(), count, count + 3, request.limit(1) + present % 2**31))}
 
-    least = 0 if has_ids and choices.chance(0.1, "empty") else 1
-    fields = [any_tensor(batch, (count,)) for _ in range(least and choices.pick((1, 2, 3, 3, 4, 9, 18)))]
+    least = 0 if has_ids and batch.chance(0.1, "empty") else 1
+    fields = [any_tensor(batch, (count,)) for _ in range(least and batch.pick((1, 2, 3, 3, 4, 9, 18)))]
     return batch.pack(values) | {
         "fields": fields,
         "have_ids": torch.tensor(have, dtype=torch.int64) if has_ids else None,
@@ -38,13 +38,13 @@ def strategy(batch: Batch) -> Args:
 
 def any_tensor(batch: Batch, leading: tuple[int, ...]) -> Tensor:
     """Of any dtype and trailing shape."""
-    choices, shared, count = batch.choices, batch.shared, math.prod(leading)
-    dtypes = [dtype for dtype in _FIELD_DTYPES if str(dtype).removeprefix("torch.") not in choices.lacks]
-    dtype = choices.pick(dtypes if choices.signature is None else dtypes[choices.signature :: 4][:2])
-    wide = shared.choice(choices.scale.value) if count < 200 and choices.scale is not Scale.LARGE else 67
+    shared, count = batch.shared, math.prod(leading)
+    dtypes = [dtype for dtype in _FIELD_DTYPES if str(dtype).removeprefix("torch.") not in batch.lacks]
+    dtype = batch.pick(dtypes if batch.signature is None else dtypes[batch.signature :: 4][:2])
+    wide = shared.choice(batch.scale.value) if count < 200 and batch.scale is not Scale.LARGE else 67
     shape = (
         *leading,
-        *choices.pick(((), (), (2,), (wide,), (3, 2), (2, 1, 3), (1 if "empty" in choices.lacks else 0,))),
+        *batch.pick(((), (), (2,), (wide,), (3, 2), (2, 1, 3), (1 if "empty" in batch.lacks else 0,))),
     )
     values = torch.arange(math.prod(shape)).reshape(shape) * 7 + 10
     return (values % 3 == 1 if dtype == torch.bool else values % 2039).to(dtype)

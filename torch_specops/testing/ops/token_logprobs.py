@@ -9,11 +9,10 @@ from torch_specops.testing.subject import Results, differs, require_none
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
     vocab, _ = batch.vocab_and_rows(most_drafts=9)
-    columns = max(max(request.rows for request in batch.requests) + choices.pick((0, 0, 1, -1)), 1)
-    top_n, optional = choices.width(1024), batch.optional("num_tokens", "temperature")
-    prompt = batch.has_prompt_rows and choices.chance(0.4, "prompt")
+    columns = max(max(request.rows for request in batch.requests) + batch.pick((0, 0, 1, -1)), 1)
+    top_n, optional = batch.width(1024), batch.optional("num_tokens", "temperature")
+    prompt = batch.has_prompt_rows and batch.chance(0.4, "prompt")
 
     def values(request: Request) -> Args:
         ids = [request.position(vocab) if request.chance(0.9) else request.negative() for _ in range(columns)]
@@ -24,7 +23,7 @@ def strategy(batch: Batch) -> Args:
         return {"logits": rows, "token_ids": ids, **more}
 
     args = batch.pack(values, logits=vocab, token_ids=columns) | batch.rows() | {"top_n": top_n}
-    if choices.uses("path", 0.4):
+    if batch.uses("path", 0.4):
         args |= batch.pack(lambda request: {"path": _any_rows(request, columns, prompt)})
     return args | ({"prompt": True} if prompt else {})
 

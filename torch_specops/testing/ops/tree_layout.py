@@ -2,7 +2,7 @@ from torch_specops.testing.strategies import Args, Batch, Request
 
 
 def strategy(batch: Batch) -> Args:
-    width = batch.choices.width(130)
+    width = batch.width(130)
     batch.add_requests(most_rows=width + 1, crowd=130 if width < 9 else 0)
 
     def values(request: Request) -> Args:

@@ -26,12 +26,11 @@ def _automaton(batch: Batch, states: int) -> Args:
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    width = choices.size() + 2
-    k = choices.width(34 if choices.scale is Scale.VECTOR else 9) + choices.pick((0, 2, 3))
+    width = batch.size() + 2
+    k = batch.width(34 if batch.scale is Scale.VECTOR else 9) + batch.pick((0, 2, 3))
     batch.add_requests(crowd=9 if k < 6 and width < 200 else 0)
-    optional, sampled, texts = batch.optional("max_depth", probability=0.4), choices.uses("temperature", 0.6), []
-    salted, states = choices.uses("salts"), choices.pick((2, 1, 5)) if choices.uses("states") else 0
+    optional, sampled, texts = batch.optional("max_depth", probability=0.4), batch.uses("temperature", 0.6), []
+    salted, states = batch.uses("salts"), batch.pick((2, 1, 5)) if batch.uses("states") else 0
 
     def values(request: Request) -> Args:
         length = request.count(width)
@@ -48,7 +47,7 @@ def strategy(batch: Batch) -> Args:
 
     args = batch.pack(values, tokens=width) | {"k": k, "table": used_table(batch, texts, salted)}
     args |= _automaton(batch, states) if states else {}
-    return args | ({"chain": True} if choices.chance(0.25, "chain") else {})
+    return args | ({"chain": True} if batch.chance(0.25, "chain") else {})
 
 
 def require_possible_tree(args: Args, request: int, got: dict[str, Any], message: str) -> None:

@@ -37,8 +37,8 @@ def _predictions(request: Request, count: int) -> tuple[list[int], list[float]]:
 
 def used_table(batch: Batch, texts: list[tuple[list[int], int]], salted: bool) -> Tensor:
     """A table that has seen these (text, salt), and others. In a small one, contexts evict each other."""
-    shared, table = batch.shared, new_draft_table(batch.choices.pick((64, 1, 7, 64, 501)))
-    others = [(shared.sequence(COMMON, 8), salt_of(shared, salted)) for _ in range(batch.choices.pick((0, 1, 3)))]
+    shared, table = batch.shared, new_draft_table(batch.pick((64, 1, 7, 64, 501)))
+    others = [(shared.sequence(COMMON, 8), salt_of(shared, salted)) for _ in range(batch.pick((0, 1, 3)))]
     for text, salt in ((text, salt) for text, salt in [*others, *texts[:3]] if text and shared.chance(0.8)):
         count, tokens = shared.choice((1, 2, 8, TABLE_WORDS)), torch.tensor([text[-6:]])
         ids, logprobs = zip(*(_predictions(shared, count) for _ in tokens[0]), strict=True)
@@ -49,12 +49,11 @@ def used_table(batch: Batch, texts: list[tuple[list[int], int]], salted: bool) -
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
-    width, nodes, count = min(choices.size(), 9), choices.width(12), choices.pick((2, 1, 3, 8, 15, TABLE_WORDS))
+    width, nodes, count = min(batch.size(), 9), batch.width(12), batch.pick((2, 1, 3, 8, 15, TABLE_WORDS))
     batch.add_requests(most_rows=nodes + 1, crowd=9 if nodes < 3 else 0)
     for request in batch.requests:
-        request.rows = nodes + 1 if "negative_drafts" in choices.lacks else max(request.rows, 1)
-    trees, salted, texts = batch.trees(nodes), choices.uses("salts"), []
+        request.rows = nodes + 1 if "negative_drafts" in batch.lacks else max(request.rows, 1)
+    trees, salted, texts = batch.trees(nodes), batch.uses("salts"), []
 
     def values(request: Request) -> Args:
         alphabet = COMMON[: request.randint(1, len(COMMON))]

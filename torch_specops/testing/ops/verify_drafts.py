@@ -13,10 +13,9 @@ def logit_unit(temperature: float) -> float:
 
 
 def strategy(batch: Batch) -> Args:
-    choices = batch.choices
     vocab, width = batch.vocab_and_rows()
-    form = next((name for name in ("draft_logits", "draft_probs") if choices.uses(name, 0.35)), None)
-    scaled, optional = choices.chance(0.25, "scaled_logits"), batch.optional("num_acceptable")
+    form = next((name for name in ("draft_logits", "draft_probs") if batch.uses(name, 0.35)), None)
+    scaled, optional = batch.chance(0.25, "scaled_logits"), batch.optional("num_acceptable")
     block = maybe_block(batch, form)
 
     def values(request: Request) -> Args:
@@ -51,7 +50,7 @@ def strategy(batch: Batch) -> Args:
 
 
 def maybe_block(batch: Batch, form: str | None) -> Args:
-    return {"block": True} if form and batch.choices.chance(0.5, "block") else {}
+    return {"block": True} if form and batch.chance(0.5, "block") else {}
 
 
 def put_in_doubt(request: Request, row: Row, unit: float, draft: int) -> None:

@@ -11,10 +11,8 @@ def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> t
     """
     agreement, parents = request.choice((1.0, 1.0, 0.9, 0.6, 0.0)), request.parents
     lead = request.choice((2, 6, 6) if request.rows > 4 else (-1, 0, 2, 6))
-    rows, drafts = (
-        [request.logits(vocab) for _ in range(request.rows)],
-        request.sequence([*alphabet, request.position(vocab)], len(parents)),
-    )
+    rows = [request.logits(vocab) for _ in range(request.rows)]
+    drafts = request.sequence([*alphabet, request.position(vocab)], len(parents))
     deepest = max(map(request.ancestors, range(request.rows)), key=len, default=[])
     favourites = {}
     for j, row in enumerate(rows):
@@ -40,7 +38,7 @@ def drafted(request: Request, vocab: int, alphabet: list[int], unit: float) -> t
 
 def strategy(batch: Batch) -> Args:
     vocab, width = batch.vocab_and_nodes(most_drafts=70)
-    scaled, optional = batch.choices.chance(0.25, "scaled_logits"), batch.optional("num_acceptable", probability=0.3)
+    scaled, optional = batch.chance(0.25, "scaled_logits"), batch.optional("num_acceptable", probability=0.3)
     trees = batch.trees(width)
 
     def values(request: Request) -> Args:

@@ -13,7 +13,7 @@ from torch_specops.testing.features import lacking
 from torch_specops.testing.ops import rules_of
 from torch_specops.testing.padding import Padding
 from torch_specops.testing.strategies.batch import Batch
-from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Choices, Scale
+from torch_specops.testing.strategies.choices import NUM_SIGNATURES, Scale
 from torch_specops.testing.strategies.layout import lay_out
 from torch_specops.testing.strategies.request import Request, Row
 from torch_specops.testing.subject import Results
@@ -42,7 +42,7 @@ def arguments(
 
     @st.composite
     def calls(draw: st.DrawFn) -> Args:
-        batch = Batch(Choices(draw, op, lacks, scale, signature, always))
+        batch = Batch(draw, op, lacks, scale, signature, always)
         args = lay_out(batch, rules_of(op).strategy(batch))
         return {name: args[name] for name in parameters_of(op) if name in args}
 
