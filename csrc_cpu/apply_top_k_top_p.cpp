@@ -8,12 +8,12 @@ SPECOPS_KERNEL(apply_top_k_top_p_) {
   const Filtering filtering(args, requests);
   if (args.check_only) return;
 
-  for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t j, const Row row) {
-    if (!filtering.apply_to(requests.param_slot(b), row)) return;
-    const BlockStats stats(row);
+  for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t, const Row row) {
+    const int64_t p = requests.param_slot(b);
+    if (!filtering.apply_to(p, row)) return;
+    const BlockStats stats = filtering.stats_of(row, p);
     if (stats.status() != kOk) return;
-    const Row next(logits, std::min(requests.sampling(b).first + j + 1, requests.used() - 1));
-    const float lowest = filtering.lowest_kept(stats, requests.param_slot(b), next);
+    const float lowest = filtering.lowest_kept(stats, p);
     constexpr uint32_t kNone[kBlockWords] = {};
     for (int64_t block = 0; block < row.blocks(); ++block) {
       if (stats.block_max[block] == -kInf) continue;

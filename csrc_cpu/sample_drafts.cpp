@@ -70,10 +70,11 @@ SPECOPS_KERNEL(sample_drafts) {
   for_each_sampling_row(requests, logits, args.threads, [&](int64_t b, int64_t j, const Row& row) {
     const int64_t r = requests.sampling(b).first + j, p = requests.param_slot(b), depth = depths(r);
     if (depth < 0) return;
-    const BlockStats stats(row);
-    if (stats.status() != kOk) return;
     const bool greedy = temperature(p) < kGreedyBelow;
-    const Scale scale(stats.top, greedy ? 1 : temperature(p));
+    const float softness = for_softmax(temperature(p));
+    const BlockStats stats = logit_error ? BlockStats(row) : BlockStats::weighed(row, softness);
+    if (stats.status() != kOk) return;
+    const Scale scale(stats.top, softness);
     const Noise noise(own_noise ? seeds(p) ^ depth << 32 : seeds(p), seq_lens(b) + depth);
     const uint32_t stream = own_noise ? kDrafterDraw : kPlainDraw;
     const int64_t wanted = count + (logit_error != nullptr);
@@ -84,13 +85,12 @@ SPECOPS_KERNEL(sample_drafts) {
       for (Likely& each : best) each.token = ids[each.token];
     }
     const auto log_weight = [&](const Likely& each) -> double {
-      if (logit_error) return (double{each.score} - best[0].score) * (greedy ? 1 : temperature(p)) / *logit_error;
+      if (logit_error) return (double{each.score} - best[0].score) * softness / *logit_error;
       const int64_t column = std::lower_bound(ids.begin(), ids.end(), each.token) - ids.begin();
       return scale(row.get(ids.empty() ? each.token : column));
     };
-    const Row next(logits, std::min(r + 1, requests.used() - 1));
     const int64_t found = best.size();
-    double mass = logit_error ? 0 : stats.mass(scale, -kInf, &next);
+    double mass = logit_error ? 0 : stats.mass(scale);
     for (int64_t i = 0; logit_error && i < found; ++i) mass += std::exp(log_weight(best[i])) * (i < count ? 1 : wanted);
     for (int64_t i = 0; i < std::min(found, count); ++i) {
       children[r * count + i] = best[i].token;

@@ -33,9 +33,8 @@ SPECOPS_KERNEL(token_logprobs) {
   const Scores scores(args);
   const int64_t num_jobs = jobs.size();
   parallel_for(num_jobs, bytes_in_rows(logits, num_jobs), args.threads, [&](int64_t i) {
-    const Row next(logits, jobs[std::min(i + 1, num_jobs - 1)].row);
-    const Job& job = jobs[i];
-    scores.score(BlockStats(Row(logits, job.row)), job.temperature, job.token, next, job.entry);
+    const auto [row, token, entry, own_temperature] = jobs[i];
+    scores.score(BlockStats::weighed(Row(logits, row), for_softmax(own_temperature)), own_temperature, token, entry);
   });
 }
 

@@ -72,18 +72,18 @@ class RequestEditor final : public Editor {
   }
 
   // Sampling row j after every processor but filtering. The row before it is no longer valid.
-  BlockStats edited(const Row& raw, int64_t j) {
+  BlockStats edited(const Row& raw, int64_t j, const std::optional<BlockStats>& of_raw = {}) {
     move_to(j);
     if (forced_ >= 0) return BlockStats(raw.through(this));
     const auto ban_stop_id = [&](int64_t token) { ban(token); };
     processors_.min_tokens.for_each_ban(raw.through(this), p_, generated_, tree_[j].depth, ban_stop_id);
-    return rewrites_ || !kept_.empty() ? edited_stats(raw) : BlockStats(raw);
+    return rewrites_ || !kept_.empty() ? edited_stats(raw) : of_raw ? *of_raw : BlockStats(raw);
   }
 
   // The same row after filtering too.
   BlockStats filtered(const BlockStats& stats, const Row& raw, float lowest) {
     lowest_ = lowest;
-    return BlockStats(stats, raw.through(this), lowest);
+    return lowest > -kInf ? BlockStats(stats, raw.through(this), lowest) : stats;
   }
 
   bool bans_all(int64_t block) const override {

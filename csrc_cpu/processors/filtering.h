@@ -34,23 +34,43 @@ class Filtering {
            (by_rank(p, row) || top_p_.value_or(p, 1) < 1 || min_p_.value_or(p, 0) > 0);
   }
 
-  // -inf if nothing is filtered out. `next` is the row to start loading meanwhile.
-  float lowest_kept(const BlockStats& stats, int64_t p, const Row& next) const {
+  BlockStats stats_of(const Row& row, int64_t p) const {
+    return by_rank(p, row) || min_p_.value_or(p, 0) > 0 ? BlockStats(row) : BlockStats::weighed(row, temperature_(p));
+  }
+
+  // -inf if nothing is filtered out.
+  float lowest_kept(const BlockStats& stats, int64_t p) const {
+    return lowest_kept(stats, p, top_p_.value_or(p, 1), min_p_.value_or(p, 0));
+  }
+  // A bound on it from above, which stricter filters give from the few blocks that hold likely tokens.
+  float surely_kept(const BlockStats& stats, int64_t p) const {
+    constexpr float kLikely = 0x1p-9f, kPastRounding = 0.999f;
+    const float top_p = top_p_.value_or(p, 1);
+    return lowest_kept(stats, p, top_p < 1 ? top_p * kPastRounding : 1, std::max(min_p_.value_or(p, 0), kLikely));
+  }
+
+ private:
+  float lowest_kept(const BlockStats& stats, int64_t p, float top_p, float min_p) const {
     if (!apply_to(p, stats.row)) return -kInf;
-    const float temperature = temperature_(p), top_p = top_p_.value_or(p, 1), min_p = min_p_.value_or(p, 0);
+    const float temperature = temperature_(p);
     float floor = logit_of_weight(min_p, stats.top, temperature);
-    if (by_rank(p, stats.row))
-      floor = find_threshold(stats, floor, static_cast<double>(top_k_(p)), [=](F32) { return splat(1.f); });
-    if (top_p == 1) return floor;
-    if (top_p == 0) return stats.top;
     const Scale scale(stats.top, temperature);
     const auto weight_of = [=](F32 logits) { return scale.weight(logits); };
     const bool renormalised = by_rank(p, stats.row) || min_p > 0;
     Candidates& left = Candidates::of_this_thread();
-    if (renormalised && left.gather(stats, floor, [=](F32 logits) { return logits >= floor; })) {
+    bool gathered = false;
+    if (by_rank(p, stats.row)) {
+      const double top_k = static_cast<double>(top_k_(p));
+      floor = left.raised_floor(stats, floor, top_k, Once{});
+      gathered = left.gather(stats, floor);
+      floor = gathered ? left.keep_largest(top_k_(p), floor) : find_threshold(stats, floor, top_k, Once{});
+    }
+    if (top_p == 1) return floor;
+    if (top_p == 0) return stats.top;
+    if (gathered || (renormalised && left.gather(stats, floor))) {
       return left.select(top_p * left.weigh(weight_of), stats.top);
     }
-    const double mass = stats.mass(scale, renormalised ? floor : -kInf, &next);
+    const double mass = stats.mass(scale, renormalised ? floor : -kInf);
     // The logit of which `count` tokens would make up the mass that is filtered out.
     const auto spread_over = [&](double count) {
       return logit_of_weight((1.0 - top_p) * mass / count, stats.top, temperature);
@@ -60,7 +80,6 @@ class Filtering {
     return find_threshold(stats, floor, top_p * mass, weight_of, spread_over(1024));
   }
 
- private:
   bool by_rank(int64_t p, const Row& row) const { return top_k_.value_or(p, 0) > 0 && top_k_(p) < row.size; }
 
   Floats temperature_, top_p_, min_p_;

@@ -13,6 +13,10 @@ class BlockStats {
       : row(edited), block_max(row.blocks() + kLanes, -kInf) {
     row.with_word([&](auto banned) { same ? scan<true>(raw, same, banned) : scan<false>(raw, same, banned); });
   }
+
+  // Also finds the `mass` at this temperature, while the rest of the row is on its way from memory.
+  static BlockStats weighed(const Row& row, float temperature) { return BlockStats(row, Scale(-kInf, temperature)); }
+
   void include(int64_t token, float logit) {
     finite_ &= logit < kInf;
     block_max[token / kBlock] = std::max(block_max[token / kBlock], logit);
@@ -41,15 +45,13 @@ class BlockStats {
     return first;
   }
 
-  // The sum of exp(x) over the logits that are at least `floor`. Memory is idle meanwhile, so it also starts
-  // loading the row that comes next, if it is given.
-  double mass(const Scale scale, const float floor = -kInf, const Row* next = nullptr) const {
-    // All the blocks below this together are less than an fp32 rounding error of the sum, which is at least 1.
-    const float negligible = -17.f - std::log(static_cast<float>(row.size));
+  // The sum of exp(x) over the logits that are at least `floor`.
+  double mass(const Scale scale, const float floor = -kInf) const {
+    if (scale.factor == weighed_by_ && scale.top == top && floor == -kInf) return mass_;
+    const float negligible = least_that_counts();
     double total = 0;
     for (int64_t block = 0; block < row.blocks(); ++block) {
-      if (block_max[block] < floor || scale(block_max[block]) < negligible) continue;
-      total += row.mass(block, scale, floor, next);
+      if (block_max[block] >= floor && scale(block_max[block]) >= negligible) total += row.mass(block, scale, floor);
     }
     return total;
   }
@@ -59,6 +61,26 @@ class BlockStats {
   float top = -kInf;
 
  private:
+  // The scale's top is the largest logit so far.
+  BlockStats(const Row local, Scale scale)
+      : row(local), block_max(row.blocks() + kLanes, -kInf), weighed_by_(scale.factor) {
+    const float negligible = least_that_counts();
+    double total = 0;
+    const auto weigh = [&](int64_t block, int ahead) __attribute__((always_inline)) {
+      if (const float before = scale.top; block_max[block] > before) {
+        scale.top = block_max[block];
+        total *= std::exp(double{scale(before)});
+      }
+      if (!(scale(block_max[block]) >= negligible)) return local.prefetch(block + ahead);
+      total += local.mass(block, scale, -kInf, ahead);
+    };
+    row.with_word([&](auto banned) { scan<false>(local, nullptr, banned, weigh); });
+    mass_ = total;
+  }
+
+  // All the blocks whose x lie below this are together less than an fp32 rounding error of the mass.
+  float least_that_counts() const { return -17.f - std::log(static_cast<float>(row.size)); }
+
   // Flips a negative float's magnitude, so that floats order as integers. It is its own inverse.
   template <class Word, class Bits>
   static Bits ordered(Bits bits) {
@@ -66,8 +88,10 @@ class BlockStats {
   }
 
   // Works on the raw bits: 16-bit logits need no conversion, and a NaN of either sign sorts beyond an infinity.
-  template <bool Masked, class Word>
-  void scan(const Row local, const uint32_t* words, const Word banned) {
+  // If given, after(block, n) follows each block, and starts loading the block that is n further on.
+  template <bool Masked, class Word, class After = std::nullptr_t>
+  void scan(const Row local, const uint32_t* words, const Word banned, After after = nullptr) {
+    constexpr bool kAlone = std::is_null_pointer_v<After>;
     using V = Vec<Word>;
     const auto wanted = [&](int64_t block) {
       return !Masked || (block < local.blocks() && any_bit(words + block * kBlockWords));
@@ -77,7 +101,7 @@ class BlockStats {
     float* maxima = block_max.data();
     constexpr int kAhead = 8192 / (kBlock * sizeof(Word));  // Two pages.
     for (int64_t block = -kAhead; block < local.blocks(); ++block) {
-      if (wanted(block + kAhead)) local.prefetch(block + kAhead);
+      if ((kAlone || block < 0) && wanted(block + kAhead)) local.prefetch(block + kAhead);
       if (block < 0 || !wanted(block)) continue;
       Block spare;
       const char* at = local.raw(block, spare);
@@ -94,6 +118,7 @@ class BlockStats {
       const Word key = largest<Word>(high);
       row_high = std::max(row_high, key);
       maxima[block] = to_float(key, local.dtype);
+      if constexpr (!kAlone) after(block, kAhead);
     }
     top = to_float(row_high, local.dtype);
     const bool negative_nan = ~largest<Word>(~row_low) < ordered<Word>(banned);
@@ -108,5 +133,7 @@ class BlockStats {
   }
 
   bool finite_ = true;
+  float weighed_by_ = 0;  // The factor of the scale that `mass_` is for.
+  double mass_ = 0;
 };
 SPECOPS_END_SIMD

@@ -7,6 +7,11 @@
 #include "block_stats.h"
 
 SPECOPS_BEGIN_SIMD
+// The weight by which a search counts.
+struct Once {
+  F32 operator()(F32) const { return splat(1.f); }
+};
+
 class Candidates {
  public:
   // Fixed, so that memory does not grow with the vocabulary; pages that are never reached cost nothing.
@@ -30,13 +35,24 @@ class Candidates {
     count_ = count;
     return count <= kCapacity;
   }
+  bool gather(const BlockStats& stats, const float floor) {
+    return gather(stats, floor, [=](F32) { return splat(-1); });
+  }
 
-  void take_block_maxima(const BlockStats& stats, const float floor) {
-    count_ = 0;
-    for (int64_t i = 0; i < stats.row.blocks(); i += kLanes) {
-      const F32 maxima = load<F32>(&stats.block_max[i]);
-      count_ += store_selected(values_ + count_, maxima, lane_bits(maxima >= floor));
-    }
+  // If the block maxima alone reach the target, their threshold is a higher floor, which leaves few blocks to read.
+  template <class Weigh>
+  float raised_floor(const BlockStats& stats, const float floor, double target, Weigh weight_of) {
+    take(stats.block_max, floor);
+    return weigh(weight_of) >= target ? select(target, stats.top) : floor;
+  }
+
+  // Leaves the `count` largest and their ties, and returns the least of them, or `floor` if none had to go.
+  float keep_largest(int64_t count, float floor) {
+    if (count_ <= count) return floor;
+    weigh(Once{});
+    const std::vector<float> all(values_, values_ + count_ + kLanes);
+    take(all, floor = select(static_cast<double>(count), floor));
+    return floor;
   }
 
   // Returns the candidates' total weight.
@@ -73,6 +89,15 @@ class Candidates {
   struct Weights {
     double above, equal;
   };
+
+  // `padded` ends in a vector of -inf.
+  void take(const std::vector<float>& padded, const float floor) {
+    count_ = 0;
+    for (size_t i = 0; i + kLanes < padded.size(); i += kLanes) {
+      const F32 values = load<F32>(&padded[i]);
+      count_ += store_selected(values_ + count_, values, lane_bits(values >= floor));
+    }
+  }
 
   void pad() { store(values_ + count_, splat(-kInf)); }
 
@@ -115,11 +140,8 @@ template <class Weigh>
 float find_threshold(const BlockStats& stats, float floor, const double target, Weigh weight_of,
                      const float guess = -kInf) {
   Candidates& candidates = Candidates::of_this_thread();
-  // If the block maxima alone reach the target, their threshold is a floor that leaves few blocks to read.
-  candidates.take_block_maxima(stats, floor);
-  if (candidates.weigh(weight_of) >= target) floor = candidates.select(target, stats.top);
-  if (guess > floor && candidates.gather(stats, guess, [=](F32 logits) { return logits >= guess; }) &&
-      candidates.weigh(weight_of) >= target) {
+  floor = candidates.raised_floor(stats, floor, target, weight_of);
+  if (guess > floor && candidates.gather(stats, guess) && candidates.weigh(weight_of) >= target) {
     return candidates.select(target, stats.top);
   }
 

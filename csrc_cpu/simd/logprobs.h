@@ -16,6 +16,9 @@ inline int32_t rank_of(const BlockStats& stats, const float logit) {
   return 1 + reduce<int32_t>(larger_ones, [](auto a, auto b) { return a + b; });
 }
 
+// A greedy request is scored at a temperature of 1.
+inline float for_softmax(float temperature) { return temperature < kGreedyBelow ? 1 : temperature; }
+
 struct Likely {
   float score;
   int32_t token;
@@ -23,7 +26,7 @@ struct Likely {
 
 inline std::vector<Likely> likeliest(const BlockStats& stats, int64_t count) {
   if (count == 0) return {};
-  const float floor = find_threshold(stats, -FLT_MAX, static_cast<double>(count), [=](F32) { return splat(1.f); });
+  const float floor = find_threshold(stats, -FLT_MAX, static_cast<double>(count), Once{});
   Leaders<Likely> leaders(count);
   for (int64_t block = 0; block < stats.row.blocks(); ++block) {
     if (stats.block_max[block] < floor || stats.block_max[block] <= leaders.bar()) continue;
@@ -44,12 +47,11 @@ class Scores {
         top_ids_(args.filled("top_ids", -1)),
         top_n_(args.get<Tensor>("top_ids").shape[2]) {}
 
-  // `next` is the row to start loading meanwhile. A greedy request's temperature counts as 1.
-  void score(const BlockStats& stats, float temperature, int64_t token, const Row& next, int64_t entry) const {
+  void score(const BlockStats& stats, float temperature, int64_t token, int64_t entry) const {
     logprobs_[entry] = std::numeric_limits<float>::quiet_NaN();
     if (stats.status() != kOk) return;
-    if (temperature < kGreedyBelow) temperature = 1;
-    const double log_mass = std::log(stats.mass(Scale(stats.top, temperature), -kInf, &next));
+    temperature = for_softmax(temperature);
+    const double log_mass = std::log(stats.mass(Scale(stats.top, temperature)));
     const auto logprob = [&](double logit) { return static_cast<float>((logit - stats.top) / temperature - log_mass); };
     logprobs_[entry] = logprob(stats.row.get(token));
     ranks_[entry] = rank_of(stats, stats.row.get(token));

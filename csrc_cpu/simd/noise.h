@@ -118,4 +118,24 @@ inline int64_t draw(const BlockStats& stats, const Scale scale, const Noise& noi
   Block scores;
   return winner * kBlock + score_tokens(stats.row, winner, scale, noise, stream, scores);
 }
+
+// The token that `draw` gives whichever of the logits below `sure` are filtered out, or -1 if that matters.
+inline int64_t draw_if_sure(const BlockStats& stats, const Scale scale, const Noise& noise, const float sure) {
+  constexpr float kPastRounding = 1e-3f;
+  // The winner's score with all of its block, and with only what is sure; and the best that another block can have.
+  float most = -kInf, least = -kInf, rival = -kInf;
+  int64_t winner = 0;
+  score_blocks(stats, scale, noise, kPlainDraw, 0, -kInf, [&](int64_t block, float score) {
+    rival = std::max(rival, std::min(score, most));
+    if (score > most) {
+      const float share = stats.row.mass(block, scale, sure) / stats.row.mass(block, scale);
+      winner = block, most = score, least = share > 0 ? score + std::log(share) - kPastRounding : -kInf;
+    }
+    return std::max(least, rival);
+  });
+  if (!(least > rival)) return -1;
+  Block scores;
+  const int64_t token = winner * kBlock + score_tokens(stats.row, winner, scale, noise, kPlainDraw, scores);
+  return stats.row.get(token) >= sure ? token : -1;
+}
 SPECOPS_END_SIMD

@@ -6,7 +6,6 @@
 
 SPECOPS_BEGIN_SIMD
 constexpr int kBlock = 256, kBlockWords = kBlock / 32;
-constexpr int kIntoL2 = 2;
 
 inline int64_t blocks_in(int64_t tokens) { return (tokens + kBlock - 1) / kBlock; }
 inline int bytes_in(DType logit) { return logit == DType::f32 ? 4 : 2; }
@@ -134,18 +133,15 @@ class Row {
     for_each_group<1>(block, [&](int i, F32 (&one)[1]) __attribute__((always_inline)) { visit(i, one[0]); });
   }
 
-  // The sum of a block's exp(x), over the logits that are at least `floor`. Meanwhile it starts loading the same block
-  // of `next`, a few lines at a time, since a burst would wait for memory.
-  [[gnu::always_inline]] float mass(int64_t block, const Scale scale, const float floor = -kInf,
-                                    const Row* next = nullptr) const {
+  // The sum of a block's exp(x), over the logits that are at least `floor`. Meanwhile it starts loading the block
+  // `ahead` of it, a few lines at a time, since a burst would wait for memory.
+  [[gnu::always_inline]] float mass(int64_t block, const Scale scale, const float floor = -kInf, int ahead = 0) const {
     constexpr int kCount = 4;
-    const char* ahead = next && block < next->direct_blocks_ ? next->data_ + block * kBlock * step_ : nullptr;
-    const int64_t width = bytes_in(dtype);
+    const char* coming = ahead && block + ahead < direct_blocks_ ? data_ + (block + ahead) * kBlock * step_ : nullptr;
+    const int64_t width = step_;
     F32 total{};
     for_each_group<kCount>(block, [&](int i, F32 (&group)[kCount]) __attribute__((always_inline)) {
-      for (int line = 0; ahead && line < kCount * kLanes; line += 16) {
-        __builtin_prefetch(ahead + (i + line) * width, 0, kIntoL2);
-      }
+      for (int line = 0; coming && line < kCount * kLanes; line += 16) __builtin_prefetch(coming + (i + line) * width);
       if (floor > -kInf) {
         for (F32& logits : group) logits = logits >= floor ? logits : splat(-kInf);
       }

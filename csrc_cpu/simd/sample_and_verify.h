@@ -145,7 +145,17 @@ class Verifier {
                        Prefix* prefixes) const {
     if (target.status() != kOk) return {-1, false, target.status()};
     const RowResult result = sample(target, b, p, tree, j, length + tree[j].depth, prefixes);
-    return {result.token, result.goes_on && tree[j].depth < num_acceptable_.value_or(b, INT32_MAX), result.status};
+    return {result.token, result.goes_on && may_accept(b, tree[j]), result.status};
+  }
+
+  bool draws_plainly() const { return !draft_probs_ && !draft_logits_; }
+
+  // The same for a plain draw from a row that is not filtered yet, unless it matters which logits below `sure` stay.
+  std::optional<RowResult> if_sure(const BlockStats& target, float sure, int64_t b, int64_t p, const Node& node,
+                                   int64_t length) const {
+    const Scale scale(target.top, temperature_(p));
+    const int64_t token = draw_if_sure(target, scale, Noise(seeds_(p), length + node.depth), sure);
+    return token < 0 ? std::nullopt : std::optional(RowResult{token, may_accept(b, node)});
   }
 
   // Block verification must see all rows before the walk: it gives their results, by verify_row(j, prefixes). There
@@ -165,12 +175,14 @@ class Verifier {
   }
 
  private:
+  bool may_accept(int64_t b, const Node& node) const { return node.depth < num_acceptable_.value_or(b, INT32_MAX); }
+
   RowResult sample(const BlockStats& target, int64_t b, int64_t p, const Tree& tree, int64_t j, int64_t position,
                    Prefix* prefixes) const {
     if (temperature_(p) < kGreedyBelow) return {target.argmax(), true};
     const Scale scale(target.top, scaled_logits_ ? 1 : temperature_(p));
     const Noise noise(seeds_(p), position);
-    if (!draft_probs_ && !draft_logits_) return {draw(target, scale, noise, kPlainDraw), true};
+    if (draws_plainly()) return {draw(target, scale, noise, kPlainDraw), true};
     // Only a chain comes with a distribution.
     const int64_t draft = j + 1 < tree.rows() ? tree[j + 1].token : -1;
     std::optional<Distribution> q;

@@ -88,3 +88,33 @@ def test_masks_with_lone_clustered_and_dense_bans(instruction_sets, dtype):
         actual = logits.clone()
         specops.apply_grammar_bitmask_(actual, torch.tensor([0, len(shares)]), bitmask, torch.tensor([0]))
         assert torch.equal(actual, logits.masked_fill(banned[:, :vocab], -math.inf))
+
+
+@pytest.mark.parametrize("spread", [0.0, 1.0, 4.0])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_draw_without_the_exact_threshold_gives_its_token(instruction_sets, spread, dtype):
+    """The step mostly bounds the threshold. The separate ops never do."""
+    cuts = itertools.product((0, 3, 200), (1.0, 0.95, 0.5, 0.0), (0.0, 0.0005, 0.1), range(12))
+    top_k, top_p, min_p, _ = map(torch.tensor, zip(*cuts, strict=True))
+    batch, generator = len(top_k), torch.Generator().manual_seed(0)
+    logits = (torch.randn(batch, 1100, generator=generator) * spread).to(dtype)
+    cu_rows, zeros, filters = torch.arange(batch + 1), torch.zeros(batch).long(), {"top_k": top_k, "top_p": top_p}
+    sampling = {"drafts": zeros[:, None][:, :0], "temperature": torch.full((batch,), 0.8), "seeds": cu_rows[1:]}
+    stops = {"prompt_lengths": zeros, "min_tokens": zeros, "max_tokens": zeros + 1, "stop_ids": zeros[:, None] - 1}
+    for _ in instruction_sets:
+        filtered = logits.clone()
+        specops.apply_top_k_top_p_(filtered, cu_rows, sampling["temperature"], min_p=min_p, **filters)
+        expected = specops.verify_drafts(filtered, cu_rows, seq_lens=zeros, **sampling).new_tokens
+        history = {"tokens": zeros[:, None].clone(), "lengths": zeros.clone()}
+        torch.ops.specops.decode_step_(logits, cu_rows, min_p=min_p, **history, **sampling, **stops, **filters)
+        assert torch.equal(history["tokens"], expected.long())
+
+
+@pytest.mark.parametrize("slope", [-1.0, -1e-4, 1e-4, 1e-2, 1e30])
+def test_the_mass_under_a_running_maximum(instruction_sets, slope):
+    logits = (torch.arange(100_000) * slope)[None]
+    logits[0, :700] = -math.inf
+    expected = logits.double().log_softmax(1).topk(3).values.float()
+    for _ in instruction_sets:
+        scores = specops.token_logprobs(logits, ONE_ROW, torch.tensor([[700]]), 3)
+        torch.testing.assert_close(scores.top_logprobs[0], expected, rtol=1e-6, atol=1e-6)
