@@ -154,11 +154,15 @@ class TreeGrower {
     node.lanes = lanes = remembered + guided * kEntryWords;
 
     const Noise noise(seed_, length_ + node.depth);
+    // A loop of its own, so that the vectors' long chains overlap.
+    for (int i = 0; i < lanes; i += kLanes) {
+      store(node.chances + i, temperature_ < kGreedyBelow ? splat(1.f) : tilt(noise, load<I32>(node.tokens + i)));
+    }
     F32 known = {}, tilted = {};
     for (int i = 0; i < lanes; i += kLanes) {
       const I32 tokens = load<I32>(node.tokens + i);
       const F32 own = load<F32>(votes + i);
-      F32 factor = temperature_ < kGreedyBelow ? splat(1.f) : tilt(noise, tokens);
+      F32 factor = load<F32>(node.chances + i);
       for (int lane = 0; guided && lane < kLanes; ++lane) {
         if (tokens[lane] >= 0 && sources_.automaton.follow(node.state, tokens[lane]) < 0) factor[lane] = 0;
       }
