@@ -14,6 +14,7 @@ from torch_specops import DraftModel
 from torch_specops.decoding import DraftPolicy
 from torch_specops.decoding.drafter import Drafter, Drafts
 
+RECENT = Version(transformers.__version__) >= Version("5.27")
 PLAIN = DraftPolicy(k=0)
 # Sends every match in full, so that even a random model sees accepted and rejected drafts side by side.
 EAGER = DraftPolicy(k=5, drafts_per_match=None, draft_cost=0, token_cost=0)
@@ -38,7 +39,7 @@ ARCHITECTURES = list(_SIZES)
 
 
 def differs_before_5_27(reason):
-    return pytest.mark.xfail(Version(transformers.__version__) < Version("5.27"), reason=reason, raises=AssertionError)
+    return pytest.mark.xfail(not RECENT, reason=reason, raises=AssertionError)
 
 
 class RandomTrees(Drafter):

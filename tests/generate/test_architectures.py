@@ -67,12 +67,15 @@ def by_transformers(model, prompt, count, **options):
 def assert_as_transformers(model, tokenizer, prompts, count):
     settings = {"max_tokens": count, "allowed_ids": [0, 1, 2]}
     tokens, logprobs = zip(*(by_transformers(model, prompt, count) for prompt in prompts), strict=True)
-    for drafts in (PLAIN, EAGER, RandomTrees()):
+    known = Architecture(model)
+    for drafts in (PLAIN, EAGER, RandomTrees()) if known.takes_drafts else (PLAIN,):
         ours = generate(model, tokenizer, prompts, drafts=drafts, logprobs=True, **settings)
         assert tokens_of(ours) == list(tokens)
         scores = [[entry.logprob for entry in one.logprobs] for one in ours]
         torch.testing.assert_close(scores, list(logprobs), atol=1e-3, rtol=0)
         assert drafts is PLAIN or 0 < accepted(ours) < sum(one.num_drafted for one in ours)
+    if known.own_cache:
+        return
     # `allowed_ids` and `suppress_tokens` both act on a beam's logprobs.
     beams = [by_transformers(model, prompt, count, num_beams=2)[0] for prompt in prompts]
     assert tokens_of(generate(model, tokenizer, prompts, num_beams=2, **settings)) == beams
@@ -109,6 +112,20 @@ def test_a_rejected_draft_pushes_nothing_out_of_a_window():
     torch.testing.assert_close(logits[0].log_softmax(-1), model_logprobs(model, [*range(6), 9])[-1])
 
 
+@pytest.mark.parametrize("kind", ["mistral", "gemma2", "gpt_oss", "llama4_text"])
+@pytest.mark.parametrize("drafts", [PLAIN, RandomTrees()], ids=["plain", "trees"])
+def test_a_sliding_layer_holds_no_more_for_a_longer_text(tiny, kind, drafts, monkeypatch):
+    monkeypatch.setattr(cached_model, "_PIECE", 4)
+    model, held = tiny_model(kind, **WINDOWS[kind]), []
+    cache = Architecture(model).cache_keyword
+    hook = model.register_forward_hook(lambda _, __, output: held.append(output[cache].layers[0].keys.shape[2]))
+    options = THREE_TOKENS | {"max_tokens": 60, "logprobs": True}
+    ours = generate(model, tiny[1], prompts_of([40, 1, 40, 7]), drafts=drafts, **options)
+    hook.remove()
+    assert max(held) <= 12 + 2 * drafts.k
+    assert_scored_as_without_a_cache(model, ours)
+
+
 def test_a_window_that_takes_no_mask_of_ours_is_never_padded():
     model = tiny_model("mistral", sliding_window=3)
     model.config._attn_implementation_internal = "flash_attention_2"
@@ -143,6 +160,20 @@ def test_a_stretched_context_counts(tiny, scheme, context):
     (ours,) = generate(model, tiny[1], [prompt], max_tokens=24, allowed_ids=[0, 1, 2], drafts=EAGER)
     assert ours.token_ids == by_transformers(model, prompt, min(24, context - 13))[0]
     assert Architecture(model).context == context
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_request_at_the_end_of_the_context_leaves_the_others_their_trees(tiny, kind):
+    model, limits = tiny_model(kind, max_position_embeddings=40), []
+
+    class Noting(RandomTrees):
+        def propose(self, batch, own):
+            limits.append(own)
+            return super().propose(batch, own)
+
+    ours = generate(model, tiny[1], prompts_of([37, 2, 39]), drafts=Noting(), logprobs=True, **THREE_TOKENS)
+    assert limits[0] == ([2, 9, 0], True)
+    assert_scored_as_without_a_cache(model, ours)
 
 
 class LargestTensor(TorchDispatchMode):

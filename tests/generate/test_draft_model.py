@@ -1,5 +1,6 @@
 """`DraftModel`: the same text by shared noise, the same distribution by rejection, and drafts that stop in time."""
 
+import functools
 import itertools
 from collections import Counter
 
@@ -185,6 +186,21 @@ def test_drafts_end_with_the_drafters_shorter_context(tiny):
     assert sum(one.num_drafted for one in ours) > 0
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gpt_neo", "mistral"])
+@pytest.mark.parametrize("long", [20, 23, 24, 30])
+def test_one_request_past_the_drafters_context_leaves_the_others_their_drafts(tiny, kind, long):
+    """The drafter is the target with a shorter context, so every draft is right."""
+    options = {"sliding_window": 3} if kind == "mistral" else {}
+    model, small = tiny_model(kind, **options), tiny_model(kind, **options, max_position_embeddings=24)
+    small.load_state_dict({name: model.state_dict()[name][: len(own)] for name, own in small.state_dict().items()})
+    run = functools.partial(generate, model, tiny[1], ["ab", "a" * long], max_tokens=16, stop_ids=[])
+    ours = run(drafts=Free(small, 3, num_children=1))
+    assert tokens_of(ours) == tokens_of(run(drafts=PLAIN))
+    # GPT-Neo's passes must fit its context with their padding, so a step may have fewer drafts.
+    assert 4 <= ours[0].steps <= 4 + (kind == "gpt_neo")
+    assert accepted(ours) == sum(one.num_drafted for one in ours)
+
+
 def test_a_drafter_that_is_always_wrong_is_seldom_run():
     drafter = constant([0.5, 0.3, 0.1, 0.1, 0.0])
     passes = passes_of(drafter)
@@ -203,7 +219,7 @@ def test_a_drafter_that_costs_as_much_as_the_target_is_never_run(tiny):
     ("build", "message"),
     [
         (lambda: DraftModel("distilgpt2"), "takes a loaded transformers model"),
-        (lambda: DraftModel(tiny_model("mamba")), "recurrent"),
+        (lambda: DraftModel(tiny_model("rwkv")), "cannot roll back .* cannot be a draft model"),
         (lambda: DraftModel(tiny_model(), k=-1), "number of drafts"),
         (lambda: DraftModel(tiny_model(), num_children=0), "num_children"),
         (lambda: DraftModel(tiny_model(), pass_cost=float("nan")), "pass_cost"),

@@ -163,8 +163,7 @@ def test_no_prompts_give_no_completions(tiny):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: tiny_model("mamba"), "recurrent"),
-        (lambda: tiny_model("rwkv"), "recurrent"),
+        (lambda: tiny_model("openai-gpt"), "takes no cache"),
         (lambda: tiny_model("bert", intermediate_size=8), "not an ordinary causal LM"),
         (
             lambda: transformers.T5ForConditionalGeneration(
@@ -173,10 +172,10 @@ def test_no_prompts_give_no_completions(tiny):
             "encoder-decoder",
         ),
     ],
-    ids=["mamba", "rwkv", "bert", "t5"],
+    ids=["gpt", "bert", "t5"],
 )
 def test_other_caches_are_refused(tiny, build, message):
-    with pytest.raises(ValueError, match=f"plain KV cache.*{message}"):
+    with pytest.raises(ValueError, match=f"with a cache.*{message}"):
         generate(build(), tiny[1], ["a"])
 
 

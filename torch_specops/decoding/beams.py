@@ -10,8 +10,8 @@ from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.completion import Hypothesis
 from torch_specops.decoding.constrain import constrain_
 from torch_specops.decoding.job import Job
-from torch_specops.decoding.model import CachedModel
 from torch_specops.decoding.request import Request
+from torch_specops.decoding.stateful import cached_model
 from torch_specops.decoding.step import compiled
 from torch_specops.enums import Status
 from torch_specops.packing import StopStrings, VocabTable, cu_rows_from_counts
@@ -22,7 +22,7 @@ def search(job: Job, ids: Sequence[int]) -> Iterator[None]:
     settings = job.requests[ids[0]].settings
     width = settings.num_beams
     run_step = compiled(_constrained_step) if settings.compile else _constrained_step
-    model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(ids, width)
+    model, batch, grammars = cached_model(job.model, len(ids)), job.batch(ids), job.grammars(ids, width)
     state = BeamState.start(batch.tokens, batch.lengths, width)
 
     # Each prompt is fed once, and its beams share the result.

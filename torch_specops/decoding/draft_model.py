@@ -14,7 +14,7 @@ from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.constrain import constrain_
 from torch_specops.decoding.draft_tree import Budget, DraftTree, Node
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target
-from torch_specops.decoding.model import CachedModel
+from torch_specops.decoding.stateful import cached_model
 from torch_specops.decoding.tree_policy import TreePolicy
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.limits import MAX_DRAFTS
@@ -39,7 +39,7 @@ class DraftModel:
     """
 
     model: Any = field(repr=False)
-    """A transformers causal LM, of any kind that `generate` takes."""
+    """A transformers causal LM, of any kind for which `generate` takes drafts."""
     k: int = 16
     """The most drafts for a request in one step."""
     _: KW_ONLY
@@ -60,7 +60,8 @@ class DraftModel:
     def __post_init__(self) -> None:
         if not isinstance(self.model, torch.nn.Module):
             raise TypeError(f"DraftModel takes a loaded transformers model, got {self.model!r:.80}")
-        Architecture(self.model)
+        if not (architecture := Architecture(self.model)).takes_drafts:
+            raise ValueError(f"{architecture.no_rollback}, so it cannot be a draft model")
         require_int("k, the number of drafts,", self.k, 0, MAX_DRAFTS)
         require_int("num_children", self.num_children, 1, MAX_DRAFTS)
         for name in ("pass_cost", "draft_cost", "token_cost"):
@@ -88,7 +89,7 @@ class ModelDrafter(Drafter):
     """Grows each request's tree by a level with each pass of the draft model."""
 
     def __init__(self, source: DraftModel, count: int, target: Target) -> None:
-        self._source, self._target, self._model = source, target, CachedModel(source.model, count)
+        self._source, self._target, self._model = source, target, cached_model(source.model, count)
         self._by_rejection = source.rejection or source.block
         # Under rejection the text depends on the drafts, so those must not depend on when a neighbour leaves.
         self._fixed_count = count if self._by_rejection else None
@@ -100,8 +101,8 @@ class ModelDrafter(Drafter):
     def propose(self, batch: Batch, limits: Limits) -> Drafts:
         source, lengths = self._source, batch.lengths.tolist()
         costs = source.pass_cost, source.draft_cost, source.token_cost * (self._fixed_count or len(lengths))
-        room = self._model.room(lengths)
-        budgets = [Budget(source.k, min(depth, room), *costs) for depth in limits.depths]
+        rooms = self._model.room(lengths)
+        budgets = [Budget(source.k, min(depth, room), *costs) for depth, room in zip(limits.depths, rooms, strict=True)]
         num_children = source.num_children if limits.branching and not self._by_rejection else 1
         width = num_children if self._model.takes_trees(0) else 1
         kinds = [
@@ -115,7 +116,7 @@ class ModelDrafter(Drafter):
             if not owners:
                 break
             parents = [node for nodes in level for node in nodes]
-            logits = self._next_logits(level) if depth else self._first_logits(level, batch, lengths)
+            logits = self._next_logits(level) if depth else self._first_logits(level, batch, lengths, rooms)
             children = self._sample_(logits, batch, owners, [node.path for node in parents], num_children)
             for row, parent, token_ids, logprobs in zip(owners, parents, *children, strict=True):
                 self._trees[row].add(parent, token_ids, logprobs, kinds[row])
@@ -132,26 +133,26 @@ class ModelDrafter(Drafter):
         return Drafts(tokens, list(map(_parents, paths)))
 
     def advance(self, staying: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> None:
-        if staying and len(staying) < len(self._trees):
-            self._model.select(staying)
-        kept = []
+        kept: list[list[int]] = [[] for _ in self._trees]
         for row, tokens in zip(staying, new_tokens, strict=True):
             self._trees[row].learn(tokens)
             self._trees[row].clear()
             # The newest token is left for the next pass, which needs its logits.
             known = tuple(tokens[:-1])
-            kept.append([node for node, path in enumerate(self._fed[row], 1) if known[: len(path)] == path])
+            kept[row] = [node for node, path in enumerate(self._fed[row], 1) if known[: len(path)] == path]
+        self._model.keep(kept)
+        if 0 < len(staying) < len(kept):
+            self._model.select(staying)
         self._trees = [self._trees[row] for row in staying]
-        self._num_seen = [self._num_seen[row] + len(nodes) for row, nodes in zip(staying, kept, strict=True)]
+        self._num_seen = [self._num_seen[row] + len(kept[row]) for row in staying]
         self._fed = [[] for _ in staying]
-        if staying:
-            self._model.keep(kept)
 
-    def _first_logits(self, level: Sequence[Sequence[Node]], batch: Batch, lengths: list[int]) -> Tensor:
-        """Catch up with every history."""
-        spans = zip(batch.tokens, self._num_seen, lengths, strict=True)
-        unseen = [self._embeddable(history[start:end].tolist()) for history, start, end in spans]
-        self._num_seen = lengths
+    def _first_logits(self, level: list[list[Node]], batch: Batch, lengths: list[int], rooms: list[int]) -> Tensor:
+        """Catch up with every history. One that has no room is read as its last token alone, which hinders no other."""
+        self._model.forget([row for row, room in enumerate(rooms) if not (room and self._num_seen[row])])
+        spans = zip(batch.tokens, self._num_seen, lengths, rooms, strict=True)
+        unseen = [self._embeddable(own[start if room else end - 1 : end].tolist()) for own, start, end, room in spans]
+        self._num_seen = [length if room else 0 for length, room in zip(lengths, rooms, strict=True)]
         return self._in_target_vocab(self._model.forward(unseen, list(map(len, level))))
 
     def _next_logits(self, level: Sequence[Sequence[Node]]) -> Tensor:

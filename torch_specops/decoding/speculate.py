@@ -8,24 +8,27 @@ from torch import Tensor
 from torch_specops.decoding.batch import Rows
 from torch_specops.decoding.completion import unpack_logprobs
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target, check_drafts
+from torch_specops.decoding.drafts import DraftPolicy
 from torch_specops.decoding.guide import Guides, Output
 from torch_specops.decoding.job import Job
-from torch_specops.decoding.model import CachedModel
+from torch_specops.decoding.model import CachedModel, Prefilled
 from torch_specops.decoding.request import Request
+from torch_specops.decoding.stateful import cached_model
 from torch_specops.decoding.step import compiled, speculative_step
 from torch_specops.ops.decode_step import Decoded
 from torch_specops.ops.token_logprobs import Logprobs, token_logprobs
 from torch_specops.packing import cu_rows_from_counts, pack_token_ids, padded, with_room
 
 
-def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
+def speculate(job: Job, ids: Sequence[int], prefilled: Prefilled | None = None) -> Iterator[None]:
     """Decode these requests, which share a draft source, yielding after each forward pass."""
     running = [job.requests[index] for index in ids]
     settings = [request.settings for request in running]
     source = job.default_drafts if settings[0].drafts is None else settings[0].drafts
+    source = source if job.architecture.takes_drafts else DraftPolicy(k=0)
     run_step = compiled(speculative_step) if settings[0].compile else speculative_step
     top_n = max((own.top_logprobs for own in settings if own.logprobs), default=None)
-    model, batch, grammars = CachedModel(job.model, len(ids)), job.batch(ids), job.grammars(ids)
+    model, batch, grammars = cached_model(job.model, len(ids), prefilled), job.batch(ids), job.grammars(ids)
     drafter = source.start(len(ids), Target(job.vocab_size, job.device, job.vocab.token_bytes))
     if grammars is not None and isinstance(drafter, Drafter):
         outputs = [Output(each.settings.grammar, each.thinking, each.completion) for each in running]
@@ -86,9 +89,9 @@ def speculate(job: Job, ids: Sequence[int]) -> Iterator[None]:
 
 
 def _limits(running: Sequence[Request], k: int, model: CachedModel, unseen: Sequence[Sequence[int]]) -> Limits:
-    room = model.room([request.length for request in running])
-    depths = [min(request.max_tokens - len(request.completion.token_ids) - 1, room, k) for request in running]
-    return Limits(depths, branching=k <= room and model.takes_trees(max(map(len, unseen))))
+    rooms = zip(running, model.room([request.length for request in running]), strict=True)
+    depths = [min(request.max_tokens - len(request.completion.token_ids) - 1, room, k) for request, room in rooms]
+    return Limits(depths, branching=model.takes_trees(max(map(len, unseen))))
 
 
 def _score_prompts(job: Job, running: Sequence[Request], logits: Tensor, rows: Rows) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_specops.decoding.api import run
-from torch_specops.decoding.architecture import CACHE_KEYWORDS
+from torch_specops.decoding.architecture import CACHE_KEYWORDS, refuse_adapters
 from torch_specops.decoding.completion import Completion, GenerationError, OnStep
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.generation_config import end_ids, keywords_of, not_implemented
@@ -109,6 +109,8 @@ def custom_generate(
     config = generation_config
     if unsupported := _unsupported(config, [*logits_processor, *stopping_criteria], model_kwargs):
         raise NotImplementedError(f"torch_specops' custom_generate does not implement {', '.join(unsupported)}")
+    # PEFT's `generate` hands us the inner model, with this method replaced by its own.
+    refuse_adapters(getattr(model.prepare_inputs_for_generation, "__self__", model))
     max_tokens, beams = config.max_length - input_ids.shape[1], config.num_beams > 1
     settings = Settings(
         max_tokens=max_tokens,
