@@ -33,6 +33,7 @@ class Job:
         names: Sequence[str],
     ) -> None:
         self.architecture = Architecture(model)
+        self.architecture.check(settings)
         backend_for(model.device.type)
         self.model, self.vocab = model, Vocab(tokenizer)
         self.device: torch.device = model.device
