@@ -10,7 +10,7 @@ import triton.language as tl
 
 from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, own_work, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, planned
+from torch_specops.triton_kernels.portable.plan import DEPTH, TOKEN, planned
 from torch_specops.triton_kernels.portable.values import INF, row_of
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
@@ -18,6 +18,7 @@ from torch_specops.triton_kernels.tiles import (
     blocks_of,
     count_of,
     launch_over_tiles,
+    load_one,
     load_raw,
     logits_row,
     with_edits,
@@ -29,7 +30,7 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 def new_block_stats(call: Call, name: str = "block_stats", wanted: bool = True) -> None:
-    call.default(temperature=None, scaled_logits=False, edits=None, raw_stats=None)
+    call.default(temperature=None, scaled_logits=False, edits=None, raw_stats=None, larger=None)
     call.scratch(name, call["num_rows"] * wanted, 2 * cdiv(call["vocab"], BLOCK.value), dtype=torch.float32)
 
 
@@ -77,10 +78,13 @@ def store_stats(stats, num_blocks, blocks, values, temperature):
 
 @unspecialized
 def block_stats_kernel(
-    block_stats, raw_stats, raw_stats_len, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
+    block_stats, raw_stats, raw_stats_len, larger, logits, logits_stride, logits_stride1, edits, num_rows, vocab, plan,
     temperature, temperature_format, scaled_logits, splits, ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """The only dense pass: a program stores the statistics of some tiles of a row, in the step also before edits."""
+    """The only dense pass: a program stores the statistics of some tiles of a row, in the step also before edits.
+
+    For `token_logprobs` it also counts each block's logits that are `larger` than that of the row's token in the plan.
+    """
     first_row, row_step, split = own_work(splits)
     num_blocks = count_of(vocab, BLOCK)
     for index in range(first_row, num_rows, row_step):
@@ -93,6 +97,10 @@ def block_stats_kernel(
                 if raw_stats is not None:
                     if raw_stats_len > 0:
                         store_stats(stats_of(raw_stats, vocab, index), num_blocks, blocks, raw, 1.0)
+                if larger is not None:
+                    above = raw > load_one(row, tl.maximum(planned(plan, index, TOKEN), 0))
+                    counts = row_of(larger, num_blocks, index) + blocks
+                    tl.store(counts, tl.sum(above.to(tl.int32), 1), mask=blocks < num_blocks)
                 values = with_edits(row, blocks, raw)
                 store_stats(stats_of(block_stats, vocab, index), num_blocks, blocks, values, divisor)
 

@@ -156,7 +156,7 @@ def score_rows_kernel(
             _, divisor = temperature_of(temperature, temperature_format, 1 - processed_logprobs, plan, index)
             row = logits_row(logits, logits_stride, logits_stride1, vocab, edits, index)
             score_token(
-                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, token,
+                row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, index, token, tl.cast(0, tl.int32),
                 EditedRow(row.pointer, row.stride, row.size, row.edits * processed_logprobs), divisor,
                 stats_of(scored_stats, vocab, index), block_lists, heads, ALIGNED,
             )  # fmt: skip

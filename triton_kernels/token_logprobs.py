@@ -19,7 +19,16 @@ from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.lanes import LANES, lanes, pad_results
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
-from torch_specops.triton_kernels.portable.plan import DEPTH, cell, plan_kernel, plan_rows, rows_of, set_rows
+from torch_specops.triton_kernels.portable.plan import (
+    DEPTH,
+    TOKEN,
+    cell,
+    plan_kernel,
+    plan_rows,
+    planned,
+    rows_of,
+    set_rows,
+)
 from torch_specops.triton_kernels.portable.scored import scored_entries
 from torch_specops.triton_kernels.portable.values import INF, not_a_number, order_key, quotient, row_of
 from torch_specops.triton_kernels.ranking import best_head, take, value_of_key
@@ -39,6 +48,7 @@ def token_logprobs(call: Call) -> None:
     if call["token_ids"].numel() == 0:
         return
     plan_rows(call, "temperature", plan_scores_kernel)
+    call.scratch("larger", call["num_rows"], cdiv(call["vocab"], BLOCK.value))
     launch_block_stats(call)
     # Each program has scratch, so there are no more of them than rows.
     programs = min(call["token_ids"].numel(), max(call["num_rows"], 1))
@@ -56,7 +66,7 @@ def skip_unscored_kernel(
     plan, batch, vocab, token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
     path, path_format, path_stride,
 ):  # fmt: skip
-    """A program marks the rows of one request as skipped, but for those on which a token is scored."""
+    """A program marks the rows of one request as skipped, but for those that score a token. Each notes one."""
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         first, end = rows_of(plan, request)
         set_rows(plan, first, end, DEPTH, -1)
@@ -67,6 +77,7 @@ def skip_unscored_kernel(
                 path, path_format, path_stride, plan, vocab, request, base + lanes(),
             )  # fmt: skip
             tl.store(cell(plan, rows, DEPTH), 0, mask=tokens >= 0)
+            tl.atomic_max(cell(plan, rows, TOKEN), tokens, mask=tokens >= 0, sem="relaxed")
 
 
 plan_scores_kernel = fuse("plan_scores_kernel", plan_kernel, skip_unscored_kernel)
@@ -106,28 +117,29 @@ def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, divisor, log_t
 
 @triton.jit
 def score_token(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, row, divisor, stats, block_lists, heads,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, rank, row, divisor, stats, block_lists, heads,
     ALIGNED: tl.constexpr,
 ):  # fmt: skip
-    """Fills one entry of the four results; with padding, if the token is negative."""
+    """Fills one entry of the four results; with padding, if the token is negative. A `rank` of 0 is not yet known."""
     ids, logprobs, vocab = row_of(top_ids, top_n, entry), row_of(top_logprobs, top_n, entry), row.size
-    logprob, rank, listed = tl.cast(0.0, tl.float32), tl.cast(-1, tl.int32), tl.cast(0, tl.int32)
+    logprob, listed, status = tl.cast(0.0, tl.float32), tl.cast(0, tl.int32), tl.cast(-1, tl.int32)
     if token >= 0:
         top, total, status = row_totals(stats, count_of(vocab, BLOCK), divisor)
         logprob = not_a_number()
         if status == 0:
             logit, log_total, own_heads = load_one(row, token), tl.log(total), own_blocks(heads, vocab)
             logprob = quotient(logit - top, divisor) - log_total
-            rank = _rank(logit, row, stats, own_blocks(block_lists, vocab), ALIGNED)
+            if rank == 0:
+                rank = _rank(logit, row, stats, own_blocks(block_lists, vocab), ALIGNED)
             listed = _list_likeliest(ids, logprobs, top_n, row, stats, own_heads, top, divisor, log_total)
     tl.store(token_logprobs + entry, logprob)
-    tl.store(ranks + entry, rank)
+    tl.store(ranks + entry, tl.where(status == 0, rank, -1))
     pad_results(ids, logprobs, -INF, listed, top_n)
 
 
 @unspecialized
 def score_tokens_kernel(
-    token_logprobs, ranks, top_ids, top_logprobs, top_n, block_stats, block_lists, heads,
+    token_logprobs, ranks, top_ids, top_logprobs, top_n, block_stats, larger, block_lists, heads,
     logits, logits_stride, logits_stride1, vocab, plan, batch,
     token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
     path, path_format, path_stride, temperature, temperature_format, ALIGNED: tl.constexpr,
@@ -138,11 +150,17 @@ def score_tokens_kernel(
             token_ids, token_ids_format, token_ids_stride, token_ids_width, num_tokens, num_tokens_format,
             path, path_format, path_stride, plan, vocab, entry // token_ids_width, entry % token_ids_width,
         )  # fmt: skip
-        divisor = tl.cast(1.0, tl.float32)
+        divisor, rank, num_blocks = tl.cast(1.0, tl.float32), tl.cast(0, tl.int32), count_of(vocab, BLOCK)
         if token >= 0:
             _, divisor = temperature_of(temperature, temperature_format, 0, plan, index)
+            # The dense pass has ranked this token. To rank an unlikely one here would read the whole row again.
+            if token == planned(plan, index, TOKEN):
+                rank += 1
+                for base in range(0, num_blocks, SCAN):
+                    blocks = base + tl.arange(0, SCAN)
+                    rank += tl.sum(tl.load(row_of(larger, num_blocks, index) + blocks, blocks < num_blocks, other=0), 0)
         score_token(
-            token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token,
+            token_logprobs, ranks, top_ids, top_logprobs, top_n, entry, token, rank,
             logits_row(logits, logits_stride, logits_stride1, vocab, None, index), divisor,
             stats_of(block_stats, vocab, index), block_lists, heads, ALIGNED,
         )  # fmt: skip

@@ -50,7 +50,7 @@ def test_ops_take_the_guarded_route_at_every_core_count(monkeypatch):
     monkeypatch.setattr(host.GuardedLauncher, "__call__", lambda *given: grids.append(given[1]) or launch(*given))
     for _ in host.CORE_COUNTS:
         call("ngram_propose", "cpu", tokens=[[1, 1]] * 99, lengths=[2] * 99, min_n=1, max_n=1, k=1)
-    assert sorted(grids) == sorted(host.CORE_COUNTS)
+    assert sorted(grids) == sorted(2 * host.CORE_COUNTS)
 
 
 def test_outputs_start_poisoned():

@@ -5,7 +5,7 @@ from tests.mutants.declare import mutant
 from tests.ops.calls import HISTORY, call
 
 VALID = {**HISTORY, "min_n": 1, "max_n": 2, "k": 2, "max_drafts": [2, 2]}
-LAUNCHES = {"gpu": 2, "npu": 1}
+LAUNCHES = {"gpu": 2, "npu": 2}
 WRONG_IN_64_BITS = [("slots", [2**32, 0])]
 
 

@@ -6,7 +6,7 @@ from tests.ops.calls import (
 )
 
 VALID = {"drafts": [[1, 2, 3], [3, -1, 0]], "parents": [[-1, -1, 0], [-1, 0, -1]]}
-LAUNCHES = {"gpu": 2, "npu": 2}
+LAUNCHES = {"gpu": 1, "npu": 1}
 
 
 def test_a_node_sees_its_ancestors_only(device):

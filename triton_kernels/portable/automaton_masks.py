@@ -33,6 +33,24 @@ def target_of(edges, edges_format, edges_stride, num_states, state, column, live
 
 
 @triton.jit
+def state_after(
+    start, token, transitions, format, stride, num_states, vocab_bytes, bytes_stride, num_bytes,
+    offsets, offsets_format, num_tokens,
+):  # fmt: skip
+    """The state after a token's bytes, or DEAD. Takes a scalar token, or on a GPU lanes of them."""
+    place, end = bytes_of(offsets, offsets_format, num_tokens, num_bytes, token, True)
+    state = tl.where(place < end, start, DEAD)
+    walking = any_lane(place < end)
+    while walking:
+        live = (state >= 0) & (place < end)
+        byte = load_if(row_of(vocab_bytes, bytes_stride, place), live).to(tl.int32) & 0xFF
+        after = target_of(transitions, format, stride, num_states, state, byte, live)
+        state, place = tl.where(live, after, state), tl.where(live, place + 1, place)
+        walking = any_lane((state >= 0) & (place < end))
+    return state
+
+
+@triton.jit
 def _count_to(SIZE: tl.constexpr):
     if ASCEND:
         places = tl.cast(0, tl.int32)
@@ -56,19 +74,11 @@ def automaton_masks_kernel(
             words = columns * 0
             for first in range(32 * base, 32 * (base + _WORDS), _TOKENS):
                 tokens = first + _count_to(_TOKENS)
-                place, end = bytes_of(
-                    vocab_offsets, vocab_offsets_format, vocab_offsets_len - 1, vocab_bytes_len, tokens, True
-                )
-                state = tl.where(place < end, start, DEAD)
-                walking = any_lane(place < end)
-                while walking:
-                    live = (state >= 0) & (place < end)
-                    byte = load_if(row_of(vocab_bytes, vocab_bytes_stride, place), live).to(tl.int32) & 0xFF
-                    after = target_of(
-                        transitions, transitions_format, transitions_stride, transitions_len, state, byte, live
-                    )
-                    state, place = tl.where(live, after, state), tl.where(live, place + 1, place)
-                    walking = any_lane((state >= 0) & (place < end))
+                state = state_after(
+                    start, tokens, transitions, transitions_format, transitions_stride, transitions_len,
+                    vocab_bytes, vocab_bytes_stride, vocab_bytes_len,
+                    vocab_offsets, vocab_offsets_format, vocab_offsets_len - 1,
+                )  # fmt: skip
                 bits = tl.where(state >= 0, 1, 0) << (tokens & 31)
                 if not ASCEND:
                     bits = tl.sum(tl.reshape(bits, (_WORDS, 32)), 1)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from torch_specops.limits import MAX_NODES
-from torch_specops.triton_kernels.portable.automaton_masks import bytes_of, target_of
+from torch_specops.triton_kernels.portable.automaton_masks import state_after
 from torch_specops.triton_kernels.portable.draft_table import (
     CERTAIN,
     CONTEXTS,
@@ -16,9 +16,10 @@ from torch_specops.triton_kernels.portable.draft_table import (
     words_of,
 )
 from torch_specops.triton_kernels.portable.fuse import fuse
-from torch_specops.triton_kernels.portable.lanes import ASCEND, any_lane, load_if, wait_for_loads
+from torch_specops.triton_kernels.portable.lanes import ASCEND, wait_for_loads
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.masks import DEAD
+from torch_specops.triton_kernels.portable.matching import best_match, extended, lanes_a_token, unmatched
 from torch_specops.triton_kernels.portable.noise import gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, slot_of
 from torch_specops.triton_kernels.portable.values import (
@@ -36,6 +37,9 @@ _POSITIONS = tl.constexpr(2048)
 _LONGEST_SEARCH, _UNKNOWN_WEIGHT, _LEAST_CHANCE = tl.constexpr(32), tl.constexpr(8.0), tl.constexpr(1e-9)
 # A request's columns in `settings`.
 _SLOT, _LENGTH, _MAX_DEPTH, _SEED, _SALT, _STATE, _COLUMNS = map(tl.constexpr, range(7))
+# A row's words in `grown` are its children's tokens, their states in the grammar, and then these.
+_TOKEN, _PARENT, _DEPTH, _MATCHED, _END = map(tl.constexpr, range(5))
+_ROW_WORDS = tl.constexpr(2 * _CHILDREN.value + 8)
 
 
 def tree_propose(call: Call) -> None:
@@ -44,7 +48,7 @@ def tree_propose(call: Call) -> None:
     call.set(batch=batch, num_params=num_params, entries=call["table"].shape[1])
     call.scratch("settings", batch, _COLUMNS.value, dtype=torch.int64)
     call.scratch("noise_scales", batch, dtype=torch.float32)
-    call.scratch("child_tokens", batch, k, 2 * _CHILDREN.value)
+    call.scratch("grown", batch, k, _ROW_WORDS.value)
     call.scratch("child_chances", batch, k, _CHILDREN.value, dtype=torch.float32)
     call.launch(tree_propose_kernel, batch, warps=8)
 
@@ -88,69 +92,83 @@ def _with_lane(vector, index, value):
 
 
 @triton.jit
-def _largest(vector):
-    """Its value and its first lane."""
-    top, order = tl.max(vector, 0), tl.arange(0, vector.shape[0]).to(tl.float32)
-    return top, tl.min(tl.where(vector == top, order, vector.shape[0] - 1.0), 0).to(tl.int32)
+def _first_lane(flags):
+    return tl.min(tl.where(flags, tl.arange(0, flags.shape[0]).to(tl.float32), flags.shape[0] - 1.0), 0).to(tl.int32)
 
 
 @triton.jit
-def _step_back(row, length, history, format, row_tokens, row_parents):
+def _stored(words, index, SIZE: tl.constexpr):
+    """One of SIZE words that this program stored. Ascend can read them back only as a vector."""
+    return _lane(tl.load(words + tl.arange(0, SIZE)), index) if ASCEND else tl.load(words + index)
+
+
+@triton.jit
+def _fact(rows, row, which):
+    return _stored(rows + row * _ROW_WORDS + 2 * _CHILDREN, which, 8)
+
+
+@triton.jit
+def _step_back(row, length, history, format, rows):
     """The last token of `history[:length]` and the path to the row, or -1, and that text without it."""
     if row > 0:
-        token, row = _lane(row_tokens, row), _lane(row_parents, row)
+        token, row = _fact(rows, row, _TOKEN), _fact(rows, row, _PARENT)
     else:
         token, length = load_int(history, format, length - 1, length > 0, -1), length - 1
     return token, row, length
 
 
 @triton.jit
-def _longest_match(row, length, history, format, row_tokens, row_parents):
-    """(n, end) of the latest longest match of the row's text, which is `history[end - n:end]`."""
-    # Ascend reads only whole runs of words, so there an int64 token takes two lanes.
-    spread = format if ASCEND else 1
-    lanes = tl.arange(0, _POSITIONS)
-    order = lanes.to(tl.float32)
+def _longest_match(last, second, third, row, left, length, history, format, rows):
+    """(n, end) of the latest longest match of a text: `history[:left]`, the path to the row, and these three tokens."""
     longest, end, stop = 0, 0, length
     while (stop > 1) & (longest < _LONGEST_SEARCH):
-        start = tl.maximum(stop - _POSITIONS // spread, 1)
-        count = (stop - start) * spread
-        alive = tl.where(((lanes & (spread - 1)) == 0) & (order < count.to(tl.float32)), order, -1.0)
-        n, latest, above, left = 0, 0.0, row, length
-        while (latest >= 0) & (n < tl.minimum(_LONGEST_SEARCH, stop - 1)):
-            wanted, above, left = _step_back(above, left, history, format, row_tokens, row_parents)
-            n += 1
-            inside = tl.maximum(n - start, 0) * spread
-            if ASCEND:
-                seen = tl.load(row_of(history, format, start - n) + lanes, (lanes >= inside) & (lanes < count))
-            else:
-                seen = load_token(history, format, start - n + lanes, (lanes >= inside) & (alive >= 0))
-            alive = tl.where((seen == wanted) & (order >= inside.to(tl.float32)), alive, -1.0)
-            latest = tl.max(alive, 0)
-            if (latest >= 0) & (n > longest):
-                longest, end = n, start + latest.to(tl.int32) // spread
-        stop = start
+        start = tl.maximum(stop - _POSITIONS // lanes_a_token(format), 1)
+        # Few matches are longer, so most tiles take one reduction.
+        scores = unmatched(format, stop - start, 1, _POSITIONS)
+        for back in tl.static_range(1, 4):
+            wanted = last if back == 1 else second if back == 2 else third
+            scores = extended(scores, back, wanted, history, format, start, stop - start)
+        n, found = best_match(scores, format, start, 1)
+        compared, above, before = 3, row, left
+        while (n == compared) & (n < _LONGEST_SEARCH):
+            wanted, above, before = _step_back(above, before, history, format, rows)
+            compared += 1
+            scores = extended(scores, compared, wanted, history, format, start, stop - start)
+            n, found = best_match(scores, format, start, 1)
+        longest, end, stop = tl.maximum(longest, n), tl.where(n > longest, found, end), start
     return longest, end
+
+
+@triton.jit
+def _entry(table, stride, stride1, entries, kind, salt, last, second, third, kinds):
+    """(where a context's entry is, its weight if it holds that context). Takes a scalar kind, or on a GPU lanes."""
+    key, place = key_and_place(kind, last, second, third, salt, entries)
+    entry = entry_of(table, stride, stride1, kind, place)
+    weight = tl.where(kind == 0, 22.0, tl.where(kind == 1, 6.0, tl.where(kind == 2, 4.0, 1.0)))
+    return entry, tl.where((tl.load(entry) == key) & (kind < kinds), weight, 0.0)
 
 
 @triton.jit
 def _votes(table, stride, stride1, stride2, entries, salt, last, second, third, copied, match_votes, kinds):
     """(tokens, their votes, the votes for unknown tokens). Lane 0 has the match's token, and each entry 16 lanes."""
     lanes = tl.arange(0, _CHILDREN)
-    order = lanes.to(tl.float32)
-    copy_weight = tl.where(copied >= 0, match_votes, 0).to(tl.float32)
-    tokens, votes = tl.where(lanes == 0, copied, -1), tl.where(lanes == 0, copy_weight * CERTAIN, 0.0)
-    total = _UNKNOWN_WEIGHT + copy_weight
-    for kind in range(kinds):
-        key, place = key_and_place(kind, last, second, third, salt, entries)
-        entry, first = entry_of(table, stride, stride1, kind, place), kind * ENTRY_WORDS
-        weight = tl.where(kind == 0, 22.0, tl.where(kind == 1, 6.0, tl.where(kind == 2, 4.0, 1.0)))
-        weight = tl.where(tl.load(entry) == key, weight, 0.0)
-        inside = (lanes >= first) & (lanes < first + ENTRY_WORDS)
-        words = tl.load(words_of(entry, stride2, lanes - first), mask=inside, other=0)
-        own = tl.where(order > tl.cast(first, tl.float32), (words >> TOKEN_BITS).to(tl.float32) * weight, 0.0)
-        tokens, votes, total = tl.where(own > 0, words & TOKEN_MASK, tokens), votes + own, total + weight
-    return tokens, votes, tl.maximum(total * CERTAIN - tl.sum(votes, 0), _UNKNOWN_WEIGHT * CERTAIN)
+    if ASCEND:
+        words, weights = tl.zeros((_CHILDREN,), tl.int32), tl.zeros((_CHILDREN,), tl.float32)
+        for kind in range(CONTEXTS):
+            entry, weight = _entry(table, stride, stride1, entries, kind, salt, last, second, third, kinds)
+            first = kind * ENTRY_WORDS
+            words += tl.load(entry - first + lanes, mask=(lanes >= first) & (lanes < first + ENTRY_WORDS), other=0)
+            weights = tl.where(lanes.to(tl.float32) >= tl.cast(first, tl.float32), weight, weights)
+    else:
+        # All four at once, since each is a trip to memory that no cache is likely to spare.
+        entry, weights = _entry(table, stride, stride1, entries, lanes // ENTRY_WORDS, salt, last, second, third, kinds)
+        words = tl.load(words_of(entry, stride2, lanes % ENTRY_WORDS))
+    is_key = (lanes & (ENTRY_WORDS - 1)) == 0
+    votes = tl.where(is_key, 0.0, (words >> TOKEN_BITS).to(tl.float32) * weights)
+    unspent = tl.sum(tl.where(is_key, weights * CERTAIN, -votes), 0)
+    tokens = tl.where(lanes == 0, copied, tl.where(votes > 0, words & TOKEN_MASK, -1))
+    votes = tl.where(lanes == 0, tl.where(copied >= 0, match_votes, 0).to(tl.float32) * CERTAIN, votes)
+    return tokens, votes, _UNKNOWN_WEIGHT * CERTAIN + tl.maximum(unspent, 0.0)
 
 
 @triton.jit
@@ -168,39 +186,21 @@ def _with_guesses(tokens, votes, guesses, format):
 
 
 @triton.jit
-def _follow(
-    start, token, transitions, format, stride, num_states, vocab_bytes, bytes_stride, num_bytes,
-    offsets, offsets_format, num_tokens,
-):  # fmt: skip
-    """The state after a token's bytes, or DEAD. Takes a scalar token, or on a GPU lanes of them."""
-    place, end = bytes_of(offsets, offsets_format, num_tokens, num_bytes, token, True)
-    state = tl.where(place < end, start, DEAD)
-    walking = any_lane(place < end)
-    while walking:
-        live = (state >= 0) & (place < end)
-        byte = load_if(row_of(vocab_bytes, bytes_stride, place), live).to(tl.int32) & 0xFF
-        after = target_of(transitions, format, stride, num_states, state, byte, live)
-        state, place = tl.where(live, after, state), tl.where(live, place + 1, place)
-        walking = any_lane((state >= 0) & (place < end))
-    return state
-
-
-@triton.jit
 def _states_after(
     start, tokens, transitions, format, stride, num_states, vocab_bytes, bytes_stride, num_bytes,
     offsets, offsets_format, num_tokens,
 ):  # fmt: skip
-    """`_follow` for each child. Ascend gathers one element at a time."""
+    """`state_after` for each child. Ascend gathers one element at a time."""
     if ASCEND:
         states = tl.zeros((_CHILDREN,), tl.int32)
         for lane in range(_CHILDREN):
-            state = _follow(
+            state = state_after(
                 start, _lane(tokens, lane), transitions, format, stride, num_states, vocab_bytes, bytes_stride,
                 num_bytes, offsets, offsets_format, num_tokens,
             )  # fmt: skip
             states = _with_lane(states, lane, state)
     else:
-        states = _follow(
+        states = state_after(
             start, tokens, transitions, format, stride, num_states, vocab_bytes, bytes_stride, num_bytes,
             offsets, offsets_format, num_tokens,
         )  # fmt: skip
@@ -223,16 +223,14 @@ def _shares(tokens, votes, unknown, noise_scale, seed, position):
 
 @unspecialized
 def grow_trees_kernel(
-    drafts, parents, chances, num_drafts, child_tokens, child_chances, settings, noise_scales, batch, k, chain,
+    drafts, parents, chances, num_drafts, grown, child_chances, settings, noise_scales, batch, k, chain,
     table, table_stride, table_stride1, table_stride2, entries, tokens, tokens_format, tokens_stride,
     transitions, transitions_format, transitions_stride, transitions_len, guesses, guesses_format, guesses_stride,
     vocab_bytes, vocab_bytes_stride, vocab_bytes_len, vocab_offsets, vocab_offsets_format, vocab_offsets_len,
 ):  # fmt: skip
     """A program grows a request's tree best first: it lists the newest row's children, then adds the best child left.
 
-    Row 0 is the history and row i+1 is draft i. What a row is stays in one lane of a few vectors, since Ascend cannot
-    read back a scalar that it stored. Its children wait in `child_chances` and, with their states in the grammar,
-    in `child_tokens`.
+    Row 0 is the history and row i+1 is draft i. A row's children wait in `child_chances` and `grown`.
     """
     for request in range(tl.program_id(0), batch, tl.num_programs(0)):
         own, base = row_of(settings, _COLUMNS, request), tl.cast(request, tl.int64) * k
@@ -240,18 +238,22 @@ def grow_trees_kernel(
         length, deepest = tl.load(own + _LENGTH).to(tl.int32), tl.load(own + _MAX_DEPTH).to(tl.int32)
         seed, salt, noise_scale = tl.load(own + _SEED), tl.load(own + _SALT), tl.load(noise_scales + request)
 
-        lanes, none = tl.arange(0, _CHILDREN), tl.zeros((_ROWS,), tl.int32)
-        row_tokens, row_parents, depths, matches, ends = none, none, none, none, none
+        lanes, rows = tl.arange(0, _CHILDREN), row_of(grown, _ROW_WORDS, base)
         # The chance of each row's best child.
         best_chances = tl.zeros((_ROWS,), tl.float32)
         count, chance, depth, matched, end, state = 0, 1.0, 0, 0, 0, tl.load(own + _STATE).to(tl.int32)
+        last, parent = load_int(history, tokens_format, length - 1, length > 0, -1), 0
         for row in range(k):
             if (count == row) & (depth < deepest):
+                second, above, left = _step_back(
+                    parent, length - tl.where(row == 0, 1, 0), history, tokens_format, rows
+                )
+                third, above, left = _step_back(above, left, history, tokens_format, rows)
+                # A child that goes on with its parent's match needs no search.
                 if matched == 0:
-                    matched, end = _longest_match(row, length, history, tokens_format, row_tokens, row_parents)
-                last, above, left = _step_back(row, length, history, tokens_format, row_tokens, row_parents)
-                second, above, left = _step_back(above, left, history, tokens_format, row_tokens, row_parents)
-                third, above, left = _step_back(above, left, history, tokens_format, row_tokens, row_parents)
+                    matched, end = _longest_match(
+                        last, second, third, above, left, length, history, tokens_format, rows
+                    )
                 copied = load_int(history, tokens_format, end, matched > 0, -1)
                 own_guesses = row_of(guesses, guesses_stride, state)
                 bonus = tl.maximum(load_token(own_guesses, guesses_format, 0, state >= 0) >> TOKEN_BITS, 0)
@@ -269,30 +271,28 @@ def grow_trees_kernel(
                     )  # fmt: skip
                     votes = tl.where(reached == DEAD, 0.0, votes)
                 shares = _shares(children, votes, unknown, noise_scale, seed, length + depth)
-                tl.store(row_of(child_tokens, 2 * _CHILDREN, base + row) + lanes, children)
-                tl.store(row_of(child_tokens, 2 * _CHILDREN, base + row) + _CHILDREN + lanes, reached)
+                facts = _with_lane(_with_lane(tl.full((8,), 0, tl.int32) + last, _PARENT, parent), _DEPTH, depth)
+                facts = _with_lane(_with_lane(facts, _MATCHED, matched), _END, end)
+                tl.store(rows + row * _ROW_WORDS + lanes, children)
+                tl.store(rows + row * _ROW_WORDS + _CHILDREN + lanes, reached)
+                tl.store(rows + row * _ROW_WORDS + 2 * _CHILDREN + tl.arange(0, 8), facts)
                 tl.store(row_of(child_chances, _CHILDREN, base + row) + lanes, chance * shares)
                 best_chances = _with_lane(best_chances, row, tl.max(chance * shares, 0))
-                matches, ends = _with_lane(matches, row, matched), _with_lane(ends, row, end)
-                depths = _with_lane(depths, row, depth)
             tl.debug_barrier()
-            chance, parent = _largest(best_chances)
-            token = -1
+            chance, last = tl.max(best_chances, 0), -1
             if chance >= _LEAST_CHANCE:
-                listed = row_of(child_tokens, 2 * _CHILDREN, base + parent) + lanes
-                waiting = tl.load(listed)
-                rest = tl.load(row_of(child_chances, _CHILDREN, base + parent) + lanes)
-                _, best_lane = _largest(rest)
-                token, state = _lane(waiting, best_lane), _lane(tl.load(listed + _CHILDREN), best_lane)
-                rest = tl.where(waiting == token, 0.0, rest)
+                parent = _first_lane(best_chances == chance)
+                listed, waiting = rows + parent * _ROW_WORDS, row_of(child_chances, _CHILDREN, base + parent) + lanes
+                count, depth, end = count + 1, _fact(rows, parent, _DEPTH) + 1, _fact(rows, parent, _END) + 1
+                matched, copied, rest = _fact(rows, parent, _MATCHED), _stored(listed, 0, 8), tl.load(waiting)
+                best_lane = _first_lane(rest == chance)
+                last, state = _stored(listed, best_lane, _CHILDREN), _stored(listed + _CHILDREN, best_lane, _CHILDREN)
+                matched = tl.where((last == copied) & (end < length), matched + 1, 0)
+                rest = tl.where(tl.load(listed + lanes) == last, 0.0, rest)
                 wait_for_loads()
-                tl.store(row_of(child_chances, _CHILDREN, base + parent) + lanes, rest)
+                tl.store(waiting, rest)
                 best_chances = _with_lane(best_chances, parent, tl.where(chain != 0, 0.0, tl.max(rest, 0)))
-                row_tokens = _with_lane(row_tokens, row + 1, token)
-                row_parents = _with_lane(row_parents, row + 1, parent)
-                count, depth, end = count + 1, _lane(depths, parent) + 1, _lane(ends, parent) + 1
-                matched = tl.where((token == _lane(waiting, 0)) & (end < length), _lane(matches, parent) + 1, 0)
-            tl.store(drafts + base + row, token)
+            tl.store(drafts + base + row, last)
             tl.store(parents + base + row, tl.where(count > row, parent - 1, -1))
             tl.store(chances + base + row, tl.where(count > row, chance, 0.0))
         tl.store(num_drafts + request, count)

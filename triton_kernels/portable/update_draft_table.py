@@ -25,7 +25,7 @@ _MAX_SHARES = 256
 def update_draft_table_(call: Call) -> None:
     batch, rows_each, _ = call["top_ids"].shape
     items = batch * rows_each * CONTEXTS.value
-    shares = min(1 << (items // 16).bit_length(), _MAX_SHARES)
+    shares = min(1 << (items // 2).bit_length(), _MAX_SHARES)
     call.set(batch=batch, num_rows=batch * rows_each, rows_each=rows_each, items=items)
     call.set(shares=shares, entries=call["table"].shape[1])
     plan_rows(call, None if call["salts"] is None else "salts")
