@@ -84,11 +84,6 @@ def test_what_cannot_be_taken_is_refused_by_name(tiny, prompts, keywords, messag
         generate(*tiny, prompts, **keywords)
 
 
-def test_a_tokenizers_output_is_not_a_list_of_prompts(tiny):
-    with pytest.raises(TypeError, match="prompts must be a list, got BatchEncoding"):
-        generate(*tiny, tiny[1](["ab"]))
-
-
 def test_each_prompt_gets_in_a_batch_what_its_settings_give_it_alone(tiny):
     sampled = [{"temperature": 0.7, "seed": seed, **control} for seed, control in enumerate(CONTROLS.values())]
     others = [

@@ -9,8 +9,9 @@ import torch
 from torch_specops.decoding._checks import as_list
 from torch_specops.decoding.beams import search
 from torch_specops.decoding.completion import Completion, GenerationError, OnStep
+from torch_specops.decoding.generation_config import end_ids
 from torch_specops.decoding.job import Job
-from torch_specops.decoding.prompts import Chat, Prompt, encode, numbered
+from torch_specops.decoding.prompts import Chat, Prompt, checked, encode, numbered, refuse_padding, unpadded
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.speculate import speculate
 
@@ -21,7 +22,7 @@ _SHARED = ("num_beams", "length_penalty", "early_stopping", "drafts", "compile")
 def generate(
     model: Any,
     tokenizer: Any,
-    prompts: Iterable[Prompt],
+    prompts: Iterable[Prompt] | Mapping[str, Any],
     *,
     settings: Settings | Iterable[Settings] | None = None,
     generation_config: bool = False,
@@ -36,7 +37,7 @@ def generate(
     Args:
         model: a transformers causal LM.
         tokenizer: its tokenizer.
-        prompts: each a text, a list of token ids, or a list of chat messages.
+        prompts: each a text, a list of token ids, or a list of chat messages. Or a tokenizer's output for a batch.
         settings: one `Settings` for all prompts, or one for each.
         generation_config: take what `keywords` leaves open from the model's generation config, as
             `Settings.from_model` does. Otherwise only its end-of-sequence ids are used.
@@ -51,15 +52,9 @@ def generate(
         GenerationError: if a prompt reaches a dead end, or its output does not fit its schema. The others are
             finished first, and the error's `completions` has them all.
     """
-    if isinstance(prompts, Mapping):
-        raise TypeError(
-            f"prompts must be a list, got {type(prompts).__name__}; pass the texts, or their `input_ids` unpadded"
-        )
-    prompts, template = as_list("prompts", prompts), Chat(chat, system, chat_template_kwargs)
-    for_each = _for_each(len(prompts), settings, keywords, model, generation_config)
-    names = numbered(len(prompts))
-    token_ids = [encode(tokenizer, prompt, name, template) for prompt, name in zip(prompts, names, strict=True)]
-    return run(Job(model, tokenizer, token_ids, for_each, names), on_step)
+    template = Chat(chat, system, chat_template_kwargs)
+    job = Job(model, tokenizer, *_inputs(model, tokenizer, prompts, template, settings, generation_config, keywords))
+    return run(job, on_step)
 
 
 def run(job: Job, on_step: OnStep | None = None) -> list[Completion]:
@@ -80,6 +75,21 @@ def decode(job: Job, ids: Sequence[int]) -> Iterator[None]:
         sizes = [each.length for each in requests], [each.max_tokens for each in requests]
         for places in job.architecture.batches(*sizes):
             yield from loop(job, [alike[place] for place in places])
+
+
+def _inputs(
+    model: Any, tokenizer: Any, given: Any, chat: Chat, settings: Any, generation_config: bool, keywords: dict[str, Any]
+) -> tuple[list[list[int]], list[Settings], list[str]]:
+    """Each prompt's ids, settings and name."""
+    prompts = unpadded(given) if isinstance(given, Mapping) else as_list("prompts", given)
+    for_each = _for_each(len(prompts), settings, keywords, model, generation_config)
+    named = {name: checked(own, name, chat) for name, own in zip(numbered(len(prompts)), prompts, strict=True)}
+    if not isinstance(given, Mapping):
+        pad, eos, bos = (getattr(tokenizer, f"{kind}_token_id", None) for kind in ("pad", "eos", "bos"))
+        rows: dict[str, Any] = {name: own for name, own in named.items() if not isinstance(own[0], str | Mapping)}
+        ends = end_ids(getattr(model, "generation_config", None))
+        refuse_padding(rows, eos if pad is None else pad, [eos, bos, *ends])
+    return [encode(tokenizer, own, name, chat) for name, own in named.items()], for_each, list(named)
 
 
 def _by_loop(job: Job, ids: Sequence[int]) -> list[list[int]]:

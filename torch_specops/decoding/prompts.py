@@ -1,6 +1,7 @@
 """A prompt, as text, token ids or chat messages, turned into token ids."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,32 @@ class Chat:
 def numbered(count: int) -> list[str]:
     """What errors call the prompts of a list."""
     return [f"prompt {number}" for number in range(1, count + 1)]
+
+
+def unpadded(encoding: Mapping[str, Any]) -> list[list[int]]:
+    """The prompts in a tokenizer's output for a batch."""
+    if encoding.keys() - {"token_type_ids"} != {"input_ids", "attention_mask"}:
+        raise TypeError(f"prompts must be a list, or input_ids with their attention_mask, got {list(encoding)}")
+    rows, masks = (
+        [as_list(f"each row of {name}", row) for row in as_list(name, encoding[name])]
+        for name in ("input_ids", "attention_mask")
+    )
+    if list(map(len, masks)) != list(map(len, rows)) or any(flag not in (0, 1) for mask in masks for flag in mask):
+        raise ValueError("attention_mask must have a 0 or a 1 for each of input_ids")
+    return [list(itertools.compress(row, mask)) for row, mask in zip(rows, masks, strict=True)]
+
+
+def refuse_padding(rows: Mapping[str, Sequence[int]], pad: int | None, markers: Collection[int | None]) -> None:
+    """Raise for named rows of ids that came with no mask and may be padded.
+
+    One pad id at an end is real if the rows are uneven, or if all have it and it is a marker of a text's start or end.
+    """
+    even = len(set(map(len, rows.values()))) == 1
+    for end, step in (("begins", 1), ("ends", -1)):
+        runs = {name: len(list(itertools.takewhile(lambda own: own == pad, row[::step]))) for name, row in rows.items()}
+        real = not even or (pad in markers and all(runs.values()))
+        for name in (name for name, run in runs.items() if run > real):
+            raise ValueError(f"{name} {end} with the pad id {pad}: pass input_ids together with their attention_mask")
 
 
 def checked(prompt: Any, name: str, chat: Chat) -> str | list[Any]:

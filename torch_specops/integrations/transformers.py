@@ -14,7 +14,7 @@ from torch_specops.decoding.completion import Completion, GenerationError, OnSte
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.generation_config import end_ids, keywords_of, not_implemented
 from torch_specops.decoding.job import Job
-from torch_specops.decoding.prompts import numbered
+from torch_specops.decoding.prompts import numbered, refuse_padding
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.vocab import Vocab
 from torch_specops.packing import Device, VocabTable, pack_vocab
@@ -134,6 +134,10 @@ def custom_generate(
     samples = 1 if beams else config.num_return_sequences
     settings = dataclasses.replace(settings, seed=_seeds(settings.seed, len(prompts) // samples, samples))
     names = [name for name in numbered(len(prompts) // samples) for _ in range(samples)]
+    if _generate_arguments().get("kwargs", {}).get("attention_mask") is None and config._pad_token_tensor is not None:
+        # transformers infers no mask where the pad id also ends a sequence.
+        markers = [config.bos_token_id, *end_ids(config)]
+        refuse_padding(dict(zip(names, prompts, strict=True)), int(config._pad_token_tensor), markers)
     job = Job(model, stop_tokenizer, prompts, [settings] * len(prompts), names)
     completions = run(job, on_step)
     _refuse_cut_outputs(job)
