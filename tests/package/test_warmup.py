@@ -24,7 +24,10 @@ def test_every_op_gets_valid_calls_of_the_given_dtypes(calls):
     expected |= dict.fromkeys(("draft_probs", "draft_logits"), torch.bfloat16)
     expected |= dict.fromkeys(("temperature", "top_p", "min_p", "repetition", "bias"), torch.float64)
     given = {(name, args[name].dtype) for _, args in calls for name in expected if args.get(name) is not None}
-    assert given == set(expected.items())
+    # An op whose float parameters are all optional also gets the kernels of a call that leaves them out.
+    assert given == {*expected.items(), ("temperature", torch.float32), ("repetition", torch.float32)}
+    in_fp32 = {op for op, args in calls for name in expected if getattr(args.get(name), "dtype", 0) == torch.float32}
+    assert in_fp32 == {"apply_penalties_", "token_logprobs", "tree_propose", "beam_candidates"}
 
 
 @pytest.mark.parametrize("op", ["verify_drafts", "decode_step_"])
