@@ -87,7 +87,9 @@ def update_draft_table(data: SyntheticData, batch: int) -> Workload:
     update_draft_table_(table, seen, inputs.each(batch, 1), seen[:, 1:], **predictions(seen))
     tree = propose(table, past["tokens"], past["lengths"], 16)
     step = predictions(torch.cat([seen[:, -1:], tree.drafts], 1))
-    return typical("update_draft_table_", data, batch, table=table, drafts=tree.drafts, parents=tree.parents, **step)
+    return Workload(
+        "update_draft_table_", {"table": table, "drafts": tree.drafts, "parents": tree.parents} | past | step
+    )
 
 
 def tree_propose(data: SyntheticData, batch: int, temperature: float = 0.8) -> Workload:

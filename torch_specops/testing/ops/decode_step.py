@@ -303,8 +303,8 @@ def require_possible_step(args: Args, request: int, got: dict[str, Any], message
 
 def _require_processed_scores(args: Args, kept: Results, scores: Results) -> None:
     padding = expected_of("token_logprobs", scoring_call(args, kept | {"path": torch.full_like(kept["path"], -1)}))
-    unscored = kept["path"] < 0
-    require_equal(*({name: each[name][unscored] for name in scores} for each in (scores, padding)), "padding")
+    got, expected = ({name: each[name][kept["path"] < 0] for name in scores} for each in (scores, padding))
+    require_equal(got, expected, "padding")
     for request in kept["num_kept"].nonzero()[:, 0].tolist():
         rows = _Rows(args, request)
         for depth, j in enumerate(kept["path"][request, : kept["num_kept"][request]].tolist()):
