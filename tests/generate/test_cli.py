@@ -8,7 +8,7 @@ import sys
 import pytest
 import transformers
 
-from tests.generate.models import EOS, PROMPTS
+from tests.generate.models import EOS, PROMPTS, tiny_model
 from torch_specops.cli import main
 from torch_specops.decoding import DraftModel, DraftPolicy, TreePolicy, generate
 
@@ -217,3 +217,11 @@ def test_a_folder_without_a_tokenizer_gets_one_line(cli, tmp_path):
 def test_a_missing_extra_gets_one_line(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert_one_line(cli(), re.escape('pip install ".[demo]"'))
+
+
+def test_a_model_that_cannot_take_drafts_says_so_once(cli, tiny, monkeypatch):
+    monkeypatch.setattr("torch_specops.cli.generate.load", lambda name, device: (tiny_model("rwkv"), tiny[1]))
+    code, _, err = cli("--max-tokens=3", "--json", prompts=("a", "b"))
+    assert code == 0
+    assert re.fullmatch(r".*warning: .* cannot roll back the state of Rwkv\w+, so it decodes without drafts\n", err)
+    assert cli("--max-tokens=3", "--json", "--num-drafts=0")[::2] == (0, "")

@@ -232,3 +232,17 @@ def test_a_tables_whole_floats_are_integers_and_a_line_can_leave_the_chat(cli):
 def test_a_comparison_of_no_tokens_reports_only_the_failure(cli):
     code, _, err = cli("--prompt=A", "--choice=a", "--bad-word=a", "--compare")
     assert code == 1 and "cannot go on" in err and "as fast" not in err
+
+
+def test_a_prompts_samples_are_numbered_and_stay_in_one_batch(cli, model, monkeypatch):
+    batches, decode = [], command.decode
+    monkeypatch.setattr(command, "decode", lambda job, ids: batches.append(ids) or decode(job, ids))
+    file = '{"prompt": "A", "id": 7}\n{"prompt": "G", "n": 1}\n{"prompt": "B", "n": 2}\n'
+    flags = ["--n=3", "--temperature=30", "--seed=1", "--max-tokens=4", "--batch-size=2", "--json"]
+    code, out, _ = cli(*flags, file=file)
+    lines = [json.loads(line) for line in out.splitlines()]
+    assert (code, batches) == (0, [range(4), range(4, 6)])
+    assert [(one["line"], one.get("sample")) for one in lines] == [(1, 1), (1, 2), (1, 3), (2, None), (3, 1), (3, 2)]
+    samples = generate(*model, ["A"], n=3, temperature=30, seed=1, max_tokens=4)
+    assert [one["token_ids"] for one in lines[:3]] == [one.token_ids for one in samples]
+    assert "--- prompt 1, sample 2\n" in cli("--prompt=A", *flags[:-1])[1]

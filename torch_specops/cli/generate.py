@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import importlib
+import itertools
 import os
 import time
 import warnings
@@ -69,13 +70,19 @@ def run(args: argparse.Namespace) -> int:
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         tell("warning", message)
 
-    writer = output.Writer(job, [entry.labels for entry in entries], as_json=args.json)
+    places = itertools.accumulate(request.sample == 1 for request in job.requests)
+    labels = [
+        entries[place - 1].labels | ({"sample": request.sample} if request.settings.n > 1 else {})
+        for place, request in zip(places, job.requests, strict=True)
+    ]
+    writer = output.Writer(job, labels, as_json=args.json)
     try:
         result = output.Run(job.completions, _decode(args, job, writer))
     except KeyboardInterrupt:
         if args.prompts is not None:
             done = sum(completion.finish_reason is not None for completion in job.completions)
-            tell("interrupted", f"{done} of {len(entries)} prompts were finished")
+            unit = "prompts" if len(labels) == len(entries) else "samples"
+            tell("interrupted", f"{done} of {len(labels)} {unit} were finished")
         raise
     finally:
         writer.write_finished()
@@ -158,10 +165,11 @@ def _decode(args: argparse.Namespace, job: Job, writer: "Writer | None") -> floa
     count, from_file = len(job.requests), args.prompts is not None
     size = args.batch_size or (FILE_BATCH_SIZE if from_file else count)
     display = view.progress(job, writer, bar=from_file) if from_file or args.json else view.streaming(job)
+    # A prompt's samples stay in one batch.
+    firsts = [index for index, request in enumerate(job.requests) if request.sample == 1]
     start = time.perf_counter()
     with _reported(ValueError), display as show:
-        for first in range(0, count, size):
-            ids = range(first, min(first + size, count))
+        for ids in itertools.starmap(range, itertools.pairwise([*firsts[::size], count])):
             for _ in decode(job, ids):
                 show(ids)
     return time.perf_counter() - start

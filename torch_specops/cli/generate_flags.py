@@ -77,6 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     setting(group, "--top-k", int, "keep this many tokens; 0 keeps all")
     setting(group, "--top-p", float, "keep this much of the probability")
     setting(group, "--min-p", float, "drop tokens below this fraction of the likeliest")
+    setting(group, "--n", int, "samples of each prompt")
     group.add_argument("--seed", type=int, metavar="N", help="the same for every prompt (default: random)")
 
     group = parser.add_argument_group("logits processors")

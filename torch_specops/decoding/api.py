@@ -1,5 +1,6 @@
 """`generate`: from text to token ids, through the right loop, and back."""
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from torch_specops.decoding.beams import search
 from torch_specops.decoding.completion import Completion, GenerationError, OnStep
 from torch_specops.decoding.generation_config import end_ids
 from torch_specops.decoding.job import Job
+from torch_specops.decoding.model import Prefilled
 from torch_specops.decoding.prompts import Chat, Prompt, checked, encode, numbered, refuse_padding, unpadded
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.speculate import speculate
@@ -32,7 +34,7 @@ def generate(
     on_step: OnStep | None = None,
     **keywords: Any,
 ) -> list[Completion]:
-    """Continue a batch of prompts with speculation, or with beam search, and return them in order.
+    """Continue a batch of prompts with speculation, or with beam search, and return them in order, `n` for each.
 
     Args:
         model: a transformers causal LM.
@@ -67,14 +69,18 @@ def run(job: Job, on_step: OnStep | None = None) -> list[Completion]:
 
 
 @torch.no_grad()
-def decode(job: Job, ids: Sequence[int]) -> Iterator[None]:
-    """Yields after each pass. Requests share one, unless they need different loops or the model cannot mix them."""
+def decode(job: Job, ids: Sequence[int]) -> Iterator[list[int]]:
+    """Yields the batch after each pass. Requests share one, unless their loops differ or the model cannot mix them."""
+    prefilled: Prefilled = {}
     for alike in _by_loop(job, ids):
         requests = [job.requests[index] for index in alike]
-        loop = search if requests[0].settings.num_beams > 1 else speculate
-        sizes = [each.length for each in requests], [each.max_tokens for each in requests]
-        for places in job.architecture.batches(*sizes):
-            yield from loop(job, [alike[place] for place in places])
+        prompts = [tuple(each.completion.prompt_token_ids) for each in requests]
+        uses = collections.Counter(prompts)
+        for places in job.architecture.batches(list(map(len, prompts)), [each.max_tokens for each in requests]):
+            batch = [alike[place] for place in places]
+            shared = prefilled if len(batch) == 1 < uses[prompts[places[0]]] else None
+            passes = search(job, batch) if requests[0].settings.num_beams > 1 else speculate(job, batch, shared)
+            yield from (batch for _ in passes)
 
 
 def _inputs(

@@ -100,7 +100,7 @@ class CachedModel:
         wishes = [(tuple(own), count - size) for own, count, size in zip(tokens, num_rows, sizes, strict=True)]
         # Sorting leaves each prompt the most rows that any of its requests wants.
         most = dict(sorted(wishes))
-        prefilled = self._prefilled
+        prefilled, self._prefilled = self._prefilled, None
         if prefilled is not None and wishes[0] in prefilled:
             logits, self._cache, self._ids, self._nodes, self._dropped = copy.deepcopy(prefilled[wishes[0]])
         else:

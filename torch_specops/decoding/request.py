@@ -33,6 +33,8 @@ class Request:
     thinking: Thinking | None
     vocab: Vocab
     completion: Completion
+    sample: int
+    """Which of its prompt's `n` samples it is, from 1."""
 
     @property
     def settings(self) -> Settings:

@@ -21,6 +21,7 @@ from torch_specops.reference.apply_thinking_budget import end_of_first
 
 # Beam scores are fp32, and are divided by a power of the length. This leaves room for the sum of the logprobs.
 _MAX_LENGTH_POWER = 1e32
+_SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
 class Resolver:
@@ -47,8 +48,9 @@ class Resolver:
                     rules[id(own)] = self._rules(own)
             markers = rules[id(own)].markers
             thinking = Thinking.of(prompt, markers[0], markers[1], self._vocab) if markers else None
-            completion = Completion(prompt_token_ids=prompt)
-            requests.append(Request(name, rules[id(own)], seed, max_tokens, thinking, self._vocab, completion))
+            for sample, drawn in enumerate(sample_seeds(seed, own.n), 1):
+                who, result = f"{name}, sample {sample}" if own.n > 1 else name, Completion(prompt_token_ids=[*prompt])
+                requests.append(Request(who, rules[id(own)], drawn, max_tokens, thinking, self._vocab, result, sample))
         if unused := sorted({name for each in rules.values() for name in each.settings.without_effect()}):
             verb = "has" if len(unused) == 1 else "have"
             message = f"{' and '.join(unused)} {verb} no effect without a temperature: the default of 0 is greedy"
@@ -103,6 +105,11 @@ class Resolver:
         for token in token_ids:
             require_int(f"a token id in {name}", token, 0, self._vocab_size - 1)
         return list(map(int, token_ids))
+
+
+def sample_seeds(seed: int, count: int) -> list[int]:
+    """A prompt's first sample keeps the seed, and the others are far from it and from its neighbours' samples."""
+    return [(seed + sample * _SEED_STRIDE + 2**63) % 2**64 - 2**63 for sample in range(count)]
 
 
 def _seeds(settings: Sequence[Settings]) -> list[int]:

@@ -16,8 +16,9 @@ from torch_specops.decoding.language import KINDS
 from torch_specops.limits import GREEDY_BELOW, MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
 
+_MAX_SAMPLES = 2**16
 _FP32 = torch.finfo(torch.float32)
-_NOT_WITH_BEAMS = ("temperature", *FILTERS, "logprobs", "prompt_logprobs")
+_NOT_WITH_BEAMS = ("temperature", *FILTERS, "n", "logprobs", "prompt_logprobs")
 _ONLY_WITH_BEAMS = ("length_penalty", "early_stopping", "n_best")
 
 
@@ -40,6 +41,8 @@ class Settings:
     min_p: float = 0.0
     seed: int | Sequence[int] | None = None
     """One for all prompts or one for each. Default: one for each, from torch's global generator."""
+    n: int = 1
+    """Samples of each prompt, which are returned next to each other. The first is the one that it gets alone."""
 
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0
@@ -94,8 +97,8 @@ class Settings:
         return self.thinking_markers or (() if self.thinking_budget is None else ("<think>", "</think>"))
 
     def without_effect(self) -> list[str]:
-        """The filters that are set although decoding is greedy."""
-        return self._changed(FILTERS) if self.temperature < GREEDY_BELOW else []
+        """The options of sampling that are set although decoding is greedy."""
+        return self._changed([*FILTERS, "n"]) if self.temperature < GREEDY_BELOW else []
 
     def __post_init__(self) -> None:
         self._take_lists()
@@ -120,6 +123,7 @@ class Settings:
         require_int("max_tokens", self.max_tokens, 1)
         require_int("min_tokens", self.min_tokens, 0)
         require_number("temperature", self.temperature, 0)
+        require_int("n", self.n, 1, _MAX_SAMPLES)
         require_int("top_k", self.top_k, 0)
         require_number("top_p", self.top_p, 0, 1)
         require_number("min_p", self.min_p, 0, 1)

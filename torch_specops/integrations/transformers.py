@@ -15,6 +15,7 @@ from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.generation_config import end_ids, keywords_of, not_implemented
 from torch_specops.decoding.job import Job
 from torch_specops.decoding.prompts import numbered, refuse_padding
+from torch_specops.decoding.resolve import sample_seeds
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.vocab import Vocab
 from torch_specops.packing import Device, VocabTable, pack_vocab
@@ -56,7 +57,6 @@ _BUILT_FROM = {
 }
 # Arguments that `generate` accepts and then does not pass to a custom loop.
 _WITHHELD = ("streamer", "assistant_model", "synced_gpus")
-_SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
 def vocab_table(tokenizer: Any, *, device: Device = None, special_tokens: bool = False) -> VocabTable:
@@ -193,13 +193,13 @@ def _generate_arguments() -> dict[str, Any]:
 
 
 def _seeds(seed: int | Sequence[int] | None, num_prompts: int, samples: int) -> Sequence[int] | None:
-    """A seed for each sample. A prompt's first keeps the seed, and the others are far from it and its neighbours."""
+    """A seed for each sample."""
     if seed is None or (isinstance(seed, Sequence) and len(seed) == num_prompts * samples):
         return seed
     seeds = seed if isinstance(seed, Sequence) else [seed] * num_prompts
     if len(seeds) != num_prompts:
         raise ValueError(f"there are {len(seeds)} seeds for {num_prompts} prompts")
-    return [(int(own) + sample * _SEED_STRIDE + 2**63) % 2**64 - 2**63 for own in seeds for sample in range(samples)]
+    return [drawn for own in seeds for drawn in sample_seeds(int(own), samples)]
 
 
 def _output(config: Any, input_ids: Tensor, completions: list[Completion]) -> Any:
