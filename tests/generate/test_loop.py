@@ -208,7 +208,6 @@ def test_other_caches_are_refused(tiny, build, message):
         ({"num_beams": 2, "drafts": DraftPolicy()}, "cannot be combined with drafts"),
         ({"num_beams": 2, "prompt_logprobs": True}, "cannot be combined with prompt_logprobs"),
         ({"num_beams": 2, "n_best": 3}, "more than num_beams"),
-        ({"max_new_tokens": 3}, "max_new_tokens"),
     ],
 )
 def test_bad_settings_are_named(tiny, settings, message):

@@ -1,5 +1,7 @@
 """What `generate` takes: containers, settings for each prompt, chat messages and the model's generation config."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -204,3 +206,29 @@ def test_parts_never_reach_the_model_as_a_python_list():
 
 def test_empty_template_keywords_imply_chat():
     assert generate(*says(), ["hi"], chat_template_kwargs={}) == generate(*says(), [HI])
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("temprature", "temperature"),
+        ("TOP_K", "top_k"),
+        ("max_new_tokens", "max_tokens"),
+        ("max_length", "max_tokens"),
+        ("num_return_sequences", "n"),
+        ("do_sample", "temperature"),
+        ("stop_token_ids", "stop_ids"),
+        ("eos_token_id", "stop_ids"),
+        ("bad_words_ids", "bad_words"),
+        ("guided_regex", "regex"),
+        ("schema", "json_schema"),
+        ("sytem", "system"),
+    ],
+)
+def test_an_unknown_keyword_names_itself_and_the_nearest(tiny, given, meant):
+    run = functools.partial(generate, *tiny, ["a"])
+    calls = [run, functools.partial(run, settings=Settings()), functools.partial(run, generation_config=True)]
+    calls += [Settings, functools.partial(Settings.from_model, tiny[0])] if meant != "system" else []
+    for call in calls:
+        with pytest.raises(TypeError, match=f"unknown keyword '{given}'; the nearest is '{meant}'"):
+            call(**{given: 1})

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch_specops.decoding.beams import search
 from torch_specops.decoding.completion import Completion, GenerationError, OnStep
 from torch_specops.decoding.generation_config import end_ids
 from torch_specops.decoding.job import Job
+from torch_specops.decoding.keywords import refuse_unknown
 from torch_specops.decoding.model import Prefilled
 from torch_specops.decoding.prompts import Chat, Prompt, checked, encode, numbered, refuse_padding, unpadded
 from torch_specops.decoding.settings import Settings
@@ -87,6 +89,7 @@ def _inputs(
     model: Any, tokenizer: Any, given: Any, chat: Chat, settings: Any, generation_config: bool, keywords: dict[str, Any]
 ) -> tuple[list[list[int]], list[Settings], list[str]]:
     """Each prompt's ids, settings and name."""
+    refuse_unknown(keywords, {*inspect.signature(Settings).parameters, *(generate.__kwdefaults__ or ())})
     prompts = unpadded(given) if isinstance(given, Mapping) else as_list("prompts", given)
     for_each = _for_each(len(prompts), settings, keywords, model, generation_config)
     named = {name: checked(own, name, chat) for name, own in zip(numbered(len(prompts)), prompts, strict=True)}

@@ -12,6 +12,7 @@ from torch_specops.beam_search import EarlyStopping, check_early_stopping
 from torch_specops.decoding._checks import as_list, require_int, require_number, require_text
 from torch_specops.decoding.drafter import DraftSource
 from torch_specops.decoding.generation_config import FILTERS, recommended
+from torch_specops.decoding.keywords import check_keywords_of
 from torch_specops.decoding.language import KINDS
 from torch_specops.limits import GREEDY_BELOW, MAX_BEAMS, MAX_DRAFTS, MAX_INT32, MAX_TOP_N
 from torch_specops.packing import pack_stop_strings
@@ -192,3 +193,6 @@ class Settings:
 
     def _changed(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if getattr(self, name) != getattr(Settings, name)]
+
+
+check_keywords_of(Settings)
