@@ -10,6 +10,7 @@ from torch_specops.beam_search import BeamState as BeamState
 from torch_specops.beam_search import BeamStep as BeamStep
 from torch_specops.beam_search import beam_step as beam_step
 from torch_specops.candidate_tree import CandidateTree as CandidateTree
+from torch_specops.decoding import Chunk as Chunk
 from torch_specops.decoding import Completion as Completion
 from torch_specops.decoding import DraftModel as DraftModel
 from torch_specops.decoding import DraftPolicy as DraftPolicy
@@ -17,6 +18,7 @@ from torch_specops.decoding import GenerationError as GenerationError
 from torch_specops.decoding import Settings as Settings
 from torch_specops.decoding import TreePolicy as TreePolicy
 from torch_specops.decoding import generate as generate
+from torch_specops.decoding import stream as stream
 from torch_specops.enums import Status as Status
 from torch_specops.enums import StopReason as StopReason
 from torch_specops.grammar_pool import GrammarPool as GrammarPool

@@ -1,21 +1,21 @@
-"""`generate`: from text to token ids, through the right loop, and back."""
+"""`generate` and `stream`: from text to token ids, through the right loop, and back."""
 
 import collections
 import dataclasses
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from torch_specops.decoding._checks import as_list
 from torch_specops.decoding.beams import search
-from torch_specops.decoding.completion import Completion, GenerationError, OnStep
+from torch_specops.decoding.completion import Chunk, Completion, GenerationError, OnStep
 from torch_specops.decoding.generation_config import end_ids
 from torch_specops.decoding.job import Job
 from torch_specops.decoding.keywords import refuse_unknown
 from torch_specops.decoding.model import Prefilled
-from torch_specops.decoding.prompts import Chat, Prompt, checked, encode, numbered, refuse_padding, unpadded
+from torch_specops.decoding.prompts import Chat, Prompts, checked, encode, numbered, refuse_padding, unpadded
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.speculate import speculate
 
@@ -26,7 +26,7 @@ _SHARED = ("num_beams", "length_penalty", "early_stopping", "drafts", "compile")
 def generate(
     model: Any,
     tokenizer: Any,
-    prompts: Iterable[Prompt] | Mapping[str, Any],
+    prompts: Prompts,
     *,
     settings: Settings | Iterable[Settings] | None = None,
     generation_config: bool = False,
@@ -56,18 +56,39 @@ def generate(
         GenerationError: if a prompt reaches a dead end, or its output does not fit its schema. The others are
             finished first, and the error's `completions` has them all.
     """
-    template = Chat(chat, system, chat_template_kwargs)
-    job = Job(model, tokenizer, *_inputs(model, tokenizer, prompts, template, settings, generation_config, keywords))
-    return run(job, on_step)
+    options = settings, generation_config, chat, system, chat_template_kwargs
+    return run(Job(model, tokenizer, *_inputs(model, tokenizer, prompts, *options, **keywords)), on_step)
+
+
+def stream(
+    model: Any, tokenizer: Any, prompts: Prompts, *, on_step: OnStep | None = None, **keywords: Any
+) -> Generator[Chunk, None, None]:
+    """Take `generate`'s arguments, check them at once, and yield the text as it is settled.
+
+    The model runs only while a chunk is awaited, and closing the iterator frees its cache. `GenerationError` comes
+    after the last chunk.
+    """
+    return _chunks(Job(model, tokenizer, *_inputs(model, tokenizer, prompts, **keywords)), on_step)
 
 
 def run(job: Job, on_step: OnStep | None = None) -> list[Completion]:
-    for _ in decode(job, range(len(job.requests))):
+    collections.deque(_chunks(job, on_step), maxlen=0)
+    return job.completions
+
+
+def _chunks(job: Job, on_step: OnStep | None) -> Generator[Chunk, None, None]:
+    sent = dict.fromkeys(range(len(job.requests)), 0)
+    for batch in decode(job, list(sent)):
         if on_step is not None:
             on_step(job.completions)
+        for index, own in [(index, job.completions[index]) for index in batch if index in sent]:
+            text, sent[index] = own.text[sent[index] :], len(own.text)
+            if own.finish_reason:
+                del sent[index]
+            if text or own.finish_reason:
+                yield Chunk(index, text, own if own.finish_reason else None)
     if any(completion.error for completion in job.completions):
         raise GenerationError(job.completions)
-    return job.completions
 
 
 @torch.no_grad()
@@ -86,19 +107,28 @@ def decode(job: Job, ids: Sequence[int]) -> Iterator[list[int]]:
 
 
 def _inputs(
-    model: Any, tokenizer: Any, given: Any, chat: Chat, settings: Any, generation_config: bool, keywords: dict[str, Any]
+    model: Any,
+    tokenizer: Any,
+    prompts: Prompts,
+    settings: Any = None,
+    generation_config: bool = False,
+    chat: bool = False,
+    system: str | None = None,
+    chat_template_kwargs: Any = None,
+    **keywords: Any,
 ) -> tuple[list[list[int]], list[Settings], list[str]]:
     """Each prompt's ids, settings and name."""
     refuse_unknown(keywords, {*inspect.signature(Settings).parameters, *(generate.__kwdefaults__ or ())})
-    prompts = unpadded(given) if isinstance(given, Mapping) else as_list("prompts", given)
-    for_each = _for_each(len(prompts), settings, keywords, model, generation_config)
-    named = {name: checked(own, name, chat) for name, own in zip(numbered(len(prompts)), prompts, strict=True)}
-    if not isinstance(given, Mapping):
+    listed = unpadded(prompts) if isinstance(prompts, Mapping) else as_list("prompts", prompts)
+    template = Chat(chat, system, chat_template_kwargs)
+    for_each = _for_each(len(listed), settings, keywords, model, generation_config)
+    named = {name: checked(own, name, template) for name, own in zip(numbered(len(listed)), listed, strict=True)}
+    if not isinstance(prompts, Mapping):
         pad, eos, bos = (getattr(tokenizer, f"{kind}_token_id", None) for kind in ("pad", "eos", "bos"))
         rows: dict[str, Any] = {name: own for name, own in named.items() if not isinstance(own[0], str | Mapping)}
         ends = end_ids(getattr(model, "generation_config", None))
         refuse_padding(rows, eos if pad is None else pad, [eos, bos, *ends])
-    return [encode(tokenizer, own, name, chat) for name, own in named.items()], for_each, list(named)
+    return [encode(tokenizer, own, name, template) for name, own in named.items()], for_each, list(named)
 
 
 def _by_loop(job: Job, ids: Sequence[int]) -> list[list[int]]:

@@ -54,6 +54,15 @@ class Completion(Hypothesis):
     """In a beam search, up to `n_best` hypotheses, best first."""
 
 
+class Chunk(NamedTuple):
+    """More text from `stream`, for the completion with this index in the list that `generate` would return."""
+
+    index: int  # type: ignore[assignment]
+    text: str
+    completion: Completion | None
+    """Set in a completion's last chunk, whose text may be empty."""
+
+
 class GenerationError(ValueError):
     """Some prompts failed. It is raised once all the others have finished."""
 

@@ -1,14 +1,14 @@
 """A prompt, as text, token ids or chat messages, turned into token ids."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch_specops.decoding._checks import as_list, require_text
 
 Message = Mapping[str, Any]
-Prompt = str | Sequence[int] | Sequence[Message]
+Prompts = Iterable[str | Sequence[int] | Sequence[Message]] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
