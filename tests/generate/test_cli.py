@@ -225,3 +225,8 @@ def test_a_model_that_cannot_take_drafts_says_so_once(cli, tiny, monkeypatch):
     assert code == 0
     assert re.fullmatch(r".*warning: .* cannot roll back the state of Rwkv\w+, so it decodes without drafts\n", err)
     assert cli("--max-tokens=3", "--json", "--num-drafts=0")[::2] == (0, "")
+
+
+def test_processed_logprobs_of_a_forced_text_are_zero(cli):
+    (line,) = lines_of(cli("--json", "--logprobs", "--processed-logprobs", "--top-logprobs=2", "--choice=a"))
+    assert (line["logprobs"], line["top_logprobs"]) == ([0, 0], [{"0": 0}, {str(EOS): 0}])

@@ -19,14 +19,17 @@ from tests.generate.models import (
     PLAIN,
     PROMPTS,
     VOCAB_SIZE,
+    Free,
+    RandomTrees,
     accepted,
+    assert_scored_as_without_a_cache,
     differs_before_5_27,
     model_logprobs,
     tiny_model,
     tokens_of,
     transformers_tokens,
 )
-from torch_specops.decoding import DraftPolicy, generate
+from torch_specops.decoding import DraftPolicy, Settings, generate
 from torch_specops.decoding.model import CachedModel
 
 
@@ -60,6 +63,28 @@ def test_frequency_and_presence_count_the_output_and_the_accepted_drafts(tiny):
         counts = torch.tensor([ours.token_ids[:place].count(other) for other in range(3)])
         assert token == (rows[place] - 0.2 * counts - 0.5 * (counts > 0)).argmax()
     assert accepted([ours]) > 0
+
+
+@pytest.mark.parametrize("drafts", ["plain", "trees", "rejection"])
+def test_processed_logprobs_are_those_that_transformers_would_sample_from(tiny, drafts):
+    source = {"plain": PLAIN, "trees": RandomTrees(), "rejection": Free(tiny_model("gpt2"), 3, rejection=True)}[drafts]
+    sampled = {"temperature": 1.5, "top_k": 3, "repetition_penalty": 1.2, "allowed_ids": [0, 1, 2, 3], "seed": 0}
+    scores = {"logprobs": True, "prompt_logprobs": True, "top_logprobs": 5, "max_tokens": 12, "drafts": source}
+    each = [Settings(**sampled, **scores, processed_logprobs=processed) for processed in (True, False)]
+    ours, raw = generate(*tiny, PROMPTS[:1] * 2, settings=each)
+    assert_scored_as_without_a_cache(tiny[0], [raw])
+    assert [own and own.rank for own in ours.prompt_logprobs] == [own and own.rank for own in raw.prompt_logprobs]
+    assert drafts == "plain" or accepted([ours]) > 0
+    processors = transformers.LogitsProcessorList([transformers.RepetitionPenaltyLogitsProcessor(1.2)])
+    processors += [transformers.TemperatureLogitsWarper(1.5), transformers.TopKLogitsWarper(3)]
+    for place, (token, entry) in enumerate(zip(ours.token_ids, ours.logprobs, strict=True)):
+        history = torch.tensor([ours.prompt_token_ids + ours.token_ids[:place]])
+        logits = tiny[0](history).logits[:, -1].detach().index_fill(1, torch.arange(4, VOCAB_SIZE), -math.inf)
+        expected = processors(history, logits)[0].log_softmax(-1)
+        assert entry.logprob == pytest.approx(expected[token].item(), abs=1e-3)
+        assert entry.top == pytest.approx(
+            {i: own for i, own in enumerate(expected.tolist()) if own > -math.inf}, abs=1e-3
+        )
 
 
 def test_repetition_penalty_and_bad_words_equal_transformers(tiny):
@@ -199,6 +224,7 @@ def test_other_caches_are_refused(tiny, build, message):
         ({"allowed_ids": []}, "at least one token"),
         ({"logprobs": 5}, "True or False"),
         ({"top_logprobs": 2}, "needs logprobs"),
+        ({"processed_logprobs": True}, "processed_logprobs needs logprobs"),
         ({"json_schema": {"type": "nonsense"}}, "schema cannot be used"),
         ({"json_schema": {}, "stop_ids": []}, "needs a stop id"),
         ({"chat": True}, "chat template"),

@@ -122,6 +122,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print one JSON line for each prompt and nothing else")
     group.add_argument("--logprobs", action="store_true", help="score the output's tokens")
+    group.add_argument("--processed-logprobs", action="store_true", help="with --logprobs: as they were sampled")
     group.add_argument("--prompt-logprobs", action="store_true", help="score the prompt's tokens")
     setting(group, "--top-logprobs", int, "likeliest tokens to list with each score")
     group.add_argument("--compare", action="store_true", help="decode again without drafts, and show both speeds")

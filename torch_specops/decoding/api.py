@@ -20,7 +20,7 @@ from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.speculate import speculate
 
 # The ops take every other setting for each request. These choose the loop.
-_SHARED = ("num_beams", "length_penalty", "early_stopping", "drafts", "compile")
+_SHARED = ("num_beams", "length_penalty", "early_stopping", "drafts", "compile", "processed_logprobs")
 
 
 def generate(

@@ -68,6 +68,8 @@ class Settings:
 
     logprobs: bool = False
     """Score the output on the model's own logits, before any logits processor or temperature."""
+    processed_logprobs: bool = False
+    """With `logprobs`: on the distribution that was sampled from instead. Greedy is unfiltered, at temperature 1."""
     prompt_logprobs: bool = False
     top_logprobs: int = 0
     """How many of the likeliest tokens to list with each score."""
@@ -140,7 +142,7 @@ class Settings:
         require_int("num_beams", self.num_beams, 1, MAX_BEAMS)
         require_int("n_best", self.n_best, 1)
         check_early_stopping(self.early_stopping)
-        for name in ("logprobs", "prompt_logprobs"):
+        for name in ("logprobs", "processed_logprobs", "prompt_logprobs"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False; top_logprobs sets how many tokens are listed")
         if self.drafts is None:
@@ -179,6 +181,8 @@ class Settings:
             raise ValueError(f"min_tokens ({self.min_tokens}) is more than max_tokens ({self.max_tokens})")
         if self.top_logprobs and not (self.logprobs or self.prompt_logprobs):
             raise ValueError("top_logprobs needs logprobs or prompt_logprobs")
+        if self.processed_logprobs and not self.logprobs:
+            raise ValueError("processed_logprobs needs logprobs")
         if len(grammars := self._changed(list(KINDS))) > 1:
             raise ValueError(f"only one grammar may be given, got {' and '.join(grammars)}")
         if self.num_beams == 1:

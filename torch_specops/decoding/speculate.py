@@ -66,7 +66,7 @@ def speculate(job: Job, ids: Sequence[int], prefilled: Prefilled | None = None) 
             drafts.block,
         )
         drafter.observe(logits, rows, batch)
-        step = run_step(logits, rows, batch, job.stop_table(batch), top_n)
+        step = run_step(logits, rows, batch, job.stop_table(batch), top_n, settings[0].processed_logprobs)
         if scores_prompts and running[0].completion.steps == 0:
             _score_prompts(job, running, logits, rows)
         del logits

@@ -22,7 +22,9 @@ def controls_of(rows: Rows, batch: Batch) -> Controls:
     return Controls(*(given.get(name) for name in Controls._fields))
 
 
-def speculative_step(logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable | None, top_n: int | None) -> Decoded:
+def speculative_step(
+    logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable | None, top_n: int | None, processed: bool
+) -> Decoded:
     """Constrain the logits, verify the drafts, stop, and extend the histories in place."""
     strings = () if vocab is None else (batch.stop_bytes, batch.stop_lengths, *vocab)
     return decode_step_(
@@ -35,6 +37,7 @@ def speculative_step(logits: Tensor, rows: Rows, batch: Batch, vocab: VocabTable
         controls_of(rows, batch),
         parents=rows.parents,
         top_n=top_n,
+        processed_logprobs=processed,
         draft_logits=rows.draft_logits,
         block=rows.block,
         num_prompt_rows=rows.num_prompt_rows,
