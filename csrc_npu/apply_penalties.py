@@ -2,7 +2,7 @@ import triton
 import triton.language as tl
 
 from torch_specops.csrc_npu.id_lists import COUNTED, count_ids
-from torch_specops.csrc_npu.tiles import any_of, launch_over_tiles, load_tile, own_share, positions, store_tile
+from torch_specops.csrc_npu.tiles import any_of, launch_over_tiles, load_tile, own_share, store_tile
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.penalties import any_penalty, penalised, penalties_of
 from torch_specops.triton_kernels.portable.plan import (
@@ -16,6 +16,7 @@ from torch_specops.triton_kernels.portable.plan import (
     planned,
     rows_of,
 )
+from torch_specops.triton_kernels.portable.ranking import positions
 from torch_specops.triton_kernels.portable.values import row_of
 
 

@@ -3,10 +3,11 @@
 import triton.language as tl
 
 from torch_specops.csrc_npu.id_lists import COUNTED
-from torch_specops.csrc_npu.tiles import launch_over_tiles, own_share, positions, store_tile
+from torch_specops.csrc_npu.tiles import launch_over_tiles, own_share, store_tile
 from torch_specops.triton_kernels.portable.lanes import load_if
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import rows_of
+from torch_specops.triton_kernels.portable.ranking import positions
 from torch_specops.triton_kernels.portable.thinking import plan_thinking
 from torch_specops.triton_kernels.portable.values import INF, row_of
 

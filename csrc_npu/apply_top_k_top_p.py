@@ -5,7 +5,7 @@ from torch_specops.csrc_npu.tiles import TILE, load_tile, row_mass, row_max, sta
 from torch_specops.triton_kernels.portable.filtering import filters_of
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, plan_rows, planned
-from torch_specops.triton_kernels.portable.values import INF, LOWEST_FINITE, order_key, row_of
+from torch_specops.triton_kernels.portable.values import INF, LOWEST_FINITE, order_key, row_of, value_of_key
 
 
 def apply_top_k_top_p_(call: Call) -> None:
@@ -16,9 +16,7 @@ def apply_top_k_top_p_(call: Call) -> None:
 @triton.jit
 def _midpoint(low, high):
     """A float in [low, high) with as many floats on either side."""
-    order = ((order_key(low).to(tl.int64) + order_key(high)) >> 1).to(tl.int32)
-    magnitude = tl.where(order < 0, -order, order).to(tl.float32, bitcast=True)
-    return tl.where(order < 0, -magnitude, magnitude)
+    return value_of_key(((order_key(low).to(tl.int64) + order_key(high)) >> 1).to(tl.int32))
 
 
 @triton.jit

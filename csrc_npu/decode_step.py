@@ -80,19 +80,6 @@ def copy_rows_kernel(
 
 
 @unspecialized
-def processed_stats_kernel(
-    group_stats, group_span, row_groups, processed_logprobs, logits, logits_stride, num_rows, vocab, plan,
-    temperature, temperature_format,
-):  # fmt: skip
-    """A program takes the statistics of one row as it is sampled from, if its logprobs are wanted."""
-    for row in range(tl.program_id(0), num_rows * processed_logprobs, tl.num_programs(0)):
-        if planned(plan, row, DEPTH) >= 0:
-            _, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
-            stats = row_of(group_stats, 2 * row_groups, row)
-            take_stats(stats, group_span, row_groups, row_of(logits, logits_stride, row), vocab, divisor)
-
-
-@unspecialized
 def score_rows_kernel(
     row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, scored, verdicts,
     group_stats, group_span, row_groups, logits, logits_stride, num_rows, vocab, plan,
@@ -101,12 +88,14 @@ def score_rows_kernel(
     """A program scores the token of one row. The raw logits and the copy differ in dtype, so each has this stage."""
     for row in range(tl.program_id(0), num_rows * scored, tl.num_programs(0)):
         token, _outcome = result_of(verdicts, row)
-        divisor, stats = 1.0, row_of(group_stats, 2 * row_groups, row)
-        if token >= 0:
-            _, divisor = temperature_of(temperature, temperature_format, raw_logprobs, plan, row)
+        own, divisor, stats = row_of(logits, logits_stride, row), 1.0, row_of(group_stats, 2 * row_groups, row)
+        if (token >= 0) & (raw_logprobs == 0):
+            _, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
+            take_stats(stats, group_span, row_groups, own, vocab, divisor)
+        tl.debug_barrier()
         score_token(
             row_logprobs, row_ranks, row_top_ids, row_top_logprobs, top_n, row, token,
-            row_of(logits, logits_stride, row), vocab, divisor, stats, group_span, row_groups,
+            own, vocab, divisor, stats, group_span, row_groups,
         )  # fmt: skip
 
 
@@ -121,9 +110,7 @@ edit_rows_kernel = fuse(
     apply_bitmask_kernel,
     force_tokens_kernel,
 )
-narrow_rows_kernel = fuse(
-    "narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, *TESTING_STAGES, processed_stats_kernel
-)
+narrow_rows_kernel = fuse("narrow_rows_kernel", ban_stop_ids_kernel, filter_rows_kernel, *TESTING_STAGES)
 decide_rows_kernel = fuse(
     "decide_rows_kernel",
     *DECIDING_STAGES,

@@ -3,8 +3,9 @@
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, positions
+from torch_specops.csrc_npu.tiles import TILE, load_tile
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK, gumbel
+from torch_specops.triton_kernels.portable.ranking import first_of, positions
 from torch_specops.triton_kernels.portable.values import INF
 
 TILE_BLOCKS = tl.constexpr(TILE.value // DRAW_BLOCK.value)

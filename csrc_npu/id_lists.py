@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.tiles import positions
+from torch_specops.triton_kernels.portable.ranking import positions
 from torch_specops.triton_kernels.portable.values import INF
 
 WORDS = tl.constexpr(512)

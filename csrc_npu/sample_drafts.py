@@ -8,8 +8,7 @@ import triton
 import triton.language as tl
 
 from torch_specops.csrc_npu.draw import TILE_BLOCKS, with_noise
-from torch_specops.csrc_npu.ranking import best_after
-from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, store_tile
+from torch_specops.csrc_npu.tiles import TILE, load_tile, nan_as_inf, status_of, store_tile
 from torch_specops.triton_kernels.portable.children import (
     depth_of,
     first_column,
@@ -22,6 +21,7 @@ from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK, gumbel
+from torch_specops.triton_kernels.portable.ranking import best_head, take
 from torch_specops.triton_kernels.portable.values import INF, row_of
 
 # Blocks that are looked at in one step.
@@ -84,14 +84,6 @@ def _score_blocks(maxima, masses, num_blocks, top, divisor, greedy, seed, positi
     return total
 
 
-@triton.jit
-def _take(scores, base, score, last_score, last_column):
-    """(the column with this score that comes after the last one taken, the best score that is then left)."""
-    lanes, tied = positions(DRAW_BLOCK), scores == score
-    lane = first_of(tied & (lanes > tl.where(score < last_score, -1, last_column - base).to(tl.float32)))
-    return base + lane, tl.max(tl.where((scores < score) | (tied & (lanes > lane.to(tl.float32))), scores, -INF), 0)
-
-
 @unspecialized
 def take_children_kernel(
     children, child_logprobs, num_children, maxima, maxima_width, masses, logits, logits_stride, num_rows, plan,
@@ -108,7 +100,7 @@ def take_children_kernel(
         own, depth, count = row_of(logits, logits_stride, row), depth_of(depths, depths_format, plan, row), 0
         top = -INF
         if depth >= 0:
-            top, _ = best_after(heads, 0.0, 0, maxima_width, INF, -1)
+            top, _ = best_head(heads, maxima_width)
         status = status_of(top)
         if status == 0:
             greedy, divisor = temperature_of(temperature, temperature_format, 0, plan, row)
@@ -116,7 +108,7 @@ def take_children_kernel(
             total = _score_blocks(heads, noisy, maxima_width, top, divisor, greedy, seed, position, stream)
             last_score, column = INF, 0
             tl.debug_barrier()
-            score, block = best_after(heads, 0.0, 0, maxima_width, INF, -1)
+            score, block = best_head(heads, maxima_width)
             while (count < num_children) & (score > -INF):
                 first = first_column(block_starts, block_starts_len, block, logits_width)
                 end = tl.maximum(first, first_column(block_starts, block_starts_len, block + 1, logits_width))
@@ -128,16 +120,13 @@ def take_children_kernel(
                     scores = (scores - top) / divisor + gumbel(seed, position, stream + 1, ids)
                     block_score = tl.max(load_tile(noisy, block, block + 1, TILE_BLOCKS), 0)
                     scores = block_score + (scores - tl.max(scores, 0))
-                column, left = _take(scores, first, score, last_score, column)
                 # A temperature that is no number leaves no such column.
-                column = tl.minimum(column, logits_width - 1)
+                column = tl.minimum(take(heads + block, scores, first, score, last_score, column), logits_width - 1)
                 logprob = (tl.load(own + column).to(tl.float32) - top) / divisor - tl.log(total)
-                tl.store(heads + block, left)
                 tl.store(tokens + count, token_at(vocab_ids, vocab_ids_format, column))
                 tl.store(logprobs + count, tl.where(sharpness > 0, score, logprob))
                 count, last_score = count + 1, score
-                tl.debug_barrier()
-                score, block = best_after(heads, 0.0, 0, maxima_width, INF, -1)
+                score, block = best_head(heads, maxima_width)
             if sharpness > 0:
                 to_chances(logprobs, count, score, divisor, sharpness)
         pad_results(tokens, logprobs, -INF, count, num_children)

@@ -5,9 +5,9 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_specops.csrc_npu.id_lists import WORDS, load_words, low_words
-from torch_specops.csrc_npu.tiles import first_of
 from torch_specops.triton_kernels.portable.fuse import fuse
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.ranking import first_of
 from torch_specops.triton_kernels.portable.values import INT_MAX, load_long, row_of
 
 # This Triton takes no tuples, so each field has parameters of its own.

@@ -34,11 +34,6 @@ def own_share(splits, by_tiles, origin, size: tl.constexpr = TILE):
 
 
 @triton.jit
-def positions(size: tl.constexpr):
-    return tl.arange(0, size).to(tl.float32)
-
-
-@triton.jit
 def load_tile(row, base, end, size: tl.constexpr = TILE):
     """`size` tokens from `base` on, as fp32; -inf from `end` on."""
     tokens = base + tl.arange(0, size)
@@ -60,12 +55,6 @@ def ban_unless(row, base, end, keep):
 @triton.jit
 def any_of(flags):
     return tl.max(tl.where(flags, 1.0, 0.0), 0) > 0
-
-
-@triton.jit
-def first_of(flags):
-    """The first true lane as int32, or the number of lanes. The vendor's library has no argmax for this chip."""
-    return tl.min(tl.where(flags, positions(flags.shape[0]), 1.0 * flags.shape[0]), 0).to(tl.int32)
 
 
 @triton.jit

@@ -7,14 +7,17 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_specops.csrc_npu.ranking import GROUPS, best_after, group_sizes
-from torch_specops.csrc_npu.tiles import TILE, first_of, load_tile, nan_as_inf, positions, status_of, sum_of
+from torch_specops.csrc_npu.ranking import best_after
+from torch_specops.csrc_npu.tiles import TILE, load_tile, nan_as_inf, status_of, sum_of
 from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.lanes import pad_results
-from torch_specops.triton_kernels.portable.launch import Call, unspecialized
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, unspecialized
 from torch_specops.triton_kernels.portable.plan import plan_rows
+from torch_specops.triton_kernels.portable.ranking import first_of, positions
 from torch_specops.triton_kernels.portable.scored import scored_entries
 from torch_specops.triton_kernels.portable.values import INF, not_a_number, row_of
+
+GROUPS = tl.constexpr(256)
 
 
 def token_logprobs(call: Call) -> None:
@@ -25,7 +28,8 @@ def token_logprobs(call: Call) -> None:
 
 
 def new_group_stats(call: Call, count: int) -> None:
-    call.set(**group_sizes(1, call["vocab"]))
+    span = cdiv(call["vocab"], TILE.value * GROUPS.value) * TILE.value
+    call.set(group_span=span, row_groups=cdiv(call["vocab"], span))
     call.scratch("group_stats", count, 2 * call["row_groups"], dtype=torch.float32)
 
 

@@ -8,8 +8,7 @@ import triton.language as tl
 from torch_specops.triton_kernels.block_stats import SCAN, block_sums, scan_stats, weight
 from torch_specops.triton_kernels.portable.acceptance import is_whole, mass_of
 from torch_specops.triton_kernels.portable.noise import RESIDUAL_STREAM, gumbel
-from torch_specops.triton_kernels.portable.values import INF
-from torch_specops.triton_kernels.ranking import improve, nothing_yet
+from torch_specops.triton_kernels.portable.values import INF, INT_MAX
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
@@ -40,6 +39,20 @@ class Softmax(NamedTuple):
     top: tl.tensor
     total: tl.tensor
     temperature: tl.tensor
+
+
+@triton.jit
+def improve(best, best_index, scores, indices):
+    """The better of (best, best_index) and the best of `scores`, whose indices are all later."""
+    top = tl.max(scores)
+    index = tl.min(tl.where(scores == top, indices, INT_MAX))
+    return tl.where(top > best, top, best), tl.where(top > best, index, best_index)
+
+
+@triton.jit
+def nothing_yet():
+    """Where `improve` starts. The index is a real one, so it is safe to use whatever the scores were."""
+    return tl.cast(-INF, tl.float32), tl.cast(0, tl.int32)
 
 
 @triton.jit

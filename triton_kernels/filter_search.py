@@ -10,8 +10,14 @@ import triton.language as tl
 
 from torch_specops.triton_kernels.block_stats import SCAN, list_blocks, listed_blocks, row_totals, scan_stats, weight
 from torch_specops.triton_kernels.edits import GROUP
-from torch_specops.triton_kernels.portable.values import INF, LOWEST_FINITE, minus_infinity, order_key, rounded_for
-from torch_specops.triton_kernels.ranking import value_of_key
+from torch_specops.triton_kernels.portable.values import (
+    INF,
+    LOWEST_FINITE,
+    minus_infinity,
+    order_key,
+    rounded_for,
+    value_of_key,
+)
 from torch_specops.triton_kernels.tiles import BLOCK, TILE_BLOCKS, EditedRow, Row, count_of, has_edits, load_blocks
 
 # Half a tile, since each copied logit needs an address of its own.
@@ -44,7 +50,7 @@ def nucleus_floor(stats, num_blocks, top, temperature, spare_mass):
         for base in range(0, num_blocks, SCAN):
             _, maxima, masses = scan_stats(stats, num_blocks, base)
             whole = masses * weight(maxima, top, temperature)
-            bound += tl.sum(tl.minimum(whole, BLOCK * tl.exp2(-tried.to(tl.float32))), 0)
+            bound += tl.sum(tl.minimum(whole, tl.exp2(-tried.to(tl.float32)) * BLOCK), 0)
         exponent = tl.where(bound > spare_mass, tried, exponent)
     return lowest_with_weight(-_LN_2 * (exponent + 1).to(tl.float32), top, temperature)
 

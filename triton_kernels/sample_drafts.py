@@ -27,8 +27,8 @@ from torch_specops.triton_kernels.portable.filtering import temperature_of
 from torch_specops.triton_kernels.portable.lanes import pad_results
 from torch_specops.triton_kernels.portable.launch import Call, own_work, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, planned
+from torch_specops.triton_kernels.portable.ranking import best_head, take
 from torch_specops.triton_kernels.portable.values import INF, row_of, to_float
-from torch_specops.triton_kernels.ranking import best_head, take
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE,
@@ -115,11 +115,13 @@ def take_children_kernel(
                 score, block = best_head(stats, num_blocks)
                 while (count < num_children) & (score > -INF):
                     columns, inside, values = _load_runs(row, block_starts, block_starts_len, only(block))
-                    scores = token_scores(sampling, token_at(vocab_ids, vocab_ids_format, columns, inside), values)
+                    ids = token_at(vocab_ids, vocab_ids_format, columns, inside)
+                    scores = tl.reshape(token_scores(sampling, ids, values), (BLOCK,))
                     if not greedy:
                         scores = tl.load(stats + num_blocks + block) + (scores - tl.max(scores))
+                    first = first_column(block_starts, block_starts_len, block, row.size)
                     # Ids that do not increase may leave no such column.
-                    column = tl.minimum(take(stats + block, scores, columns, score, last_score, column), row.size - 1)
+                    column = tl.minimum(take(stats + block, scores, first, score, last_score, column), row.size - 1)
                     logprob = (load_one(row, column) - top) / divisor - tl.log(total)
                     tl.store(tokens + count, token_at(vocab_ids, vocab_ids_format, column))
                     tl.store(logprobs + count, tl.where(sharpness > 0, score, logprob))

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from torch_specops.triton_kernels.edits import GROUP, edited, edits_address
-from torch_specops.triton_kernels.portable.launch import Call, cdiv
+from torch_specops.triton_kernels.portable.launch import Call, cdiv, is_aligned
 from torch_specops.triton_kernels.portable.noise import DRAW_BLOCK
 from torch_specops.triton_kernels.portable.values import INF, minus_infinity, row_of, to_float
 
@@ -44,18 +43,8 @@ def has_edits(row):
 def set_alignment(call: Call, *names: str) -> None:
     """`ALIGNED`: whether every row is a whole number of aligned groups. That follows from the model, not the batch."""
     call.default(vocab_start=0)
-    aligned = all(_is_aligned(call[name]) for name in names if call[name] is not None)
+    aligned = all(is_aligned(call[name]) for name in names if call[name] is not None)
     call.set(ALIGNED=tl.constexpr(aligned and call["vocab_start"] % GROUP.value == 0))
-
-
-def _is_aligned(tensor: Tensor) -> bool:
-    outer = zip(tensor.shape[:-1], tensor.stride(), strict=False)
-    return (
-        tensor.data_ptr() % 16 == 0
-        and tensor.stride(-1) == 1
-        and tensor.shape[-1] % GROUP.value == 0
-        and all(size < 2 or stride % GROUP.value == 0 for size, stride in outer)
-    )
 
 
 def launch_over_tiles(call: Call, kernel: Any) -> None:

@@ -29,9 +29,9 @@ from torch_specops.triton_kernels.portable.plan import (
     rows_of,
     set_rows,
 )
+from torch_specops.triton_kernels.portable.ranking import best_head, take
 from torch_specops.triton_kernels.portable.scored import scored_entries
-from torch_specops.triton_kernels.portable.values import INF, not_a_number, order_key, quotient, row_of
-from torch_specops.triton_kernels.ranking import best_head, take, value_of_key
+from torch_specops.triton_kernels.portable.values import INF, not_a_number, order_key, quotient, row_of, value_of_key
 from torch_specops.triton_kernels.tiles import (
     BLOCK,
     TILE_BLOCKS,
@@ -40,7 +40,6 @@ from torch_specops.triton_kernels.tiles import (
     load_one,
     logits_row,
     only,
-    tokens_of,
 )
 
 
@@ -106,8 +105,8 @@ def _list_likeliest(ids, logprobs, top_n, row, stats, heads, top, divisor, log_t
     while (listed < top_n) & (last_score > -INF):
         score, block = best_head(heads, num_blocks)
         if score > -INF:
-            values = load_blocks(row, only(block), False)
-            last_token = take(heads + block, values, tokens_of(only(block)), score, last_score, last_token)
+            values = tl.reshape(load_blocks(row, only(block), False), (BLOCK,))
+            last_token = take(heads + block, values, block * BLOCK, score, last_score, last_token)
             tl.store(ids + listed, last_token)
             tl.store(logprobs + listed, quotient(score - top, divisor) - log_total)
             listed += 1

@@ -16,9 +16,9 @@ def assert_equals_reference(op, device, **args):
     testing.replay(op, getattr(torch.ops.specops, op), "equals_reference", as_tensors(args, "cpu"), device=device)
 
 
-def test_the_widest_beam_ranks_groups_of_several_tiles(device):
+def test_the_widest_beam_ranks_rows_of_several_tiles(device):
     width, vocab = 128, 2 * 4096 + 5
-    # Few distinct values, so that ties cross tiles, groups and beams.
+    # Few distinct values, so that ties cross tiles and beams.
     logprobs = -torch.randint(0, 3000, (width, vocab)).float()
     beam_scores = -torch.randint(0, 2, (1, width)).float()
     beam_scores[0, 5:120] = -INF

@@ -10,7 +10,7 @@ VALID = {
     "tokens": [[1, 2, 1]] * 4,
     "lengths": [3] * 4,
 }
-LAUNCHES = {"gpu": 2, "npu": 1}
+LAUNCHES = {"gpu": 2, "npu": 2}
 
 
 def beams(device, logprobs, beam_scores, stop_ids, **options):

@@ -16,7 +16,7 @@ def automaton_masks(call: Call) -> None:
 
 
 @triton.jit
-def bytes_of(vocab_offsets, vocab_offsets_format, num_tokens, num_bytes, token, live):
+def bytes_of(vocab_offsets, vocab_offsets_format, num_tokens, num_bytes, token, live=True):
     """Where a token's bytes begin and end. Takes scalars or lanes."""
     known = (token >= 0) & (token < num_tokens) & live
     end = clamp(load_int(vocab_offsets, vocab_offsets_format, tl.where(known, token, 0) + 1, known), 0, num_bytes)
@@ -38,7 +38,7 @@ def state_after(
     offsets, offsets_format, num_tokens,
 ):  # fmt: skip
     """The state after a token's bytes, or DEAD. Takes a scalar token, or on a GPU lanes of them."""
-    place, end = bytes_of(offsets, offsets_format, num_tokens, num_bytes, token, True)
+    place, end = bytes_of(offsets, offsets_format, num_tokens, num_bytes, token)
     state = tl.where(place < end, start, DEAD)
     walking = any_lane(place < end)
     while walking:

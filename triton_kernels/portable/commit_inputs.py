@@ -78,7 +78,7 @@ def list_kept_kernel(
         store_if(last + request, -1, real & ((count == 0) | (listed < count)))
         done = load_int(computed, computed_format, slot, count > 0)
         wait_for_loads()
-        store_int(computed, computed_format, slot, tl.minimum(done, INT_MAX - count) + count, count > 0)
+        store_int(computed, computed_format, slot, tl.minimum(done, -count + INT_MAX) + count, count > 0)
 
 
 @unspecialized

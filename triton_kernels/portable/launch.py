@@ -51,6 +51,13 @@ def cdiv(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
+def is_aligned(tensor: Tensor) -> bool:
+    """Whether a GPU can read each row 16 bytes at a time, in groups of 8 elements."""
+    outer = zip(tensor.shape[:-1], tensor.stride(), strict=False)
+    whole = tensor.shape[-1] % 8 == 0 and all(size < 2 or stride % 8 == 0 for size, stride in outer)
+    return whole and tensor.data_ptr() % 16 == 0 and tensor.stride(-1) == 1
+
+
 class Call:
     """One call of an op: its arguments and outputs, and the values and scratch that its launcher adds to them.
 

@@ -40,13 +40,13 @@ def count_inputs_kernel(
         if (slot >= 0) & (has_ended == 0):
             length = load_count(lengths, lengths_format, slot, tokens_width)
             first = load_count(computed, computed_format, slot, length)
-            first = tl.where(first < length, first, length + tl.minimum(first_draft, INT_MAX - length))
+            first = tl.where(first < length, first, length + tl.minimum(first_draft, -length + INT_MAX))
             num_drafts = 0
             for base in range(0, k, LANES):
                 j = base + lanes()
                 draft = load_int(row_of(drafts, drafts_stride, request), drafts_format, j, j < k, -1)
                 num_drafts = tl.maximum(num_drafts, -lane_min(tl.where(draft >= 0, -1 - j, 0)))
-            end = length + tl.minimum(num_drafts, INT_MAX - length)
+            end = length + tl.minimum(num_drafts, -length + INT_MAX)
             num_blocks = tl.minimum(tl.where(end > 0, (end - 1) // block_size + 1, 0), block_table_width)
             for base in range(0, num_blocks, LANES):
                 i = base + lanes()

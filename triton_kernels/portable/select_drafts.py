@@ -10,7 +10,16 @@ import triton.language as tl
 from torch_specops.limits import MAX_DRAFTS
 from torch_specops.triton_kernels.portable.lanes import ASCEND
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
-from torch_specops.triton_kernels.portable.values import INF, INT_MAX, load_count, load_int, load_long, row_of, to_float
+from torch_specops.triton_kernels.portable.values import (
+    INF,
+    INT_MAX,
+    load_count,
+    load_int,
+    load_long,
+    row_of,
+    to_float,
+    value_of_key,
+)
 
 _NARROW, _WIDE = tl.constexpr(128), tl.constexpr(MAX_DRAFTS)
 # A node's label is `node * _LABELS + its parent's row in the result`, so one minimum finds both.
@@ -109,12 +118,6 @@ def _count_ahead(worths, num_places, bar, cut):
 
 
 @triton.jit
-def _float_at(rank):
-    """The floats in order, with 0 at 0."""
-    return tl.where(rank < 0, -rank + (-INT_MAX - 1), rank).to(tl.int32).to(tl.float32, bitcast=True)
-
-
-@triton.jit
 def _drop(values, places, num_places, kept):
     inside = places < num_places
     tl.store(values + places, tl.where(kept, tl.load(values + places, mask=inside, other=-1), -1), mask=inside)
@@ -128,9 +131,9 @@ def spend_budget_kernel(kept_drafts, kept_parents, sources, worths, num_places, 
         too_low, enough = tl.cast(-_BITS_OF_INF, tl.int64), tl.cast(_BITS_OF_INF, tl.int64)
         while enough - too_low > 1:
             middle = (too_low + enough) >> 1
-            fits = _count_ahead(worths, num_places, _float_at(middle), 0) <= allowed
+            fits = _count_ahead(worths, num_places, value_of_key(middle.to(tl.int32)), 0) <= allowed
             too_low, enough = tl.where(fits, too_low, middle), tl.where(fits, middle, enough)
-        bar, cut, too_far = _float_at(enough), tl.cast(0, tl.int32), tl.cast(num_places, tl.int32)
+        bar, cut, too_far = value_of_key(enough.to(tl.int32)), tl.cast(0, tl.int32), tl.cast(num_places, tl.int32)
         while too_far - cut > 1:
             place = (cut + too_far) >> 1
             fits = _count_ahead(worths, num_places, bar, place) <= allowed

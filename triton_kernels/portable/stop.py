@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+from torch_specops.triton_kernels.portable.automaton_masks import bytes_of
 from torch_specops.triton_kernels.portable.lanes import LANES, any_lane, lane_min, lanes, load_if, store_if
 from torch_specops.triton_kernels.portable.launch import Call, unspecialized
 from torch_specops.triton_kernels.portable.plan import DEPTH, PARAM_ROW, REQUEST, num_generated_of, planned, slot_of
@@ -92,13 +93,6 @@ def stop_rules_kernel(
 
 
 @triton.jit
-def _byte_span(token, vocab_offsets, vocab_offsets_format, num_offsets, table_bytes):
-    known = (token >= 0) & (token < num_offsets - 1)
-    begin = clamp(load_int(vocab_offsets, vocab_offsets_format, token, known), 0, table_bytes)
-    return begin, clamp(load_int(vocab_offsets, vocab_offsets_format, token + 1, known), begin, table_bytes)
-
-
-@triton.jit
 def stop_of_token(
     token, stop_rules, text, pending, pending_format, num_pending, stop_ids, stop_ids_format,
     stop_bytes, stop_bytes_stride1, string_width, stop_lengths, stop_lengths_format, num_strings,
@@ -118,9 +112,9 @@ def stop_of_token(
         column = tl.minimum(column, lane_min(tl.where((listed == token) & (token >= 0), columns, INT_MAX)))
 
     # Each lane tries one string against one end inside the token. Pairs are numbered so that the lowest wins.
-    begin, end = _byte_span(token, vocab_offsets, vocab_offsets_format, num_offsets, table_bytes)
+    begin, end = bytes_of(vocab_offsets, vocab_offsets_format, num_offsets - 1, table_bytes, token)
     strings = tl.maximum(num_strings, 1)
-    num_pairs = tl.minimum(end - begin, (INT_MAX - LANES) // strings) * num_strings
+    num_pairs = tl.minimum(end - begin, tl.cast(INT_MAX - LANES, tl.int32) // strings) * num_strings
     winner = tl.cast(INT_MAX, tl.int32)
     if (num_pending >= _rule_of(stop_rules, text, _TO_MIN)) & (column == INT_MAX):
         for base in range(0, num_pairs, LANES):
@@ -148,7 +142,7 @@ def stop_of_token(
                     position = output_start + earlier
                     previous = load_long(history, history_format, position, searching & (position < output_end))
                     previous += load_long(pending, pending_format, position - output_end, position >= output_end)
-                    first, last = _byte_span(previous, vocab_offsets, vocab_offsets_format, num_offsets, table_bytes)
+                    first, last = bytes_of(vocab_offsets, vocab_offsets_format, num_offsets - 1, table_bytes, previous)
                     at = last + 0 * pairs
             winner = tl.minimum(winner, lane_min(tl.where(alive & (left == 0), pairs, INT_MAX)))
 

@@ -22,6 +22,7 @@ from torch_specops.triton_kernels.portable.masks import DEAD
 from torch_specops.triton_kernels.portable.matching import best_match, extended, lanes_a_token, unmatched
 from torch_specops.triton_kernels.portable.noise import gumbel
 from torch_specops.triton_kernels.portable.plan import GREEDY_BELOW, slot_of
+from torch_specops.triton_kernels.portable.ranking import first_of
 from torch_specops.triton_kernels.portable.values import (
     entry_of,
     load_count,
@@ -89,11 +90,6 @@ def _lane(vector, index):
 @triton.jit
 def _with_lane(vector, index, value):
     return tl.where(tl.arange(0, vector.shape[0]) == index, value, vector)
-
-
-@triton.jit
-def _first_lane(flags):
-    return tl.min(tl.where(flags, tl.arange(0, flags.shape[0]).to(tl.float32), flags.shape[0] - 1.0), 0).to(tl.int32)
 
 
 @triton.jit
@@ -168,7 +164,7 @@ def _votes(table, stride, stride1, stride2, entries, salt, last, second, third, 
     unspent = tl.sum(tl.where(is_key, weights * CERTAIN, -votes), 0)
     tokens = tl.where(lanes == 0, copied, tl.where(votes > 0, words & TOKEN_MASK, -1))
     votes = tl.where(lanes == 0, tl.where(copied >= 0, match_votes, 0).to(tl.float32) * CERTAIN, votes)
-    return tokens, votes, _UNKNOWN_WEIGHT * CERTAIN + tl.maximum(unspent, 0.0)
+    return tokens, votes, tl.maximum(unspent, 0.0) + _UNKNOWN_WEIGHT * CERTAIN
 
 
 @triton.jit
@@ -281,11 +277,11 @@ def grow_trees_kernel(
             tl.debug_barrier()
             chance, last = tl.max(best_chances, 0), -1
             if chance >= _LEAST_CHANCE:
-                parent = _first_lane(best_chances == chance)
+                parent = first_of(best_chances == chance)
                 listed, waiting = rows + parent * _ROW_WORDS, row_of(child_chances, _CHILDREN, base + parent) + lanes
                 count, depth, end = count + 1, _fact(rows, parent, _DEPTH) + 1, _fact(rows, parent, _END) + 1
                 matched, copied, rest = _fact(rows, parent, _MATCHED), _stored(listed, 0, 8), tl.load(waiting)
-                best_lane = _first_lane(rest == chance)
+                best_lane = first_of(rest == chance)
                 last, state = _stored(listed, best_lane, _CHILDREN), _stored(listed + _CHILDREN, best_lane, _CHILDREN)
                 matched = tl.where((last == copied) & (end < length), matched + 1, 0)
                 rest = tl.where(tl.load(listed + lanes) == last, 0.0, rest)

@@ -145,5 +145,10 @@ def order_key(value):
 
 
 @triton.jit
+def value_of_key(key):
+    return tl.where(key < 0, -key | ~INT_MAX, key).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def not_a_number():
     return tl.cast(0x7FC00000, tl.int32).to(tl.float32, bitcast=True)
