@@ -10,12 +10,14 @@ from pathlib import Path
 import torch
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-# Imported only when chosen, since two of them select a backend.
+# Imported only when chosen, since some of them select a backend.
 SECTIONS = {
     "step": ("step", "against_separate_ops"),
     "trees": ("step", "tree_against_chain"),
     "shards": ("shards", "against_gathering"),
     "gpu-traffic": ("gpu_traffic", "launches_and_reads"),
+    "gpu-iteration": ("gpu_traffic", "whole_iteration"),
+    "gpu-registers": ("gpu_registers", "registers_and_occupancy"),
     "gpu-host": ("gpu_host", "host_time"),
     "peers": ("peers", "against_peers"),
     "rooflines": ("rooflines", "against_rooflines"),

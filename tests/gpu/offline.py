@@ -21,6 +21,7 @@ SHARES = {
     "build": 0,
     "compile": 3,
     "bench": 5,
+    "iteration": 3,
     "verify": 5,
     "tests": 6,
     "engine": 3,
@@ -59,6 +60,9 @@ class Stages:
         sample = ["--op=grammar_invalid_drafts", "--batch=2", "--vocab=264", "--history=24", "--seconds=0"]
         whole = ["--dtype=bfloat16", "--also-batch", "1", "256", "--seconds=0.1"]
         return {"bench": self._command("bench", *(sample if self.tiny else whole))}
+
+    def iteration(self):
+        return {"iteration": Job([*PYTHON, "benchmarks.gpu_iteration", *["--tiny"] * self.tiny], self.environment)}
 
     def verify(self):
         effort = ["--examples=1"] if self.tiny else ["--examples=12", "--signatures=3"]
@@ -140,7 +144,7 @@ def main(argv=None):
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"{', '.join(SHARES)}; default: all")
     parser.add_argument("--tiny", action="store_true", help="tiny sizes on CPU tensors")
     parser.add_argument("--out", type=Path, help="the folder for gpu.log; default: a new temporary one")
-    parser.add_argument("--seconds", type=float, default=480, help="for all the chosen stages (default: 480)")
+    parser.add_argument("--seconds", type=float, default=520, help="for all the chosen stages (default: 520)")
     options = parser.parse_args(argv)
     if unknown := set(options.stages) - set(SHARES):
         parser.error(f"no such stage: {', '.join(sorted(unknown))}")
