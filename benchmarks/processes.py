@@ -10,6 +10,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+# Among 8 ranks, an all-gather moves 7 times a message over each link, and an all-reduce 2 * 7/8 times.
+ALL_REDUCE_SHARE = 2 / 8
+
 
 def on_processes(ranks: int, function: Callable[..., Any], *args: Any) -> list[Any]:
     """What each rank returned."""

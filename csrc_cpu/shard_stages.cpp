@@ -1,4 +1,9 @@
 // The stages of the sharded step. torch_specops/ops/shard_stages.py describes them.
+#include <sys/mman.h>
+
+#include <memory>
+#include <numeric>
+
 #include "core/dispatch.h"
 #include "core/finish_step.h"
 #include "processors/editor.h"
@@ -26,6 +31,13 @@ SPECOPS_KERNEL(edit_shard) {
   const LogitsProcessors processors(args, requests, context, vocab);
   if (args.check_only) return;
 
+#ifdef MADV_HUGEPAGE
+  // A large copy is fresh memory in every step, and faults on small pages would cost more than filling it.
+  constexpr size_t kHugePage = 2 << 20;
+  void* copy = edited.address(0);
+  size_t size = bytes_in_rows(edited, edited.shape[0]);
+  if (size >= 16 * kHugePage && std::align(kHugePage, 0, copy, size)) madvise(copy, size, MADV_HUGEPAGE);
+#endif
   RowInfo* described = args.output<RowInfo>("rows");
   std::fill_n(described, logits.shape[0], RowInfo{});
   const int64_t blocks = edited.shape[1] / kBlock;
@@ -56,6 +68,42 @@ SPECOPS_KERNEL(edit_shard) {
   }
 }
 
+// For each of the distinct bounds in `sorted`, which end in +inf.
+inline std::vector<double> sums_above(const BlockStats& stats, const std::vector<float>& sorted, float top,
+                                      const float temperature) {
+  const Scale scale(top, temperature);
+  const float least = sorted[0], second = sorted[1];
+  std::vector<double> sums(sorted.size());
+  for (int64_t block = 0; block < stats.row.blocks(); ++block) {
+    if (!(stats.block_max[block] > least)) continue;
+    // Most logits lie below the second bound. Only the others need a search.
+    F32 lowest_bin{};
+    float values[kBlock + kLanes], measures[kBlock + kLanes];
+    int found = 0;
+    stats.row.for_each_group<4>(block, [&](int, F32(&group)[4]) {
+      const F32 most = larger(larger(group[0], group[1]), larger(group[2], group[3]));
+      if (!lane_bits(most > least)) return;
+      F32 own[] = {group[0], group[1], group[2], group[3]};
+      temperature == 0 ? std::fill(own, own + 4, splat(1.f)) : scale.weigh(own);
+      for (int v = 0; v < 4; ++v) lowest_bin += (group[v] > least) & (group[v] <= second) ? own[v] : F32{};
+      for (int v = 0; v < 4 && lane_bits(most > second); ++v) {
+        store_selected(measures + found, own[v], lane_bits(group[v] > second));
+        found += store_selected(values + found, group[v], lane_bits(group[v] > second));
+      }
+    });
+    sums[0] += sum(lowest_bin);
+    // All bisect in step, so that none waits for its own last comparison.
+    int bins[kBlock];
+    std::fill_n(bins, found, 1);
+    for (int size = sorted.size() - 2, half; (half = size / 2) > 0; size -= half) {
+      for (int i = 0; i < found; ++i) bins[i] += sorted[bins[i] + half] < values[i] ? half : 0;
+    }
+    for (int i = 0; i < found; ++i) sums[bins[i]] += measures[i];
+  }
+  std::partial_sum(sums.rbegin(), sums.rend(), sums.rbegin());
+  return sums;
+}
+
 SPECOPS_KERNEL(weigh_above) {
   const Floats logits = args.floats("logits"), bounds = args.floats("bounds");
   const Floats top = args.floats("top"), temperature = args.floats("temperature");
@@ -64,40 +112,18 @@ SPECOPS_KERNEL(weigh_above) {
   float* weights = args.filled("weights", 0.f);
   const int64_t count = bounds.shape[1];
   parallel_for(logits.shape[0], bytes_in_rows(logits, logits.shape[0]), args.threads, [&](int64_t r) {
-    std::vector<float> own(count);
-    for (int64_t i = 0; i < count; ++i) own[i] = bounds(r, i);
-    const float least = *std::min_element(own.begin(), own.end());
-    if (least == kInf) return;
-    const BlockStats stats(Row(logits, r));
-    const Scale scale(top(r), temperature(r));
-    const bool counts = temperature(r) == 0;
-    std::vector<double> sums(count);
-    for (int64_t block = 0; block < stats.row.blocks(); ++block) {
-      if (!(stats.block_max[block] > least)) continue;
-      Block values, measures;
-      F32 total{}, negated_lowest = splat(-kInf);
-      stats.row.for_each_group<4>(block, [&](int at, F32(&group)[4]) {
-        for (int v = 0; v < 4; ++v) {
-          store(values.values + at + v * kLanes, group[v]);
-          negated_lowest = larger(negated_lowest, group[v] > -kInf ? -group[v] : group[v]);
-          if (counts) group[v] = group[v] > -kInf ? splat(1.f) : F32{};
-        }
-        if (!counts) scale.weigh(group);
-        for (int v = 0; v < 4; ++v) store(measures.values + at + v * kLanes, group[v]), total += group[v];
-      });
-      // Most bounds lie below all of a block's logits, or above them.
-      const float lowest = -largest<float>(negated_lowest), whole = sum(total);
-      for (int64_t i = 0; i < count; ++i) {
-        if (own[i] < lowest) sums[i] += whole;
-        if (own[i] < lowest || own[i] >= stats.block_max[block]) continue;
-        F32 part{};
-        for (int at = 0; at < kBlock; at += kLanes) {
-          part += load<F32>(values.values + at) > own[i] ? load<F32>(measures.values + at) : F32{};
-        }
-        sums[i] += sum(part);
-      }
+    std::vector<float> sorted{kInf};
+    for (int64_t i = 0; i < count; ++i) {
+      if (bounds(r, i) < kInf) sorted.push_back(bounds(r, i));
     }
-    std::copy(sums.begin(), sums.end(), weights + r * count);
+    if (sorted.size() == 1) return;
+    std::sort(sorted.begin(), sorted.end());
+    sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
+    const std::vector<double> sums = sums_above(BlockStats(Row(logits, r)), sorted, top(r), temperature(r));
+    for (int64_t i = 0; i < count; ++i) {
+      if (!(bounds(r, i) < kInf)) continue;
+      weights[r * count + i] = sums[std::lower_bound(sorted.begin(), sorted.end(), bounds(r, i)) - sorted.begin()];
+    }
   });
 }
 

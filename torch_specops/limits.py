@@ -25,7 +25,7 @@ DRAW_BLOCK = 256
 TABLE_CONTEXTS, TABLE_WORDS = 4, 16
 # A shard offers a candidate from a row's first block, one from those between and one from its last.
 CANDIDATE_PIECES, CANDIDATE_FIELDS = 3, 5
-# The bounds that one round of sharded top-k or top-p filtering may weigh.
-MAX_BOUNDS = 16
+# The largest `top_k` that a sharded step's first collective has room for, and the logits listed after it for ties.
+SHARD_LEADERS, SPARE_LEADERS = 64, 8
 # What rounding may make of `draft_probs`: the largest entry, and how far a row's sum may lie from 1.
 MOST_PROBABILITY, MASS_SLACK = 1 + 2**-10, 0.1

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from benchmarks.processes import ALL_REDUCE_SHARE
 from torch_specops.distributed.entry import bind_step
 from torch_specops.distributed.step import sharded_step_
 from torch_specops.ops import shard_stages as stages
@@ -23,10 +24,10 @@ def on_ranks(logits, step, borders, vocab_size=None, sent=None, last=None):
     steps = [{name: _copy(name, value) for name, value in own.items()} for own in steps]
 
     def run(rank):
-        def gather(message):
+        def gather(message, share=1):
             messages[rank] = message
             if sent is not None and rank == 0:
-                sent.append(message.nbytes)
+                sent.append(message.nbytes * share)
             turn.release()
             try:
                 meeting.wait()
@@ -36,11 +37,14 @@ def on_ranks(logits, step, borders, vocab_size=None, sent=None, last=None):
                 turn.acquire()
             return torch.stack(gathered)
 
+        def all_reduce(message):
+            return gather(message, ALL_REDUCE_SHARE).sum(0)
+
         start, end = borders[rank]
         size = logits.shape[1] if vocab_size is None else vocab_size
         with turn:
             shard = steps[rank].pop("logits", logits)[:, max(start, 0) : end]
-            return sharded_step_(shard, bind_step((), steps[rank]), start, size, gather)
+            return sharded_step_(shard, bind_step((), steps[rank]), start, size, gather, all_reduce)
 
     with ThreadPoolExecutor(len(borders)) as pool:
         futures = [pool.submit(run, rank) for rank in range(len(borders))]

@@ -47,15 +47,15 @@ def plain_requests(logits, device, **more):
     return torch.as_tensor(logits, device=device), step
 
 
-def assert_as_unsharded(logits, step, borders, vocab_size=None):
-    results, steps = on_ranks(logits, step, borders, vocab_size)
+def assert_as_unsharded(logits, step, borders, vocab_size=None, max_top_k=None):
+    results, steps = on_ranks(logits, step | {"max_top_k": max_top_k}, borders, vocab_size)
     alone = {name: value.cpu().clone() if torch.is_tensor(value) else value for name, value in step.items()}
     expected = reference.decode_step_(logits[:, :vocab_size].cpu(), **alone)
     for result, own in zip(results, steps, strict=True):
         if isinstance(result, Exception):
             raise result
         torch.testing.assert_close(tuple(result), expected, equal_nan=True, check_device=False)
-        torch.testing.assert_close(own, alone, check_device=False)
+        torch.testing.assert_close({name: own[name] for name in alone}, alone, check_device=False)
     return results[0]
 
 
@@ -97,6 +97,14 @@ def test_min_tokens_looks_at_every_shard(dtype, cuts, device):
 
 
 PROCESSED = {"top_n": 4, "processed_logprobs": True}
+
+
+@pytest.mark.parametrize(("top_k", "bound"), [(3, 3), (3, None), (90, None)])
+def test_ties_that_no_list_has_room_for_all_count(top_k, bound, device):
+    """Top-p keeps the second logit only if it knows the mass of all the ties below it."""
+    logits, step = plain_requests([[1.0] * 160 + [4.0, 3.0, 0.0]], device, temperature=1.0, top_k=top_k, top_p=0.12)
+    result = assert_as_unsharded(logits.bfloat16(), step | PROCESSED, split_at(0, 150, 163), max_top_k=bound)
+    assert result.top_ids.tolist() == [[[160, 161, -1, -1]]]
 
 
 @pytest.mark.parametrize("cuts", [{}, {"top_k": 3, "top_p": 0.8}, {"min_p": 0.5}], ids=["uncut", "cut", "min-p"])

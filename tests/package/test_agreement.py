@@ -1,8 +1,5 @@
 """Simulated ranks that were not given the same: all fail on the first collective, and write nothing."""
 
-import functools
-import operator
-
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
@@ -12,7 +9,6 @@ from tests.ops.catalogue import VALID
 from tests.ops.ranks import on_ranks, split_at
 from torch_specops.distributed.digests import DIGESTED, digests_of
 from torch_specops.distributed.entry import bind_step
-from torch_specops.distributed.exchange import sum_over_ranks
 from torch_specops.testing.calls import without
 from torch_specops.testing.padding import fill_padding, garbage
 from torch_specops.testing.strategies import Scale, arguments
@@ -53,6 +49,8 @@ def test_one_entry_differs(name):
         ({"top_n": 0}, "top_n"),
         ({"top_n": None}, "top_n"),
         ({"processed_logprobs": True}, "processed_logprobs"),
+        ({"max_top_k": 64}, "max_top_k"),
+        ({"max_top_k": 1024}, "max_top_k"),
         ({"top_p": None}, "top_p"),
         (dict.fromkeys(CUTS), "top_k"),
         ({"logits": LOGITS.bfloat16()}, "the shard's dtype"),
@@ -73,12 +71,30 @@ def test_the_difference_is_named_even_if_it_changes_the_collectives(last, cause)
         ({"seeds": torch.ones(2)}, "seeds must be int32"),
         ({"drafts": STEP["drafts"][:1]}, "drafts must have shape"),
         ({"top_n": -1}, "top_n must be between"),
+        ({"max_top_k": 0}, "max_top_k must be between 1 and 1024"),
+        ({"max_top_k": 50.0}, "max_top_k must be between 1 and 1024"),
         ({"top_n": None, "processed_logprobs": True}, "needs top_n"),
     ],
 )
 def test_one_rank_has_a_wrong_argument(last, message, left_out):
     *others, own = errors_with(last, without(STEP, *left_out))
     assert message in own and all("rank 2 refused" in error for error in others)
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+@pytest.mark.parametrize(("top_k", "top_p"), [(3, 1.0), (0, 0.5), (-1, 0.5), (4, 0.5)])
+def test_a_top_k_past_its_bound(top_k, top_p, everywhere):
+    good = {"max_top_k": 2, "temperature": torch.ones(2), "top_k": torch.tensor([2, 2]), "top_p": torch.ones(2)}
+    wrong = {"top_k": torch.tensor([2, top_k]), "top_p": torch.tensor([1.0, top_p])}
+    errors = errors_with(wrong, STEP | good | (wrong if everywhere else {}))
+    assert all(f"top_k[1] on rank {0 if everywhere else 2} is past max_top_k" in error for error in errors)
+
+
+@pytest.mark.parametrize(("temperature", "top_k", "top_p"), [(0.0, 3, 0.5), (1.0, 0, 1.0), (1.0, 4, 1.0)])
+def test_a_request_that_is_not_filtered_is_within_every_bound(temperature, top_k, top_p):
+    step = STEP | as_tensors({"temperature": [temperature] * 2, "top_k": [top_k] * 2, "top_p": [top_p] * 2}, "cpu")
+    (bounded, _), (free, _) = (on_ranks(LOGITS, step | {"max_top_k": own}, split_at(0, 2, 4))[0] for own in (1, None))
+    torch.testing.assert_close(bounded, free)
 
 
 @settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -89,9 +105,3 @@ def test_ranks_may_differ_in_their_padding(args):
         for each in (args, fill_padding("decode_step_", args, garbage(seed=0)))
     )
     assert [name for name, same in zip(DIGESTED, own == other, strict=True) if not same] == []
-
-
-@pytest.mark.parametrize("ranks", [1, 2, 3, 7, 8])
-def test_the_sum_over_ranks_counts_each_once(ranks):
-    values = 2.0 ** torch.arange(ranks)[:, None]
-    assert sum_over_ranks(values) == functools.reduce(operator.add, values)

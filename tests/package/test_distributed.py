@@ -1,5 +1,7 @@
 """The sharded step in real processes over gloo. One start of three ranks runs every scenario."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -57,6 +59,11 @@ def in_groups(shard, cu_rows, drafts, **args):
     return decode_step_(shard, cu_rows, drafts, *groups, **args)
 
 
+def searched(run):
+    """With a `top_k` that no list holds, and without one."""
+    return lambda logits, args: run(logits, args | {"top_k": torch.tensor([200, 0, 50], dtype=args["top_k"].dtype)})
+
+
 def scenarios(backend):
     # Sizes that happen to be equal in the first call would be taken to stay so.
     torch.fx.experimental._config.use_duck_shape = False
@@ -96,6 +103,9 @@ def scenarios(backend):
         "one wrong call": outcome(
             lambda logits, args: with_borders(BORDERS)(logits, args | {"top_q": rank % 2 or None})
         ),
+        "bounded": outcome(with_borders(BORDERS, max_top_k=50)),
+        "one top_k past the bound": outcome(on_one_rank("top_k", 51, partial(decode_step_, max_top_k=50))),
+        "searched": outcome(searched(with_borders(BORDERS))),
         "groups": outcome(with_borders(BORDERS, in_groups)),
         "subgroup": outcome(with_borders((0, 504, VOCAB), group=pair) if rank != 1 else unsharded),
         "dtensor": outcome(as_dtensor(Shard(1))),
@@ -106,7 +116,9 @@ def scenarios(backend):
         "not flattened": outcome(lambda logits, args: as_dtensor(Shard(2))(logits[None], args)),
         # A second trace of the whole step, on each rank, is too slow for every run.
         "traced dtensor": outcome(as_dtensor(Shard(1), traced)) if backend == "inductor" else None,
+        "traced bound": outcome(with_borders(BORDERS, traced, max_top_k=50)) if backend == "inductor" else None,
         "compiled": outcome(with_borders(BORDERS, compiled)),
+        "compiled, searched": outcome(searched(with_borders(BORDERS, compiled))),
         "compiled, other drafts": outcome(on_one_rank("drafts", 7, compiled)),
         "compiled, one wrong value": outcome(on_one_rank("temperature", -1.0, compiled)),
         "compiled, another batch": torch.compiler.set_stance("fail_on_recompile")(outcome)(
@@ -128,16 +140,19 @@ def ranks(request):
     "scenario",
     [
         "uneven",
+        "bounded",
+        "searched",
         "groups",
         "subgroup",
         "dtensor",
         "two dimensions",
         "compiled",
+        "compiled, searched",
         "compiled, another batch",
     ],
 )
 def test_every_rank_gets_the_unsharded_results(scenario, ranks):
-    expected = outcome(unsharded, batch=5 if "another batch" in scenario else 3)
+    expected = outcome(searched(unsharded) if "searched" in scenario else unsharded, 5 if "batch" in scenario else 3)
     assert expected[1].sum() > len(expected[1])
     for rank in ranks:
         torch.testing.assert_close(rank[scenario], expected)
@@ -150,6 +165,7 @@ def test_every_rank_gets_the_unsharded_results(scenario, ranks):
         ("wrong value", "bias_ids[0] lists token 5 twice"),
         ("other drafts", "ranks 0 and 1 differ in drafts"),
         ("compiled, other drafts", "ranks 0 and 1 differ in drafts"),
+        ("one top_k past the bound", "top_k[0] on rank 1 is past max_top_k"),
         ("not flattened", "must have shape [R, columns]"),
         ("replicated", "sharded on their last dimension alone"),
     ],
@@ -175,9 +191,10 @@ def test_one_ranks_error_ends_every_ranks_step(scenario, message, ranks):
 
 @pytest.mark.long
 @pytest.mark.parametrize("ranks", ["inductor"], indirect=True)
-def test_a_dtensor_can_be_traced(ranks):
+@pytest.mark.parametrize("scenario", ["traced dtensor", "traced bound"])
+def test_other_calls_can_be_traced(scenario, ranks):
     for rank in ranks:
-        torch.testing.assert_close(rank["traced dtensor"], outcome(unsharded))
+        torch.testing.assert_close(rank[scenario], outcome(unsharded))
 
 
 def test_a_graph_leaves_no_float_sum_to_the_compiler():
@@ -185,7 +202,7 @@ def test_a_graph_leaves_no_float_sum_to_the_compiler():
     logits, args = step_of()
 
     def step(shard, given):
-        return sharded_step_(shard, bind_step((), given | {"top_n": 2}), 0, VOCAB, lambda sent: sent.expand(3, -1))
+        return sharded_step_(shard, bind_step((), given | {"top_n": 2}), 0, VOCAB, lambda sent: sent.expand(3, -1), abs)
 
     graph = make_fx(step, tracing_mode="fake")(logits, without(args, "top_n"))
     summing = ("sum", "logsumexp", "cumsum", "mean", "softmax", "mm")
@@ -197,21 +214,26 @@ PENALTIES = ("repetition", "frequency", "presence")
 
 
 @pytest.mark.parametrize(
-    ("workload", "left_out", "top_n", "collectives", "percent"),
+    ("workload", "left_out", "more", "collectives", "percent"),
     [
-        ("top-p", ["top_p"], None, 1, 0.3),
-        ("top-p", ["top_p"], 5, 2, 0.5),
-        ("top-p", [], None, 6, 1.3),
-        ("controls", PENALTIES, None, 10, 2),
+        ("top-p", ["top_p"], {}, 1, 2),
+        ("top-p", ["top_p"], {"top_n": 5}, 2, 2),
+        ("top-p", [], {}, 4, 2),
+        ("controls", [], {"max_top_k": 64}, 2, 2),
+        ("controls", [], {"max_top_k": 64, "top_n": 5}, 3, 2),
+        ("controls", [], {"max_top_k": 128}, 3, 2),
+        ("controls", [*PENALTIES, "top_p"], {}, 4, 2),
+        # Two searches in so few collectives need wide digits.
+        ("controls", PENALTIES, {}, 4, 6.1),
         # Penalised logits have 32 bits to search.
-        ("controls", [], None, 18, 3.6),
+        ("controls", [], {}, 8, 8.5),
     ],
 )
-def test_traffic_against_gathering_128k_tokens_from_eight_ranks(workload, left_out, top_n, collectives, percent):
+def test_traffic_against_gathering_128k_tokens_from_eight_ranks(workload, left_out, more, collectives, percent):
     logits, args = step_of(workload, batch=8)
     sent = []
-    on_ranks(logits, without(args, *left_out) | {"top_n": top_n}, split_at(0, 500, VOCAB), sent=sent)
-    assert len(sent) == collectives
+    results, _ = on_ranks(logits, without(args, *left_out) | more, split_at(0, 500, VOCAB), sent=sent)
+    assert len(sent) == collectives and results[0].num_kept.all()
     assert sum(sent) / len(logits) < percent / 100 * 2 * 128_256 / 8
 
 

@@ -1,7 +1,7 @@
 """The step's first collective, on which the ranks check each other: all go on, or all fail with nothing written.
 
 Its size follows from the number of rows alone. So it pairs up even where the ranks' later collectives would not, and a
-rank that cannot make its step still takes part.
+rank that cannot make its step still takes part. What does not fit goes in a second one.
 """
 
 import math
@@ -11,39 +11,41 @@ import torch
 from torch import Tensor
 
 from torch_specops.distributed.digests import DIGESTED
-from torch_specops.distributed.exchange import Gather, exchange
+from torch_specops.distributed.exchange import Collective, exchange
 from torch_specops.distributed.layout import PLACE_SIZE, after_layout_check
-from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK
-from torch_specops.ops.shard_stages import blocks_touched, edit_shard
+from torch_specops.limits import SHARD_LEADERS, SPARE_LEADERS
+from torch_specops.ops.shard_stages import edit_shard, edited_copy
 
 _RULE = "every rank must be given the same valid arguments"
-# The most that a row sends first: its candidates, their raw logits, and whether it has held a stop id.
-_ROW_SIZE = CANDIDATE_PIECES * (CANDIDATE_FIELDS + 1) + 1
+# A row's leaders, the number of their ties, and whether it has held a stop id.
+_ROW_SIZE = SHARD_LEADERS + SPARE_LEADERS + 2
+# Whether a rank refuses, 1 + the parameter slot of a `top_k` past its bound or else 0, and its digests.
+_CLAIMS = 2 + len(DIGESTED)
 _REFUSAL_BYTES = 512
 
 
 def first_exchange(
-    gather: Gather, parts: dict[str, Tensor], place: Tensor, digests: Tensor, refusal: Tensor
+    gather: Collective, parts: dict[str, Tensor], place: Tensor, past_bound: Tensor, digests: Tensor, refusal: Tensor
 ) -> dict[str, Tensor]:
     """`exchange` for parts of shape [R, ...]. No graph can use one before the checks."""
     rows = len(next(iter(parts.values())))
-    used = sum(math.prod(part.shape[1:]) for part in parts.values())
-    header = torch.cat([refusal[:1].float(), digests, place])
+    spare = _ROW_SIZE - sum(math.prod(part.shape[1:]) for part in parts.values())
 
     def checked(message: Tensor) -> Tensor:
-        gathered = gather(torch.cat([header, message, message.new_zeros(rows * (_ROW_SIZE - used))]))
-        claims, places, own = gathered[:, : len(header) + len(message)].split(
-            [1 + len(DIGESTED), PLACE_SIZE, len(message)], 1
-        )
-        sound = (claims == claims[0]).all() & (claims[0, 0] == 0)
-        return after_layout_check(_require(own, sound, claims, refusal), places)
+        fitted = torch.nn.functional.pad(message, (0, rows * spare))
+        gathered = gather(torch.cat([refusal[:1].float(), past_bound, digests, place, fitted]))
+        claims, places, own = gathered.split([_CLAIMS, PLACE_SIZE, rows * _ROW_SIZE], 1)
+        sound = (claims == claims[0]).all() & (claims[0, :2] == 0).all()
+        value = own[:, : len(message)] if spare >= 0 else message[rows * _ROW_SIZE :]
+        value = after_layout_check(_require(value, sound, claims, refusal), places)
+        return value if spare >= 0 else torch.cat([own, gather(value)], 1)
 
     return exchange(checked, parts)
 
 
-def refuse(gather: Gather, shard: Tensor) -> None:
+def refuse(gather: Collective, shard: Tensor) -> None:
     """In place of the first collective, for a rank that is about to raise."""
-    size = 1 + len(DIGESTED) + PLACE_SIZE + math.prod(shard.shape[:-1]) * _ROW_SIZE
+    size = _CLAIMS + PLACE_SIZE + math.prod(shard.shape[:-1]) * _ROW_SIZE
     gather(torch.ones(size, dtype=torch.float32, device=shard.device))
 
 
@@ -64,11 +66,10 @@ def _edit_or_refusal(shard: Tensor, *positional: Any, **keywords: Any) -> tuple[
     try:
         return _edit(shard, *positional, **keywords)
     except ValueError as error:
-        vocab_start, _ = positional[-2:]
-        width = blocks_touched(vocab_start, shard.shape[1]) * DRAW_BLOCK
+        shape, dtype = edited_copy(shard, positional[-2], keywords)
         text = str(error).encode()[:_REFUSAL_BYTES].ljust(_REFUSAL_BYTES, b"\0")
         return (
-            shard.new_full((len(shard), width), -math.inf, dtype=torch.float32),
+            shard.new_full(shape, -math.inf, dtype=dtype),
             shard.new_tensor([-1, 0, 0], dtype=torch.int32).repeat(len(shard), 1),
             shard.new_tensor(list(text), dtype=torch.uint8),
         )
@@ -83,9 +84,8 @@ torch.library.register_fake("specops_shards::edit_or_refusal", _edit, lib=_libra
 
 @torch.library.custom_op("specops_shards::require_agreement", mutates_args=())
 def _require(value: Tensor, sound: Tensor, claims: Tensor, refusal: Tensor) -> Tensor:
-    """`claims` has, for each rank, whether it refuses and then its digests."""
     if claims.device.type != "cpu":
-        torch._assert_async(sound, _RULE)
+        torch._assert_async(sound, f"{_RULE}, with top_k within max_top_k")
     elif not sound:
         raise ValueError(bytes(refusal.tolist()).rstrip(b"\0").decode(errors="ignore") or _difference(claims))
     return value.clone(memory_format=torch.contiguous_format)
@@ -97,5 +97,8 @@ _require.register_fake(lambda value, sound, claims, refusal: value.new_empty(val
 def _difference(claims: Tensor) -> str:
     if refusing := claims[:, 0].nonzero().flatten().tolist():
         return f"{_RULE}, but rank {refusing[0]} refused its own; its error says why"
+    if past := claims[:, 1].nonzero().flatten().tolist():
+        name = f"top_k[{int(claims[past[0], 1]) - 1}] on rank {past[0]}"
+        return f"{name} is past max_top_k; a request that has top_p without top_k counts as vocab_size"
     column, rank = (claims != claims[0]).T.nonzero()[0].tolist()
-    return f"{_RULE}, but ranks 0 and {rank} differ in {DIGESTED[column - 1]}"
+    return f"{_RULE}, but ranks 0 and {rank} differ in {DIGESTED[column - 2]}"

@@ -3,6 +3,8 @@
 Only what the step reads counts, since padding may hold anything. The sums are of integers, so their order is free.
 """
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -26,8 +28,8 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.in
 # Two residues multiply within int64, and fp32 carries a digest exactly.
 _PRIME, _DIGESTS = 2_038_074_743, 2**24
 
-# A difference in one moves the columns of those after it, so only the first is to be believed.
-_PLAIN = ("top_n", "processed_logprobs", "k")
+# Each tensor's digest includes those before it, so only the first is to be believed.
+_PLAIN = ("top_n", "processed_logprobs", "k", "max_top_k")
 DIGESTED = ("the shard's dtype", *_PLAIN, *_BY_REQUEST, "vocab_offsets", "some tensor's shape or dtype")
 
 
@@ -38,8 +40,9 @@ def digests_of(shard: Tensor, step: Args) -> Tensor:
         return shard.new_full((), -1 if value is None else value % _DIGESTS, dtype=torch.int64)
 
     read, absent = _read_by_each_request(step), filled(None)
-    columns = _mixed(torch.cat(list(read.values()), 1)).sum(0).split([each.shape[1] for each in read.values()])
-    sums = {name: own.sum() for name, own in zip(read, columns, strict=True)}
+    columns = _mixed(torch.cat(list(read.values()), 1)).sum(0).cumsum(0)
+    ends = itertools.accumulate(each.shape[1] for each in read.values())
+    sums = {name: columns[end - 1] for name, end in zip(read, ends, strict=True)}
     if step["vocab_offsets"] is not None:
         sums["vocab_offsets"] = step["vocab_offsets"].sum()
     sums[DIGESTED[0]], sums[DIGESTED[-1]] = filled(_DTYPES.index(shard.dtype)), filled(_shapes_and_dtypes(step))

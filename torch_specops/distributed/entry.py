@@ -17,6 +17,7 @@ from torch_specops.step import Controls, History, Sampling, Stops, unless_ended
 # The second name is the older, and deprecated where the first exists.
 _all_gather = getattr(collectives, "all_gather_single", None) or collectives.all_gather_tensor
 _DEFAULTS = {name: value for name, value in OPS["decode_step_"].defaults.items() if name != "logits"}
+_DEFAULTS["max_top_k"] = None
 _REQUIRED = OPS["decode_step_"].required[1:]
 
 
@@ -27,6 +28,7 @@ def decode_step_(
     vocab_size: int | None = None,
     group: Any = None,
     ended: Tensor | None = None,
+    max_top_k: int | None = None,
     **keywords: Any,
 ) -> Decoded:
     """`decode_step_` on this rank's columns of the logits. Every rank gets its results and extends its own history.
@@ -43,6 +45,8 @@ def decode_step_(
         vocab_size: the number of tokens. Columns from this id on are padding.
         group: the ranks that share the vocabulary, in any order. Default: all.
         ended: as in `torch_specops.decode_step_`.
+        max_top_k: a bound on every `top_k`, at most 1024, which saves collectives. A request that has `top_p` without
+            `top_k` counts as `vocab_size`, and a greedy one does not count.
     """
     if isinstance(shard, DTensor):
         if vocab_start is not None or group is not None:
@@ -52,22 +56,29 @@ def decode_step_(
     ranks: Any = dist.group.WORLD if group is None else group
 
     def gather(message: Tensor) -> Tensor:
-        gathered: Tensor = _all_gather(message[None], 0, ranks)
-        return gathered.wait() if isinstance(gathered, collectives.AsyncCollectiveTensor) else gathered
+        return _arrived(_all_gather(message[None], 0, ranks))
+
+    def all_reduce(message: Tensor) -> Tensor:
+        return _arrived(collectives.all_reduce(message, "sum", ranks))
 
     try:
         if vocab_start is None or vocab_size is None:
             raise TypeError("vocab_start and vocab_size are needed, unless the logits are a DTensor")
-        step = bind_step(arguments, keywords)
+        step = bind_step(arguments, keywords | {"max_top_k": max_top_k})
     except (TypeError, ValueError):
         if ranks is not None:
             refuse(gather, shard)
         raise
-    return unless_ended(lambda **own: sharded_step_(shard, own, vocab_start, vocab_size, gather), ended, **step)
+    rest = vocab_start, vocab_size, gather, all_reduce
+    return unless_ended(lambda **own: sharded_step_(shard, own, *rest), ended, **step)
+
+
+def _arrived(result: Tensor) -> Tensor:
+    return result.wait() if isinstance(result, collectives.AsyncCollectiveTensor) else result
 
 
 def bind_step(arguments: tuple[Any, ...], keywords: Args) -> Args:
-    """Every argument of the flat op but the logits, by name."""
+    """Every argument of the flat op but the logits, and `max_top_k`, by name."""
     if len(arguments) > len(_REQUIRED):
         raise TypeError(f"decode_step_ takes at most {len(_REQUIRED)} positional arguments after the logits")
     step: Args = {}

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-# Turns each rank's [n] into everyone's [ranks, n].
-Gather = Callable[[Tensor], Tensor]
+# An all-gather turns each rank's [n] into everyone's [ranks, n], and an all-reduce turns any shape into its sum.
+Collective = Callable[[Tensor], Tensor]
 
 
-def exchange(gather: Gather, parts: dict[str, Tensor]) -> dict[str, Tensor]:
+def exchange(gather: Collective, parts: dict[str, Tensor]) -> dict[str, Tensor]:
     """One collective. Each part comes back with the ranks as a new first dimension."""
     gathered = gather(torch.cat([part.float().flatten() for part in parts.values()]))
     pieces = gathered.split([part.numel() for part in parts.values()], 1)
@@ -17,12 +17,3 @@ def exchange(gather: Gather, parts: dict[str, Tensor]) -> dict[str, Tensor]:
         name: piece.reshape(len(gathered), *part.shape)
         for (name, part), piece in zip(parts.items(), pieces, strict=True)
     }
-
-
-def sum_over_ranks(values: Tensor) -> Tensor:
-    """In a fixed order. That of a reduction is autotuned under Inductor, by each rank for itself."""
-    while len(values) > 1:
-        half = len(values) // 2
-        pairs = values[:half] + values[half : 2 * half]
-        values = torch.cat([pairs, values[-1:]]) if len(values) % 2 else pairs
-    return values[0]

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch_specops.distributed.agreement import edit_or_refusal, first_exchange, refuse
 from torch_specops.distributed.digests import digests_of
 from torch_specops.distributed.draws import verdicts_of
-from torch_specops.distributed.exchange import Gather, exchange
-from torch_specops.distributed.filtering import lowest_kept
+from torch_specops.distributed.exchange import Collective, exchange
+from torch_specops.distributed.filtering import Filtering, needed_top_k
 from torch_specops.distributed.layout import place_of
-from torch_specops.distributed.scores import highest, logits_of, row_scores
+from torch_specops.distributed.logits import logits_of
+from torch_specops.distributed.scores import row_scores
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
 from torch_specops.ops._checks import Args
 from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS, apply_min_tokens_
@@ -33,15 +34,16 @@ class _Prepared(NamedTuple):
     """Those of `edited`, where a forced token may also lie in a neighbour's."""
     row: dict[str, Tensor]
     """The parameters, positions and `held` of each row."""
-    credentials: tuple[Tensor, Tensor, Tensor]
+    credentials: tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepared:
     if shard.dim() != 2:
         raise ValueError(f"the shard must have shape [R, columns], got {list(shard.shape)}")
-    if (top_n := step["top_n"]) is not None and not 0 <= top_n <= MAX_TOP_N:
-        raise ValueError(f"top_n must be between 0 and {MAX_TOP_N}, got {top_n}")
-    if step["processed_logprobs"] and top_n is None:
+    for name, least in (("top_n", 0), ("max_top_k", 1)):
+        if step[name] is not None and not (isinstance(step[name], int) and least <= step[name] <= MAX_TOP_N):
+            raise ValueError(f"{name} must be between {least} and {MAX_TOP_N}, got {step[name]}")
+    if step["processed_logprobs"] and step["top_n"] is None:
         raise ValueError("processed_logprobs=True needs top_n, which may be 0")
     place = place_of(shard, start, shard.shape[1], vocab_size)
     if has_tokens := 0 <= start < vocab_size and shard.shape[1] > 0:
@@ -54,16 +56,23 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
     edited, rows, refusal = edit_or_refusal(shard.detach(), vocab_start=start, vocab_size=vocab_size, **given)
     slots, positions, generated = rows.unbind(1)
     tables = ("temperature", "seeds", *MIN_TOKENS.arguments, *FILTERS.arguments)
-    row = {name: _rows_of(step[name], slots, 0) for name in tables if step[name] is not None}
+    row = {name: _rows_of(step[name].detach(), slots, 0) for name in tables if step[name] is not None}
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
     row["temperature"] = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)
     row["positions"] = positions
     row |= _hold_back_stop_ids(edited, shard.dtype, start // DRAW_BLOCK * DRAW_BLOCK, generated, row)
     own_columns = edited.narrow(1, start % DRAW_BLOCK, shard.shape[1]) if has_tokens else shard
-    return _Prepared(shard, start, edited, own_columns, row, (place, digests_of(shard, step), refusal))
+    past_bound = place.new_zeros(1)
+    if "top_k" in row:
+        row["top_k"] = needed_top_k(row, vocab_size)
+        if step["max_top_k"] is not None:
+            past_bound = torch.cat([past_bound, (slots + 1.0) * (row["top_k"] > step["max_top_k"])]).amax(0, True)
+    return _Prepared(shard, start, edited, own_columns, row, (place, past_bound, digests_of(shard, step), refusal))
 
 
-def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, gather: Gather) -> Decoded:
+def sharded_step_(
+    shard: Tensor, step: Args, vocab_start: int, vocab_size: int, gather: Collective, all_reduce: Collective
+) -> Decoded:
     """`step` holds every other argument of `decode_step_`. The collectives follow from its shapes, never its values."""
     try:
         shard, start, edited, own_columns, row, credentials = _prepare(shard, step, vocab_start, vocab_size)
@@ -72,23 +81,30 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
         raise
     temperature, held, top_n = row["temperature"], row["held"], step["top_n"]
 
-    lowest = torch.full_like(temperature, -math.inf)
-    if filters := {name: row[name] for name in FILTERS.arguments if name in row}:
-        parts = first_exchange(gather, {"top": highest(edited), "held": held}, *credentials)
-        counted = (parts["held"] == 0) | ~_have_other_tokens(parts["top"], parts["held"], shard.dtype)
-        top = parts["top"].where(counted, -math.inf).amax(0)
+    def first_round(own: Tensor) -> tuple[Tensor, Tensor]:
+        parts = first_exchange(gather, {"own": own, "held": held}, *credentials)
+        others = _have_other_tokens(parts["own"][..., 0], parts["held"], shard.dtype)
+        return parts["own"].masked_fill(((parts["held"] != 0) & others)[..., None], -math.inf), held & others
+
+    if filters := FILTERS.is_on(step):
         dtype = torch.float32 if any(each.is_on(step) for each in CONTROLS if not each.only_bans) else shard.dtype
-        lowest = lowest_kept(gather, edited, dtype, top, counted, temperature.where(top.isfinite(), 0.0), filters)
+        lowest = Filtering(first_round, all_reduce, edited, dtype, vocab_size).lowest_kept(row, step["max_top_k"])
+    else:
+        lowest = torch.full_like(temperature, -math.inf)
 
     candidates = draw_bids(edited, lowest, temperature, row["seeds"], row["positions"], start // DRAW_BLOCK)
-    own = {"candidates": candidates.detach(), "held": held}
+    own = {"candidates": candidates, "held": held}
     if top_n is not None:
-        own["candidate_logits"] = logits_of(
-            own_columns if step["processed_logprobs"] else shard, own["candidates"][..., 4] - start
-        )
+        scored = own_columns if step["processed_logprobs"] else shard.detach()
+        own["candidate_logits"] = logits_of(scored, own["candidates"][..., 4] - start)
     parts = exchange(gather, own) if filters else first_exchange(gather, own, *credentials)
     others = _have_other_tokens(parts["candidates"][..., 0].amax(2), parts["held"], shard.dtype)
-    sampled = verdicts_of(parts["candidates"], (parts["held"] == 0) | ~others, temperature.detach())
+    sampled = verdicts_of(parts["candidates"], (parts["held"] == 0) | ~others, temperature)
+    kept = finish_shards_(sampled, **{name: step[name] for name in FINISH_ARGUMENTS})
+    if top_n is None:
+        ids, listed = kept.path.new_empty(len(kept.path), 0), kept.path.new_empty(len(kept.path), 0, 0)
+        return Decoded(*kept, *[ids.float(), ids, listed, listed.float()])
+
     processed = None
     if step["processed_logprobs"]:
         # Padding repeats a stop id, so that all writes to one column agree.
@@ -96,24 +112,16 @@ def sharded_step_(shard: Tensor, step: Args, vocab_start: int, vocab_size: int, 
         stops = stops.where(stops >= 0, torch.nn.functional.pad(stops, (0, 1)).amax(1, keepdim=True))
         edited.scatter_(1, stops, edited.gather(1, stops).masked_fill((held & others)[:, None], -math.inf))
         processed = own_columns, lowest, temperature.where(temperature > 0, 1.0)
-    by_row = None if top_n is None else row_scores(gather, shard, start, sampled[:, 0], parts, top_n, processed)
-
-    given = {name: step[name] for name in FINISH_ARGUMENTS}
-    kept = finish_shards_(sampled, **given)
-    if by_row is None:
-        ids, listed = kept.path.new_empty(len(kept.path), 0), kept.path.new_empty(len(kept.path), 0, 0)
-        scored = [ids.float(), ids, listed, listed.float()]
-        return Decoded(*kept, *scored)
     first = step["cu_rows"][:-1] + (0 if step["num_prompt_rows"] is None else step["num_prompt_rows"])
-    visited = (first[:, None] + kept.path).where(kept.path >= 0, -1)
-    return Decoded(
-        *kept, *(_rows_of(each, visited, fill) for each, fill in zip(by_row, _PADDING_OF_SCORES, strict=True))
-    )
+    visited = (first[:, None] + kept.path).where(kept.path >= 0, -1).clamp(-1, len(shard)).long()
+    tokens = sampled.new_full((len(shard) + 1,), -1).index_put_((visited,), kept.new_tokens)[:-1]
+    by_row = row_scores(gather, shard, start, tokens, parts, top_n, processed)
+    return Decoded(*kept, *(_rows_of(own, visited, fill) for own, fill in zip(by_row, _PADDING_OF_SCORES, strict=True)))
 
 
 def _rows_of(table: Tensor, indices: Tensor, padding: float) -> Tensor:
     """An index of -1 gives padding."""
-    return torch.cat([table, table.new_full((1, *table.shape[1:]), padding)])[indices.clamp(-1, len(table))]
+    return torch.cat([table, table.new_full((1, *table.shape[1:]), padding)])[indices]
 
 
 def _hold_back_stop_ids(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import torch_specops.reference as reference
-from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK, MAX_BOUNDS, MAX_VOCAB
+from torch_specops.limits import CANDIDATE_FIELDS, CANDIDATE_PIECES, DRAW_BLOCK, MAX_VOCAB
 from torch_specops.ops._call import Output
 from torch_specops.ops._checks import STOP_STRING_ARGUMENTS, Args, Sizes, example, require_range, require_size
 from torch_specops.ops._declare import op
@@ -41,8 +41,11 @@ class Edited(NamedTuple):
     rows: Tensor
 
 
-def blocks_touched(start: int, width: int) -> int:
-    return (start % DRAW_BLOCK + width + DRAW_BLOCK - 1) // DRAW_BLOCK
+def edited_copy(shard: Tensor, start: int, step: Args) -> Output:
+    blocks = (start % DRAW_BLOCK + shard.shape[1] + DRAW_BLOCK - 1) // DRAW_BLOCK
+    # With nothing to edit, bf16 is as good as its fp32 copy and half the size.
+    unchanged = shard.dtype == torch.bfloat16 and not any(each.is_on(step) for each in CONTROLS)
+    return Output((shard.shape[0], blocks * DRAW_BLOCK), torch.bfloat16 if unchanged else torch.float32)
 
 
 def _edited(args: Args, size: Sizes) -> dict[str, Output]:
@@ -51,11 +54,7 @@ def _edited(args: Args, size: Sizes) -> dict[str, Output]:
     start, width = args["vocab_start"], size["V"]
     require_range("vocab_size", args["vocab_size"], 1, MAX_VOCAB)
     require_range("vocab_start", start, 0, example(args["vocab_size"] - width))
-    blocks = blocks_touched(start, width)
-    # With nothing to edit, bf16 is as good as its fp32 copy and half the size.
-    unchanged = args["logits"].dtype == torch.bfloat16 and not any(each.is_on(args) for each in CONTROLS)
-    dtype = torch.bfloat16 if unchanged else torch.float32
-    return {"edited": Output((size["R"], blocks * DRAW_BLOCK), dtype), "rows": Output((size["R"], 3))}
+    return {"edited": edited_copy(args["logits"], start, args), "rows": Output((size["R"], 3))}
 
 
 edit_shard = op(
@@ -64,7 +63,6 @@ edit_shard = op(
 
 
 def _weights(args: Args, size: Sizes) -> dict[str, Output]:
-    require_range("the number of bounds", size["n"], 1, MAX_BOUNDS)
     return {"weights": Output((size["R"], size["n"]), torch.float32)}
 
 
