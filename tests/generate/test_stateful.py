@@ -18,12 +18,14 @@ from tests.generate.models import (
     accepted,
     assert_scored_as_without_a_cache,
     model_logprobs,
+    padded,
     tokens_of,
 )
 from tests.generate.test_architectures import SMALL, prompts_of
 from torch_specops.decoding import DraftModel, architecture, generate
 from torch_specops.decoding.architecture import Architecture
 from torch_specops.decoding.draft_model import ModelDrafter
+from torch_specops.integrations.transformers import custom_generate
 
 SIZES = SMALL | {
     **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim", "linear_head_dim", "swa_head_dim"], 8),
@@ -186,3 +188,20 @@ def test_one_request_past_a_hybrid_draft_models_context_leaves_the_others_their_
     small.config.max_position_embeddings = 24
     ours = generate(model, tiny[1], prompts_of([2, 20, 30]), drafts=Free(small, 3), **SAMPLED | {"max_tokens": 16})
     assert (ours[0].steps, ours[2].num_drafted) == (4, 0)
+
+
+@pytest.mark.parametrize("kind", ["multimodal", "mamba", "rwkv"])
+def test_custom_generate_returns_what_generate_returns(tiny, kind):
+    if kind == "multimodal":
+        vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+        config = transformers.Qwen3_5Config(
+            text_config=stateful_model("qwen3_5").config.to_dict(), vision_config=vision
+        )
+    model = (
+        transformers.Qwen3_5ForConditionalGeneration(config).eval() if kind == "multimodal" else stateful_model(kind)
+    )
+    inputs = padded(tiny[1], ["abcabcab"]) | {"max_new_tokens": 9}
+    drafts = RandomTrees() if Architecture(model).takes_drafts else PLAIN
+    assert torch.equal(
+        model.generate(**inputs, custom_generate=custom_generate, drafts=drafts), model.generate(**inputs)
+    )

@@ -168,8 +168,8 @@ class CachedModel:
             arguments["position_ids"] = positions[:, -width:]
         if self.architecture.rotary.drifts and positions.max() + 1 >= self.architecture.rotary.switch:
             # The model would keep the frequencies of its longest text so far, which may be another call's.
-            for own in map(vars, self._model.modules()):
-                own.update({name: 0 for name in own if name.endswith("max_seq_len_cached")})
+            for module in self._model.modules():
+                vars(module).update({name: 0 for name in vars(module) if name.endswith("max_seq_len_cached")})
         # The model's own masks go by columns, which is right for chains unless a window has holes in it.
         if ancestry is not None or (has_holes and self.architecture.window and self.architecture.takes_masks):
             arguments["attention_mask"] = self._masks(positions, ancestry, width)

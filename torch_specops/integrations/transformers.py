@@ -179,7 +179,8 @@ def _unsupported(config: Any, stages: list[Any], model_kwargs: dict[str, Any]) -
     if caller.get("kwargs", {}).get("position_ids") is not None:
         names.append("position_ids")
     prepared = ("attention_mask", "position_ids", "use_cache", "logits_to_keep", *CACHE_KEYWORDS)
-    return names + [name for name, value in model_kwargs.items() if name not in prepared and value is not None]
+    # A multimodal model gets an empty dict for its encoders' outputs.
+    return names + [name for name, value in model_kwargs.items() if name not in prepared and value not in (None, {})]
 
 
 def _generate_arguments() -> dict[str, Any]:
