@@ -28,7 +28,7 @@ def count_steps(policy: DraftPolicy, prompt: list[int], output: list[int]) -> tu
     whole, record = prompt + output, TrackRecord()
     tokens, length, steps, drafted = torch.tensor([whole]), len(prompt), 0, 0
     while length < len(whole):
-        [offer] = find_drafts(policy, tokens, torch.tensor([length])).unpack()
+        [offer] = find_drafts(policy, tokens, torch.tensor([length]))
         count = min(best_width(policy, [record.chances(offer)]), len(whole) - length - 1)
         record.add(offer, whole[length])
         for draft in offer.drafts[:count]:

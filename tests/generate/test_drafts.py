@@ -11,7 +11,7 @@ NOTHING = Offer([], 0)
 
 
 def found(policy, history):
-    (offer,) = find_drafts(policy, torch.tensor([history]), torch.tensor([len(history)])).unpack()
+    (offer,) = find_drafts(policy, torch.tensor([history]), torch.tensor([len(history)]))
     return offer
 
 
@@ -46,9 +46,10 @@ def test_every_policy_offers_the_references_drafts_and_match(periodic, rate, k):
     options = {"latest": True, "drafts_per_match": rate, "periodic": periodic}
     expected, counts = reference.ngram_propose(tokens, lengths, 2, 6, k, **options)
     _, matches = reference.ngram_propose(tokens, lengths, 2, 6, 6, drafts_per_match=1.0, periodic=True)
-    torch.testing.assert_close(
-        find_drafts(DraftPolicy(2, 6, k, **options), tokens, lengths), (expected, counts, matches)
-    )
+    offers = [
+        (own[:count].tolist(), match) for own, count, match in zip(expected, counts, matches.tolist(), strict=True)
+    ]
+    assert find_drafts(DraftPolicy(2, 6, k, **options), tokens, lengths) == offers
 
 
 def test_the_default_searches_each_history_once(monkeypatch):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 from torch import Tensor
 
@@ -11,7 +11,7 @@ from torch_specops.decoding.batch import Batch
 from torch_specops.decoding.draft_budget import Offer, TrackRecord, best_width
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target
 from torch_specops.limits import MAX_DRAFTS, MAX_N
-from torch_specops.ops.drafting import Proposal, ngram_propose
+from torch_specops.ops.drafting import ngram_propose
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class NgramDrafter(Drafter):
     def propose(self, batch: Batch, limits: Limits) -> Drafts:
         found = [Offer([], 0)] * len(limits.depths)
         if any(limits.depths):
-            found = find_drafts(self._policy, batch.tokens, batch.lengths).unpack()
+            found = find_drafts(self._policy, batch.tokens, batch.lengths)
         self._offers = [
             own._replace(drafts=own.drafts[:limit]) for own, limit in zip(found, limits.depths, strict=True)
         ]
@@ -70,27 +70,15 @@ class NgramDrafter(Drafter):
         self._records = [self._records[row] for row in staying]
 
 
-class Offers(NamedTuple):
-    """A batch's offers, still on its device."""
-
-    drafts: Tensor
-    num_drafts: Tensor
-    match_lengths: Tensor
-
-    def unpack(self) -> list[Offer]:
-        rows = zip(*(tensor.tolist() for tensor in self), strict=True)
-        return [Offer(drafts[:count], match_length) for drafts, count, match_length in rows]
-
-
-def find_drafts(policy: DraftPolicy, tokens: Tensor, lengths: Tensor) -> Offers:
+def find_drafts(policy: DraftPolicy, tokens: Tensor, lengths: Tensor) -> list[Offer]:
     search, rate = (tokens, lengths, policy.min_n, policy.max_n), policy.drafts_per_match
-
-    def propose(k: int) -> Proposal:
-        return ngram_propose(*search, k, latest=policy.latest, drafts_per_match=rate, periodic=policy.periodic)
-
+    options: dict[str, Any] = {"latest": policy.latest, "drafts_per_match": rate, "periodic": policy.periodic}
     # At a whole number of drafts for each matched token, never cut short, the count tells the match's length.
     if policy.periodic and rate and rate == int(rate) and rate * policy.max_n <= MAX_DRAFTS:
-        drafts, counts = propose(max(int(rate) * policy.max_n, policy.k))
-        return Offers(drafts[:, : policy.k], counts.clamp(max=policy.k), counts // int(rate))
-    match_lengths = ngram_propose(*search, policy.max_n, drafts_per_match=1.0, periodic=True).num_drafts
-    return Offers(*propose(policy.k), match_lengths)
+        drafts, counts = ngram_propose(*search, max(int(rate) * policy.max_n, policy.k), **options)
+        matches = counts // int(rate)
+    else:
+        drafts, counts = ngram_propose(*search, policy.k, **options)
+        matches = ngram_propose(*search, policy.max_n, drafts_per_match=1.0, periodic=True).num_drafts
+    rows = zip(drafts[:, : policy.k].tolist(), counts.tolist(), matches.tolist(), strict=True)
+    return [Offer(own[:count], match_length) for own, count, match_length in rows]
