@@ -101,8 +101,9 @@ class Vocabulary:
         self.lengths = torch.tensor([*map(len, self.pieces), *[0] * 37])
         self.into_tag = [token for token, piece in enumerate(self.pieces) if b'"<' in piece]
         self.marks = torch.tensor([*(piece[:1] in b'"<>,]}\n' for piece in self.pieces), *[False] * 37])
-        # It hides a stop id's bytes from xgrammar, which would let the output end wherever they fit.
-        self.compiler = new_compiler(self.pieces, self.size, self.stop_ids)
+        # A stop id's bytes are hidden from xgrammar, which would let the output end wherever they fit.
+        hidden = [b"" if token in self.stop_ids else piece for token, piece in enumerate(self.pieces)]
+        self.compiler = new_compiler((*hidden, *[b""] * 37), tuple(self.stop_ids))
 
     def bits(self, mask):
         return ((mask[:, None] >> torch.arange(32, dtype=torch.int32)) & 1).flatten()[: self.size].bool()

@@ -246,3 +246,50 @@ def test_a_prompts_samples_are_numbered_and_stay_in_one_batch(cli, model, monkey
     samples = generate(*model, ["A"], n=3, temperature=30, seed=1, max_tokens=4)
     assert [one["token_ids"] for one in lines[:3]] == [one.token_ids for one in samples]
     assert "--- prompt 1, sample 2\n" in cli("--prompt=A", *flags[:-1])[1]
+
+
+@pytest.mark.parametrize("as_json", [[], ["--json"]])
+@pytest.mark.parametrize(
+    ("flags", "expected", "said"),
+    [
+        ("--regex=[B-H]{5} --max-tokens=3", 1, "error: prompt 1 was cut by max_tokens, and its regex.* unfinished"),
+        ("--choice=BCD --stop=C", 1, "error: .* by a stop string, and its choice.* unfinished"),
+        ("--json-schema=FOLDER/a.json --max-tokens=3", 1, "error: .* JSON schema.* unfinished"),
+        ("--ebnf=FOLDER/a.ebnf --max-tokens=1", 1, "error: .* EBNF grammar.* unfinished"),
+        ("--ebnf=FOLDER/a.ebnf --max-tokens=2", 0, "warning: .* cut by max_tokens, though"),
+        ("--regex=[B-H]+ --max-tokens=3", 0, "warning: .* cut by max_tokens, though"),
+        ("--json-schema=FOLDER/a.json --max-tokens=6", 0, "warning: .* cut by max_tokens, though"),
+        ("--choice=BC --min-tokens=3", 0, r"warning: .* its grammar after 2 tokens, short of min_tokens \(3\)"),
+        ("--choice=BC --min-tokens=2", 0, None),
+        ("--max-tokens=3", 0, None),
+    ],
+)
+def test_an_output_that_was_cut_short_is_named(cli, tmp_path, flags, expected, said, as_json):
+    (tmp_path / "a.json").write_text('{"const": "text"}')
+    (tmp_path / "a.ebnf").write_text('root ::= "BC" "D"*')
+    code, out, err = cli("--prompt=A", *(flag.replace("FOLDER", str(tmp_path)) for flag in flags.split()), *as_json)
+    assert code == expected and out.strip()
+    assert re.search(said, err) if said else not re.search("warning|error", err)
+
+
+def test_an_open_thought_is_an_unfinished_document(cli):
+    code, _, err = cli("--prompt=!", "--thinking-budget=99", "--regex=.*", "--max-tokens=5")
+    assert code == 1 and "unfinished" in err
+
+
+def test_a_score_that_is_not_finite_is_null(cli, monkeypatch):
+    broken = says(*MODEL)
+    broken[0].lm_head.weight.data[3] = float("nan")
+    monkeypatch.setattr(command, "load", lambda name, device: broken)
+    _, out, _ = cli("--prompt=AB", "--json", "--prompt-logprobs", "--top-logprobs=1")
+    assert json.loads(out, parse_constant=pytest.fail)["prompt_logprobs"] == [None, None]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("flag", "text"), [("ebnf", "root ::= “a”"), ("json-schema", "{“type”: “null”}"), ("prompts", "{“prompt”: “a”}")]
+)
+def test_curly_quotes_are_named(cli, tmp_path, flag, text, encoding):
+    (tmp_path / "file").write_text(text + "\r\n", encoding)
+    code, _, err = cli(f"--{flag}={tmp_path}/file", *["--prompt=A"] * (flag != "prompts"))
+    assert code == 1 and "left double quotation mark" in err

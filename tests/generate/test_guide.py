@@ -29,6 +29,7 @@ GRAMMARS = {
     "a free value": {"json_schema": schema({})},
     "a long string": {"json_schema": schema({"type": "string", "maxLength": 900})},
     "a long pattern": {"json_schema": schema({"type": "string", "pattern": "^[a-z]{1,900}$"})},
+    "merged": {"json_schema": {"allOf": [{"required": ["z"]}, schema({"type": "boolean"})]}},
     "a long repeat": {"regex": KEY + r"\d{1,9000}-ABCDEFGH"},
 }
 
@@ -62,8 +63,19 @@ def test_forced_text_takes_few_passes_and_is_plain_decodings(name, temperature, 
 
 def test_a_guide_starts_after_thinking():
     talker = says("?hm</think>")
-    [done] = generate(*talker, ["?"], regex=KEY, thinking_markers=("<think>", "</think>"))
+    [done] = generate(*talker, ["<think>?"], regex=KEY, thinking_markers=("<think>", "</think>"))
     assert (done.text, done.steps) == ("hm</think>" + KEY, 4)
+
+
+def test_a_guide_starts_when_the_model_does_not_think():
+    [done] = generate(*says("?u"), ["?"], regex=KEY, thinking_markers=("<think>", "</think>"))
+    assert (done.text, done.steps) == (KEY, 2)
+
+
+def test_a_guide_prints_no_warning_about_what_it_leaves_out(talker, capfd):
+    merged = {"allOf": [schema({"type": "number", "multipleOf": 0.5}), {"required": ["z"]}]}
+    generate(*talker, ["?"] * 2, settings=[Settings(json_schema=merged, max_tokens=9), Settings(regex=r"\Aa\ b\Z")])
+    assert capfd.readouterr().err == ""
 
 
 def test_a_batch_mixes_grammars_and_builds_each_once(talker, attempts):

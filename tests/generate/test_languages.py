@@ -6,73 +6,17 @@ import pickle
 import re
 
 import pytest
-import xgrammar
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import torch
 
 from tests.generate.models import EAGER, PLAIN, PROMPTS, RandomTrees, padded, tokens_of
 from tests.generate.scripted import says
 from torch_specops import GenerationError, Settings, generate
+from torch_specops.decoding.grammar import Cursor
 from torch_specops.integrations.transformers import custom_generate
-from torch_specops.integrations.xgrammar import JsonSchema
+from torch_specops.integrations.xgrammar import Grammars, JsonSchema
 
 BYTES = [*(bytes([byte]) for byte in range(256)), b""]
 PAIR = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
-# The parts of a string's body, some of them not JSON.
-PARTS = [
-    "a",
-    "é",
-    "😀",
-    "\x7f",
-    "\t",
-    "\x00",
-    "\n",
-    '"',
-    "\\",
-    r"\t",
-    r"\"",
-    r"\\",
-    r"\/",
-    r"\u00E9",
-    r"\ud83d\uDE00",
-    r"\x",
-]
-
-
-@functools.cache
-def compiled(schema):
-    return JsonSchema(schema, BYTES, len(BYTES), [256]).grammar
-
-
-def admits(schema, text):
-    matcher = xgrammar.GrammarMatcher(compiled(json.dumps(schema)))
-    return all(matcher.accept_token(token) for token in [*text.encode(), 256])
-
-
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(
-    st.lists(st.sampled_from(PARTS), max_size=4), st.integers(0, 2), st.sampled_from([None, 0, 1, 2, 200, 2**31 - 3])
-)
-def test_a_bounded_string_admits_exactly_the_json_strings_of_its_length(parts, low, more):
-    schema = {"type": "string", "minLength": low} | ({} if more is None else {"maxLength": low + more})
-    text = '"' + "".join(parts) + '"'
-    try:
-        fits = low <= len(json.loads(text)) <= schema.get("maxLength", 99)
-    except json.JSONDecodeError:
-        fits = False
-    assert admits(schema, text) == fits
-
-
-def test_bounds_hold_wherever_a_string_is():
-    short = {"type": ["string", "null"], "maxLength": 2}
-    schema = {
-        "$defs": {"é": short},
-        "type": "object",
-        "propertyNames": {"maxLength": 1},
-        "additionalProperties": {"type": "array", "items": {"$ref": "#/$defs/é"}},
-    }
-    assert admits(schema, r'{"\n": ["\t\"", null]}')
-    assert not any(admits(schema, text) for text in ['{"\t": []}', '{"ab": []}', '{"a": ["\t"]}', r'{"a": ["\t\t\t"]}'])
 
 
 def test_a_model_that_wants_a_tab_escapes_it():
@@ -102,7 +46,7 @@ def test_each_kind_of_grammar_holds_under_drafts_trees_beams_and_custom_generate
 
 
 def test_a_choice_is_text_whatever_it_holds():
-    option = 'a" | "b\\\n\x1b😀'
+    option = 'a" | "b\\\n\x1b\0\x7f😀'
     assert generate(*says(), ["?"], choice=[option])[0].text == option
 
 
@@ -163,19 +107,28 @@ def holding_itself():
         ({"json_schema": {"enum": {1, 2}}}, "holds a set"),
         ({"json_schema": [1]}, "must be a JSON object"),
         ({"json_schema": {"const": float("nan")}}, "not JSON compliant"),
-        ({"regex": "(?=a)"}, "regex cannot be used.*Lookahead"),
-        ({"regex": r"a\hb"}, r"\\h is not supported"),
-        ({"regex": r"[\p{L}]"}, r"\\p is not supported"),
-        ({"regex": r"a\012"}, r"\\0 is not supported"),
-        ({"regex": r"a\Zb"}, r"\\Z is not supported"),
-        ({"regex": "[[:alpha:]]"}, ":alpha:. is not supported"),
-        ({"json_schema": {"$ref": "#/x", "x": {"$schema": 4, "type": "integer"}}}, "4 is not of type 'string'"),
+        ({"regex": "(?=a)"}, "regex cannot be used.*look-ahead"),
+        ({"regex": r"a\hb"}, "unrecognized escape"),
+        ({"regex": r"(a)\1"}, "backreferences are not"),
+        ({"regex": r"a\Zb"}, "anchor that is not at an end"),
+        ({"regex": r"\ba"}, "word boundary"),
+        ({"regex": "(" * 300 + ")" * 300}, "nested"),
+        ({"json_schema": {"$ref": "#/x", "x": {"pattern": 4}}}, '4 is not of type "string"'),
+        ({"json_schema": {"age": "integer"}}, "'age' is no keyword"),
+        ({"json_schema": {"title": "string", "age": "integer"}}, "'age' is no keyword"),
+        ({"json_schema": {"name": "a", "strict": True, "schema": {"age": "integer"}}}, "'age' is no keyword"),
+        ({"json_schema": {"type": "json_object"}}, r"at \$\.type"),
+        ({"json_schema": {"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}}}, "no value fits"),
+        ({"json_schema": {"properties": dict.fromkeys(map(str, range(20_000)), True)}}, "20,000 rules"),
+        ({"json_schema": "{“type”: 1}"}, "column 2.*left double quotation mark"),
+        ({"ebnf": 'a ::= "é"\r\nroot ::= "é" “a”'}, "line 2.*left double quotation mark"),
+        ({"ebnf": 'root ::=\xa0"a"'}, "line 1.*no-break space"),
         ({"regex": "a" * (2**20 + 1)}, "longer than 1,048,576 bytes"),
         ({"regex": re.compile("a")}, "regex must be a string"),
         ({"ebnf": 'start ::= "a"'}, "EBNF grammar cannot be used.*root"),
         ({"ebnf": 'root ::= "a"\n' * 10_001}, "more than 10,000 rules"),
         ({"choice": []}, "at least one text"),
-        ({"choice": ["a\0b"]}, "null character"),
+        ({"ebnf": 'root ::= "a\0b"'}, "null character"),
         ({"choice": ["a"], "regex": "a"}, "only one grammar"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -190,9 +143,28 @@ def test_a_schema_within_the_limits_works(schema):
     assert generate(*says("?[]"), ["?"], json_schema=schema)[0].text == "[]"
 
 
-@pytest.mark.parametrize(("regex", "text"), [(r"\Aab\Z", "ab"), (r"\\Ab\\Z", r"\Ab\Z"), (r"^\x41\.\t$", "A.\t")])
-def test_a_regex_means_what_it_does_in_python(regex, text):
-    assert re.fullmatch(regex, text) and generate(*says(), ["?"], regex=regex)[0].text == text
+def test_a_choice_may_be_long_or_empty():
+    options = [f"city number {number}" for number in range(30_000)]
+    assert generate(*says("r 7"), ["?"], choice=options)[0].text == "city number 7"
+    assert generate(*says(), ["?"], choice=["a", ""])[0].text == ""
+
+
+def test_like_places_in_two_branches_of_a_tree_get_their_own_masks():
+    grammar = JsonSchema({"enum": [{"a": 1, "c": 2}, {"b": 1}]}, BYTES, len(BYTES), [256]).grammar
+    first, second = b'{"a": 1', b'{"b": 1'
+    # Without the second branch's earlier rows, no other mask comes between the two.
+    cursor, masks = Cursor(grammar), torch.zeros(2, 9, dtype=torch.int32)
+    for row, text in enumerate([first, second]):
+        for byte in text:
+            cursor.accept(byte)
+        cursor.fill(masks, row)
+        cursor.rollback(len(text))
+    assert [[chr(byte) for byte in range(256) if mask[byte // 32] >> byte % 32 & 1] for mask in masks] == [[","], ["}"]]
+
+
+def test_forced_text_may_be_split_into_any_tokens():
+    grammar = JsonSchema({"const": True}, [b"true", b"t", b"tr", b"rue", b"", b""], 6, [5]).grammar
+    assert Grammars(grammar, 1).fill_masks([[1, 3, 5]]).bitmask.flatten().tolist()[:3] == [0b111, 0b1000, 0b100000]
 
 
 def test_a_stop_id_spells_no_part_of_a_grammar():

@@ -105,11 +105,11 @@ def test_a_finished_schema_ends_even_before_min_tokens(tiny):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        ({"type": "array", "items": {"const": 1}, "minItems": 2, "uniqueItems": True}, "not enforce .*`uniqueItems`"),
+        ({"type": "array", "items": {"const": 1}, "minItems": 2, "uniqueItems": True}, "breaks .*`uniqueItems`"),
         ({"$ref": "other.json"}, "refers to other.json, which is not inside it"),
     ],
 )
-def test_output_that_breaks_what_xgrammar_ignores_is_an_error(tiny, schema, message):
+def test_output_that_breaks_what_no_mask_enforces_is_an_error(tiny, schema, message):
     brackets = {LETTERS.index("["): 50, LETTERS.index("]"): 100, EOS: 100}
     with pytest.raises(ValueError, match=message):
         generate(*tiny, ["a"], json_schema=schema, logit_bias=brackets)

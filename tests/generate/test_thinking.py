@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.generate.models import EAGER, PLAIN, PROMPTS, Free, RandomTrees, accepted, padded, tokens_of
+from tests.generate.models import EAGER, EOS, PLAIN, PROMPTS, Free, RandomTrees, accepted, padded, tokens_of
 from tests.generate.scripted import Once, says
 from torch_specops import GenerationError, Settings, generate
 from torch_specops.integrations.transformers import custom_generate
@@ -85,6 +85,42 @@ def test_a_template_that_closes_the_thinking_starts_the_grammar_at_once():
     assert (ours.text, ours.answer) == ("no", "no")
 
 
+WAYS = [{"drafts": PLAIN}, {"drafts": EAGER}, {}, {"num_beams": 2, "length_penalty": 0}]
+
+
+@pytest.mark.parametrize("options", WAYS)
+@pytest.mark.parametrize("prompt", ["?", "<think>a</think>It is?", "<think>a</think>\n", "A <think>.<|im_start|>?"])
+def test_a_grammar_holds_when_no_thought_is_open(prompt, options):
+    (ours,) = generate(*says("?Sure", "\nSure", "?42", "\n4"), [prompt], thinking_budget=9, regex=r"\d\d", **options)
+    assert (ours.text, ours.answer) == ("42", "42")
+
+
+@pytest.mark.parametrize("options", WAYS[:3])
+@pytest.mark.parametrize(
+    ("script", "regex", "text"),
+    [("?(*a)7", r"\(b\)|7", "(*a)7"), ("?(b)", r"\(b\)|7", "(b)"), ("?(b)", "7", "(*)7"), ("?7", r"\(b\)|7", "7")],
+    ids=["a thought", "an answer that begins like one", "half a marker", "an answer"],
+)
+def test_a_start_marker_of_several_tokens_may_begin_like_the_answer(script, regex, text, options):
+    settings = {"thinking_markers": ("(*", ")"), "regex": regex, **options}
+    assert generate(*says(script, "*)"), ["?"], **settings)[0].text == text
+
+
+def test_no_drafts_change_a_text_that_may_or_may_not_think(tiny):
+    settings = {
+        "temperature": 3.0,
+        "seed": list(range(12)),
+        "max_tokens": 16,
+        "min_tokens": 12,
+        "allowed_ids": [0, 1, 2, EOS],
+    }
+    settings |= {"thinking_markers": ("ab", "ca"), "thinking_budget": 4, "regex": "[ac]c[abc]?"}
+    plain, drafted = (generate(*tiny, ["h"] * 12, drafts=drafts, **settings) for drafts in (PLAIN, RandomTrees()))
+    assert tokens_of(drafted) == tokens_of(plain)
+    assert {one.text.startswith("ab") for one in plain} == {False, True}
+    assert all(re.fullmatch("[ac]c[abc]?", one.answer) for one in plain)
+
+
 def test_an_output_that_never_reaches_its_grammar_is_an_error():
     with pytest.raises(GenerationError, match="prompt 1 stopped before the end marker"):
         generate(*says("?<think>a"), ["?"], thinking_budget=9, choice=["no"])
@@ -93,8 +129,8 @@ def test_an_output_that_never_reaches_its_grammar_is_an_error():
 @pytest.mark.parametrize("prompt", ["?", "</think>"])
 @pytest.mark.parametrize("block", [False, True])
 def test_an_ending_that_is_forced_into_an_answer_fails_only_its_prompt(prompt, block):
-    model, tokenizer = says("?</think><think>x")
-    each = [Settings(regex="<think>x+", thinking_budget=1, max_tokens=4 + (prompt == "?")), Settings(choice=["abcdef"])]
+    model, tokenizer = says("?a<think>x")
+    each = [Settings(regex="a<think>x+", thinking_budget=1, max_tokens=5), Settings(choice=["abcdef"])]
     drafts = Free(model, block=True) if block else None
     with pytest.raises(GenerationError, match="prompt 1 cannot go on") as raised:
         generate(model, tokenizer, [prompt, "?"], settings=each, drafts=drafts)

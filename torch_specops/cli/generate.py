@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> int:
         if not args.generation_config:
             _settings(entries, keywords, Settings)
     has_grammar = any(KINDS.keys() & given for given in [keywords, *(entry.keywords for entry in entries)])
-    _require_packages("transformers", "rich", *(["xgrammar", "jsonschema"] if has_grammar else []))
+    _require_packages(
+        "transformers", "rich", *(["xgrammar", "llguidance", "jsonschema_rs", "referencing"] if has_grammar else [])
+    )
     from torch_specops.cli import generate_output as output
 
     model, tokenizer = load(args.model, usable_device(args.device))
@@ -90,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
         output.print_speed(result)
     if plain is not None:
         output.print_comparison(result, output.Run(plain.completions, _decode(args, plain, None)))
-    return int(any(completion.error for completion in job.completions))
+    return int(writer.failed)
 
 
 def load(name: str, device: torch.device) -> tuple[Any, Any]:

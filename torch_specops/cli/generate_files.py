@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch_specops.decoding import Settings
-from torch_specops.decoding._checks import blaming
+from torch_specops.decoding._checks import blaming, odd_character
 from torch_specops.decoding.prompts import Chat
 from torch_specops.decoding.schema import schema_text
 
@@ -69,7 +69,8 @@ def _entry(number: int, line: str, chat: Chat) -> Entry:
     try:
         parsed = json.loads(line, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON at column {error.colno} ({error.msg}); {expected}") from None
+        cause = error.msg + odd_character(line[error.pos :])
+        raise ValueError(f"not valid JSON at column {error.colno} ({cause}); {expected}") from None
     except RecursionError:
         raise ValueError("it is nested too deep") from None
     if not isinstance(parsed, dict):

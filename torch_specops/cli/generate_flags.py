@@ -94,7 +94,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeatable(group, "--choice", "TEXT", "emit one of these texts")
     group.add_argument("--ebnf", type=Path, metavar="FILE", help="emit only text of this grammar")
 
-    group = parser.add_argument_group("reasoning (with either flag, a grammar starts after the thinking)")
+    group = parser.add_argument_group("reasoning (with either flag, a grammar holds outside the thinking)")
     setting(group, "--thinking-budget", int, "end the thinking after this many tokens")
     group.add_argument("--thinking-markers", nargs=2, metavar=("START", "END"), help="default: <think> </think>")
 

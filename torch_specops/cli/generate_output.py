@@ -14,6 +14,8 @@ from rich.text import Text
 from torch_specops.cli import as_text, tell
 from torch_specops.decoding.completion import Completion, Hypothesis, TokenLogprob
 from torch_specops.decoding.job import Job
+from torch_specops.decoding.language import KINDS
+from torch_specops.decoding.request import Request
 from torch_specops.decoding.vocab import Vocab
 
 DRAFT_STYLE = "bold green"
@@ -33,6 +35,7 @@ class Writer:
 
     def __init__(self, job: Job, labels: Sequence[dict[str, Any]], as_json: bool) -> None:
         self._job, self._labels, self._as_json, self._next = job, labels, as_json, 0
+        self.failed = False
 
     def has_ready(self) -> bool:
         return self._next < len(self._labels) and self._job.completions[self._next].finish_reason is not None
@@ -53,14 +56,33 @@ class Writer:
     def _write(self, index: int) -> None:
         request, completion = self._job.requests[index], self._job.completions[index]
         if self._as_json:
-            print(json.dumps(self._labels[index] | _as_json(completion)))
+            # JSON has no NaN or infinity.
+            line = json.loads(json.dumps(self._labels[index] | _as_json(completion)), parse_constant=lambda _: None)
+            print(json.dumps(line))
         elif completion.error is None:
             if len(self._labels) > 1:
                 print(f"--- {request.name}")
             _print_text(completion, self._job.vocab)
         sys.stdout.flush()
-        if completion.error is not None:
-            tell("error", completion.error)
+        if error := completion.error or _cut_short(request):
+            self.failed = True
+            tell("error", error)
+
+
+def _cut_short(request: Request) -> str | None:
+    """Warn of an output that ended earlier than was asked. If that leaves its grammar unfinished, return the error."""
+    completion, language, least = request.completion, request.rules.language, request.settings.min_tokens
+    ended = isinstance(completion.stopped_by, int)
+    limit = "max_tokens" if request.max_tokens == request.settings.max_tokens else "the model's context"
+    cause = "the end of its grammar" if ended else "a stop string" if completion.stopped_by else limit
+    if (count := len(completion.token_ids) - ended) < least and (language or not ended):
+        tell("warning", f"{request.name} was ended by {cause} after {count} tokens, short of min_tokens ({least})")
+    if language and not ended:
+        answer = completion.answer if request.thinking else completion.text
+        if answer is None or not language.admits(answer):
+            return f"{request.name} was cut by {cause}, and its {KINDS[language.kind]}'s output is unfinished"
+        tell("warning", f"{request.name} was cut by {cause}, though its output fits its {KINDS[language.kind]}")
+    return None
 
 
 def highlighted(token_ids: Sequence[int], from_draft: Sequence[bool], vocab: Vocab) -> Text:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -20,6 +21,11 @@ def require_number(name: str, value: object, low: float = -math.inf, high: float
     if not isinstance(value, int) and not math.isfinite(value):
         raise ValueError(f"{name} must be finite, got {value}")
     _require_between(name, value, low, high)
+
+
+def odd_character(rest: str) -> str:
+    """Names the character at which a parser stopped, if it is one that an editor slips in, such as a curly quote."""
+    return "" if rest[:1].isascii() else f"; that is {rest[0]!r} ({unicodedata.name(rest[0], 'not ASCII').lower()})"
 
 
 def require_text(name: str, value: object) -> None:

@@ -30,9 +30,9 @@ class Hypothesis:
     score: float | None = None
     """In a beam search, the sum of the logprobs over `len(token_ids) ** length_penalty`."""
     answer: str | None = None
-    """With a thinking budget or markers, the text after the end marker, if it came. Set when the request ends."""
+    """With a thinking budget or markers, the text after the end marker if it came, or all that is under a grammar."""
     error: str | None = None
-    """Why the request failed: it reached a dead end, or its output does not fit its schema."""
+    """Why the request failed: it reached a dead end, or its output does not fit its schema or regex."""
 
 
 @dataclass(kw_only=True)

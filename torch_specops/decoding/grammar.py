@@ -1,4 +1,4 @@
-"""Follows each request through its xgrammar grammar, and fills the bitmasks of the grammar ops."""
+"""Follows each request through its grammar, and fills the bitmasks of the grammar ops."""
 
 import copy
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_specops.decoding.matcher import Matcher
+from torch_specops.decoding.thinking import Thinking
 from torch_specops.packing import Device, cu_rows_from_counts
 
 
@@ -17,52 +19,65 @@ class Masks(NamedTuple):
 
 
 class Cursor:
-    """One output's place in an `xgrammar.CompiledGrammar`.
+    """One output's place in an `xgrammar.CompiledGrammar` or a `Language`'s grammar. In a thought, anything goes."""
 
-    With `after`, anything goes until those tokens have come. The first of them may be the last of `seen`.
-    """
+    def __init__(self, grammar: Any, thinking: Thinking | None = None, prompt: Sequence[int] = ()) -> None:
+        if isinstance(grammar, Matcher):
+            self._matcher, vocab = grammar.fork(), grammar
+        else:
+            import xgrammar
 
-    def __init__(self, grammar: Any, after: Sequence[int] = (), seen: Sequence[int] = ()) -> None:
-        import xgrammar
-
-        self.stop_ids = set(grammar.tokenizer_info.stop_token_ids)
-        self.words: int = xgrammar.get_bitmask_shape(1, grammar.tokenizer_info.vocab_size)[1]
-        self._matcher, self._num_matched, self._stuck = xgrammar.GrammarMatcher(grammar), 0, False
-        self._marker, self._before = list(after), list(seen[len(seen) - min(len(seen), len(after)) :])
+            self._matcher, vocab = xgrammar.GrammarMatcher(grammar), grammar.tokenizer_info
+        self.stop_ids, self.words = set(vocab.stop_token_ids), -(-vocab.vocab_size // 32)
+        self._thinking, self._history = thinking or Thinking([], [], 0), list(prompt) if thinking else []
+        # Where the answer starts, as seen after each token, and how much of it the matcher has taken.
+        self._starts, self._num_matched = [self._thinking.answer_start(self._history)], 0
 
     def fill(self, bitmask: Tensor, row: int) -> None:
-        if self._waits() or self._stuck:
-            bitmask[row] = 0 if self._stuck else -1
-        else:
+        if self._starts[-1] is None:
+            bitmask[row] = -1
+        elif self._catch_up():
             self._matcher.fill_next_token_bitmask(bitmask, row)
+        else:
+            # Half a start marker, or an end marker that a budget forced on an answer which spelled a start marker.
+            bitmask[row] = 0
+        if (token := self._thinking.next_opening(self._history)) is not None:
+            bitmask[row, token // 32] |= torch.tensor(1 << token % 32).int()
 
     def accept(self, token: int) -> None:
-        if self._waits():
-            self._before.append(token)
-        elif self._matcher.accept_token(token):
-            self._num_matched += 1
-        elif self._marker:
-            # An answer that opens a thought of its own gets the end marker forced on it, whatever the mask says.
-            self._stuck = True
-        else:
+        start, undecided = self._starts[-1], self._thinking.next_opening(self._history) is not None
+        self._history.append(token)
+        if start is None or undecided:
+            start = self._thinking.answer_start(self._history, len(self._history) - 1)
+        self._starts.append(start)
+        if not self._thinking.end and not self._catch_up():
             raise RuntimeError(f"the grammar refused token {token}, which its own mask allowed")
+        self._keep_matched(start is not None and start == self._starts[-2])
 
     def may_be_forced(self, token: int) -> bool:
-        return token in self._marker
+        return token in self._thinking.end
 
     def rollback(self, count: int) -> None:
-        matched = min(count, self._num_matched)
-        self._matcher.rollback(matched)
-        self._num_matched -= matched
-        del self._before[len(self._before) - (count - matched) :]
+        start = self._starts[-1]
+        del self._history[len(self._history) - count :], self._starts[len(self._starts) - count :]
+        self._keep_matched(start == self._starts[-1])
 
     def fork(self) -> "Cursor":
         other = copy.copy(self)
-        other._matcher, other._before = self._matcher.fork(), list(self._before)
+        other._matcher, other._history, other._starts = self._matcher.fork(), self._history[:], self._starts[:]
         return other
 
-    def _waits(self) -> bool:
-        return bool(self._marker) and self._before[-len(self._marker) :] != self._marker
+    def _catch_up(self) -> bool:
+        for token in self._history[(self._starts[-1] or 0) + self._num_matched :]:
+            if not self._matcher.accept_token(token):
+                return False
+            self._num_matched += 1
+        return True
+
+    def _keep_matched(self, same_answer: bool) -> None:
+        kept = min(self._num_matched, len(self._history) - (self._starts[-1] or 0)) if same_answer else 0
+        self._matcher.rollback(self._num_matched - kept)
+        self._num_matched = kept
 
 
 class Grammars:

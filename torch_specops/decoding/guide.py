@@ -4,18 +4,19 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_specops.automata import MAX_STATES, automaton
-from torch_specops.decoding.completion import Completion
-from torch_specops.decoding.language import source_text
-from torch_specops.decoding.thinking import Thinking
+from torch_specops.decoding.language import Language
 from torch_specops.guesses import Speller, automaton_guesses
 from torch_specops.packing import VocabTable, pack_vocab
 from torch_specops.reference.follow_automaton import state_after
+
+if TYPE_CHECKING:
+    from torch_specops.decoding.request import Request
 
 # Building this many states takes about as long as a small model's pass, and each pass earns a batch that many.
 _STATES_A_PASS = 512
@@ -32,14 +33,6 @@ _COUNT = re.compile(r"\{(\d+),? ?(-1|\d*)\}")
 _NOTHING, _LONGEST_REPEAT, _DEEPEST_RULE = r"[^\0-\U0010ffff]", 4, 100
 
 
-class Output(NamedTuple):
-    """A request, with the keyword and the value of its grammar. Its completion grows."""
-
-    grammar: tuple[str, Any] | None
-    thinking: Thinking | None
-    completion: Completion
-
-
 class _Vocab(NamedTuple):
     spell: Speller
     table: VocabTable
@@ -47,8 +40,7 @@ class _Vocab(NamedTuple):
 
 @dataclass
 class _Guide:
-    kind: str
-    text: str
+    language: Language
     attempts: list[tuple[bool, int]]
     start: int = -1
 
@@ -57,7 +49,7 @@ class _Guide:
 class _Place:
     """How far an output has been read. The state is None until its grammar starts."""
 
-    output: Output
+    request: "Request"
     guide: _Guide
     length: int = 0
     state: int | None = None
@@ -68,8 +60,11 @@ class _Place:
 class Guides:
     """The automata of a batch's grammars in one table. They are built as passes pay for them, and only if asked for."""
 
-    def __init__(self, outputs: dict[int, Output], token_bytes: Sequence[bytes], device: torch.device) -> None:
-        self._outputs = {index: output for index, output in outputs.items() if output.grammar}
+    def __init__(self, requests: dict[int, "Request"], token_bytes: Sequence[bytes], device: torch.device) -> None:
+        guide = functools.cache(lambda own: _Guide(own, list(_ATTEMPTS) if len(own.text) <= _LONGEST_SOURCE else []))
+        self._places = {
+            at: _Place(each, guide(each.rules.language)) for at, each in requests.items() if each.rules.language
+        }
         self._token_bytes, self._device, self._credit = tuple(token_bytes), device, 0
         self._rows: list[list[int]] = []
         self._tables: dict[str, Tensor] = {}
@@ -99,30 +94,18 @@ class Guides:
         spelled = ([*spell(b' "')[-1:], *spell(word), *spell(after)[:1]] for word, after in words.items())
         return [tokens for tokens in spelled if len(tokens) > 2]
 
-    @functools.cached_property
-    def _places(self) -> dict[int, _Place]:
-        guides: dict[tuple[str, str], _Guide] = {}
-        places = {}
-        texts: dict[tuple[str, int], str] = {}
-        for index, output in self._outputs.items():
-            kind, source = output.grammar or ("", "")
-            text = texts[kind, id(source)] = texts.get((kind, id(source))) or source_text(kind, source)
-            attempts = list(_ATTEMPTS) if len(text) <= _LONGEST_SOURCE else []
-            places[index] = _Place(output, guides.setdefault((kind, text), _Guide(kind, text, attempts)))
-        return places
-
     def _piece(self, token: int) -> bytes:
         return self._token_bytes[token] if token < len(self._token_bytes) else b""
 
     def _state(self, place: _Place) -> int:
-        _, thinking, completion = place.output
+        thinking, completion = place.request.thinking, place.request.completion
         prompt, guide = completion.prompt_token_ids, place.guide
         if place.state is None:
             start: int | None = 0
             if thinking is not None:
                 history = prompt + completion.token_ids
-                unread = max(thinking.turn_start, place.length - len(thinking.end))
-                if (start := thinking._replace(turn_start=unread).answer_start(history)) is None:
+                start = thinking.answer_start(history, place.length)
+                if start is None or thinking.next_opening(history) is not None:
                     place.length = len(history)
                     return -1
             if not self._built(guide):
@@ -142,10 +125,10 @@ class Guides:
         return place.state if place.free_tokens < _PROSE_TOKENS else -1
 
     def _built(self, guide: _Guide) -> bool:
-        least = len(guide.text) // _CHARACTERS_A_STATE
+        least = len(guide.language.text) // _CHARACTERS_A_STATE
         while guide.start < 0 and guide.attempts and self._credit + _STATES_A_PASS > max(least, guide.attempts[0][1]):
             outlined, most = guide.attempts.pop(0)
-            transitions = _transitions(guide.kind, guide.text, outlined, most)
+            transitions = _transitions(guide.language.ebnf(), outlined, most)
             self._credit -= max(least, most if transitions is None else len(transitions))
             if transitions is not None:
                 guide.start, guesses = len(self._rows), automaton_guesses(transitions, self._vocab.spell)
@@ -166,16 +149,13 @@ def _vocab_of(token_bytes: tuple[bytes, ...], device: torch.device) -> _Vocab:
     return _Vocab(Speller(token_bytes), pack_vocab(token_bytes, device=device))
 
 
-def _transitions(kind: str, text: str, outlined: bool, most: int) -> Tensor | None:
+def _transitions(ebnf: str, outlined: bool, most: int) -> Tensor | None:
     from xgrammar import Grammar
 
     try:
-        if kind == "json_schema":
-            grammar = Grammar.from_json_schema(text, any_whitespace=False)
-        else:
-            grammar = Grammar.from_regex(text) if kind == "regex" else Grammar.from_ebnf(text)
+        grammar = Grammar.from_ebnf(ebnf)
         found = automaton(Grammar.from_ebnf(_outline(str(grammar))) if outlined else grammar, max_states=most)
-    except RuntimeError:
+    except (RuntimeError, UnicodeDecodeError):
         # Such as an xgrammar whose format is unknown. That may cost drafts, but must not fail a request.
         return None
     return None if found is None else found.transitions

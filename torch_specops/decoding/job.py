@@ -95,7 +95,9 @@ class Job:
         if any(own.allowed_ids for own in settings):
             processors["allowed_ids"] = self._id_rows([own.allowed_ids or () for own in settings])
         if any(own.thinking_budget is not None for own in settings):
-            starts, ends, turn_starts = zip(*(each.thinking or Thinking([], [], 0) for each in requests), strict=True)
+            starts, ends, turn_starts, *_ = zip(
+                *(each.thinking or Thinking([], [], 0) for each in requests), strict=True
+            )
             budgets = [-1 if own.thinking_budget is None else own.thinking_budget for own in settings]
             processors |= {"thinking_budget": self.ints(budgets), "turn_starts": self.ints(turn_starts)}
             processors |= {"start_marker": self._id_rows(starts), "end_marker": self._id_rows(ends)}
@@ -113,9 +115,5 @@ class Job:
 
 
 def _cursor(request: Request) -> Cursor | None:
-    language, thinking, prompt = request.rules.language, request.thinking, request.completion.prompt_token_ids
-    if language is None:
-        return None
-    if thinking is None:
-        return Cursor(language.grammar)
-    return Cursor(language.grammar, thinking.end, seen=prompt[thinking.turn_start : thinking.answer_start(prompt)])
+    language, prompt = request.rules.language, request.completion.prompt_token_ids
+    return Cursor(language.grammar, request.thinking, prompt) if language else None

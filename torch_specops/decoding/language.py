@@ -1,133 +1,135 @@
-"""What an output may spell: a JSON schema, a regex, a choice or an EBNF grammar, compiled by xgrammar."""
+"""What an output may spell: a JSON schema, a regex, a choice or an EBNF grammar, compiled for a vocabulary."""
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
-
-from torch_specops.decoding.schema import MAX_VALUES, SchemaSource, Validator, schema_text
+from torch_specops.decoding._checks import odd_character
+from torch_specops.decoding.lark import SchemaRules, one_of
+from torch_specops.decoding.matcher import Matcher
+from torch_specops.decoding.patterns import translated
+from torch_specops.decoding.schema import MAX_VALUES, Schema, SchemaSource, schema_text, validator
 
 KINDS = {"json_schema": "JSON schema", "regex": "regex", "choice": "choice", "ebnf": "EBNF grammar"}
 MAX_SOURCE_BYTES = 2**20
 MAX_RULES = 10_000
-# xgrammar refuses a much larger repeat, and no output is this long.
-_MAX_COUNTED = 10**6
-
-# xgrammar spells a string of bounded length with this class, which lets raw tabs in and keeps every escape out.
-_LOOSE = r"[^\"\\\r\n]"
-_LOOSE_RULE = re.compile(rf"^(\S+) ::= \(\({re.escape(_LOOSE)}\)\)$", re.MULTILINE)
-_REPEAT = re.compile(r'(?<="\\"" )([^\s"]+)\{(\d+), (-1|\d+)\}(?= "\\"")')
-_HEX = "[0-9a-fA-F]"
-# One code point, so a surrogate pair counts once.
-_CHARACTER = (
-    r'([^\x00-\x1f"\\]|\\(["\\/bfnrt]|'
-    rf"u([0-9a-cA-CeEfF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{_HEX}\\u[dD][c-fC-F]){_HEX}{_HEX}))"
-)
-# xgrammar would take an anchor or an unknown part for plain letters. The last branch steps over other escapes.
-_REGEX_PART = re.compile(
-    r"(?P<anchor>\A\\A|\\[Zz]\Z)|(?P<unknown>\\[0-9A-CE-RTVX-Zg-mo-qyz]|\[:\^?[a-z]+:\]|\[\^\])|\\.", re.DOTALL
-)
 
 
 class Language:
     """The outputs that a grammar admits, each ending with a stop id. Tokens that have no bytes are banned."""
 
-    def __init__(self, kind: str, text: str, compiler: Any) -> None:
+    def __init__(self, kind: str, text: str, token_bytes: Sequence[bytes], size: int, stop_ids: Sequence[int]) -> None:
         """`text` is from `source_text`."""
-        import xgrammar
-
-        self._validator = None
-        with _refusing(kind):
-            if kind == "json_schema":
-                self._validator = Validator(text)
-                # With free whitespace a small model can pad forever.
-                rules = _with_exact_strings(xgrammar.Grammar.from_json_schema(text, any_whitespace=False))
+        if not (stops := tuple(dict.fromkeys(map(int, stop_ids)))):
+            raise ValueError("a schema or other grammar needs a stop id to end its output with")
+        self.kind, self.text, pieces = kind, text, _pieces(tuple(token_bytes), size, stops)
+        self._validator: Any = None
+        with _refusing(kind, text):
+            if kind == "ebnf":
+                self.grammar = new_compiler(pieces, stops).compile_grammar(text)
+            elif kind == "json_schema":
+                self._validator = Schema(text)
+                self._rules = SchemaRules(self._validator)
+                self.grammar = Matcher(self._rules.lark(), pieces, stops)
+            elif kind == "choice":
+                self._validator = validator({"enum": json.loads(text)})
+                self.grammar = Matcher(f"start: TEXT\nTEXT: {one_of(json.loads(text))}", pieces, stops)
             else:
-                rules = xgrammar.Grammar.from_regex(text) if kind == "regex" else xgrammar.Grammar.from_ebnf(text)
-            self.grammar = compiler.compile_grammar(rules)
+                import jsonschema_rs
+                import llguidance
+
+                regex = translated(text)
+                self.grammar = Matcher(f"start: /{llguidance.regex_to_lark(regex, '') or '()'}/", pieces, stops)
+                # Python's `re` could backtrack for hours. The line end closes a verbose regex's comment.
+                whole = {"pattern": f"^(?:{regex}(?x)\n)$"}
+                options = jsonschema_rs.RegexOptions(size_limit=2**30, syntax="engine")
+                self._validator = validator(whole, pattern_options=options)
+
+    def ebnf(self) -> str:
+        """The same outputs, or nearly, for a guide."""
+        if self.kind == "regex":
+            # xgrammar would warn of other escapes, and take them for letters.
+            known = not re.search(r"\\[^dwsDWSnrtfvxu!-/:-@[-`{-~]", self.text.replace("\\\\", ""))
+            return f"root ::= Regex({one_of([self.text if known else ''])})"
+        if self.kind == "choice":
+            return f"root ::= {one_of(json.loads(self.text))}"
+        return self.text if self.kind == "ebnf" else self._rules.ebnf()
 
     def check(self, text: str) -> None:
-        """Raise unless a finished output fits. Only a schema can ask for more than its grammar enforces."""
-        if self._validator is not None:
+        """Raise unless a finished output fits its schema or its regex. A schema can ask for more than masks enforce."""
+        if self.kind == "json_schema":
             self._validator.check(text)
+        elif self.kind != "ebnf" and not self._validator.is_valid(text):
+            raise ValueError(f"the output does not match the {self.kind}")
+
+    def admits(self, text: str) -> bool:
+        """Whether a text that was cut is whole all the same."""
+        if self.kind == "ebnf":
+            import xgrammar
+
+            matcher = xgrammar.GrammarMatcher(self.grammar, terminate_without_stop_token=True)
+            return bool(matcher.accept_string(text) and matcher.is_terminated())
+        with contextlib.suppress(ValueError):
+            self.check(text)
+            return True
+        return False
 
 
 class JsonSchema(Language):
-    """A schema as a grammar for one-line JSON."""
+    """A schema as a grammar for one-line JSON, enforced as in `generate`. Give its `grammar` to `Grammars`."""
 
     def __init__(
         self, schema: SchemaSource, token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]
     ) -> None:
-        compiler = new_compiler(token_bytes, vocab_size, stop_ids)
-        super().__init__("json_schema", source_text("json_schema", schema), compiler)
+        super().__init__("json_schema", source_text("json_schema", schema), token_bytes, vocab_size, stop_ids)
 
 
-def new_compiler(token_bytes: Sequence[bytes], vocab_size: int, stop_ids: Sequence[int]) -> Any:
+@functools.lru_cache(maxsize=2)
+def new_compiler(pieces: tuple[bytes, ...], stop_ids: tuple[int, ...]) -> Any:
     import xgrammar
 
-    if not (stops := set(stop_ids)):
-        raise ValueError("a schema or other grammar needs a stop id to end its output with")
-    vocab = [*token_bytes[:vocab_size], *[b""] * (vocab_size - len(token_bytes))]
-    # A stop id ends the output and is left out of its text, so it can spell no part of the grammar.
-    vocab = [b"" if token in stops else piece for token, piece in enumerate(vocab)]
-    info = xgrammar.TokenizerInfo(vocab, vocab_size=vocab_size, stop_token_ids=list(stop_ids))
+    info = xgrammar.TokenizerInfo(list(pieces), vocab_size=len(pieces), stop_token_ids=list(stop_ids))
     # A state's mask is made when an output first reaches it, so a large grammar costs only what is used of it.
-    return xgrammar.GrammarCompiler(info, max_threads=torch.get_num_threads(), enable_dynamic_compilation=True)
+    return xgrammar.GrammarCompiler(info, max_threads=1, cache_enabled=False, enable_dynamic_compilation=True)
 
 
 def source_text(kind: str, source: Any) -> str:
-    """What xgrammar reads, if it is within the limits."""
+    """The grammar as one text, if it is within the limits."""
     with _refusing(kind):
-        text = schema_text(source) if kind == "json_schema" else source
+        if kind == "choice" and len(source) > MAX_VALUES:
+            raise ValueError(f"it has more than {MAX_VALUES:,} values")
+        text: str = schema_text(source) if kind == "json_schema" else source
+        if kind == "choice":
+            text = json.dumps(source, ensure_ascii=False)
         if kind == "ebnf" and text.count("::=") > MAX_RULES:
             raise ValueError(f"it has more than {MAX_RULES:,} rules")
         # xgrammar would end a literal there.
-        if kind != "json_schema" and any("\0" in part for part in (source if kind == "choice" else [source])):
+        if kind == "ebnf" and "\0" in text:
             raise ValueError("it holds a null character")
-        if kind == "regex":
-            text = _REGEX_PART.sub(_as_xgrammar_reads_it, text)
-        if kind == "choice":
-            if len(source) > MAX_VALUES:
-                raise ValueError(f"it has more than {MAX_VALUES:,} values")
-            text = "root ::= " + " | ".join(json.dumps(option, ensure_ascii=False) for option in source)
         if len(text.encode()) > MAX_SOURCE_BYTES:
             raise ValueError(f"it is longer than {MAX_SOURCE_BYTES:,} bytes")
-    return str(text)
+    return text
 
 
-def _as_xgrammar_reads_it(part: re.Match[str]) -> str:
-    if part["unknown"]:
-        raise ValueError(f"{part[0]} is not supported")
-    return "" if part["anchor"] else part[0]
+@functools.lru_cache(maxsize=2)
+def _pieces(token_bytes: tuple[bytes, ...], size: int, stop_ids: tuple[int, ...]) -> tuple[bytes, ...]:
+    """A stop id ends the output and is left out of its text, so it can spell no part of the grammar."""
+    padded = [*token_bytes[:size], *[b""] * (size - len(token_bytes))]
+    return tuple(b"" if token in stop_ids else piece for token, piece in enumerate(padded))
 
 
 @contextlib.contextmanager
-def _refusing(kind: str) -> Iterator[None]:
+def _refusing(kind: str, text: str = "") -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, TypeError, ValueError) as error:
-        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).strip().partition("\n")[0])
-        raise ValueError(f"the {KINDS[kind]} cannot be used: {cause[:300]}") from None
-
-
-def _with_exact_strings(rules: Any) -> Any:
-    """The same grammar, with each `minLength` and `maxLength` counting the characters of a JSON string."""
-    ebnf = str(rules)
-    if _LOOSE not in ebnf:
-        return rules
-    names, shared = set(_LOOSE_RULE.findall(ebnf)), {}
-
-    def characters(low: int, high: int) -> str:
-        """A rule for that many. As a regex it is one automaton: repeating a rule makes a mask many times as slow."""
-        bounds = str(min(low, _MAX_COUNTED)), str(high) if 0 <= high <= _MAX_COUNTED else ""
-        name = "json-characters-" + "-".join(bounds)
-        shared[name] = f"{_CHARACTER}{{{','.join(bounds)}}}"
-        return name
-
-    ebnf = _REPEAT.sub(lambda run: characters(int(run[2]), int(run[3])) if run[1] in names else run[0], ebnf)
-    lines = [ebnf.replace(_LOOSE, characters(1, 1))]
-    lines += [f"{name} ::= Regex({json.dumps(regex)})" for name, regex in shared.items()]
-    return type(rules).from_ebnf("\n".join(lines))
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        # xgrammar's message may hold the first byte of a character alone.
+        message = error.object.decode(errors="ignore") if isinstance(error, UnicodeDecodeError) else str(error)
+        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", message.strip().partition("\n")[0])[:300]
+        if place := re.match(r"EBNF lexer error at line (\d+), column (\d+): Unexpected character", cause):
+            line = text.encode().splitlines()[int(place[1]) - 1]
+            cause = cause.rstrip(":") + odd_character(line[int(place[2]) - 1 :].decode(errors="ignore"))
+        raise ValueError(f"the {KINDS[kind]} cannot be used: {cause}") from None

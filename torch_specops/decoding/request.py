@@ -64,9 +64,11 @@ class Request:
             hypothesis.stopped_by = string = self.settings.stop[stop_index]
             cut = overshoot + len(string.encode())
         hypothesis.text = self._text(shown, cut)
-        prompt = self.completion.prompt_token_ids
-        if self.thinking is not None and (start := self.thinking.answer_start(prompt + shown)) is not None:
-            hypothesis.answer = self._text(shown[max(start - len(prompt), 0) :], cut)
+        if (thinking := self.thinking) is not None:
+            # Without a grammar nothing marks an answer but the end marker.
+            thinking = thinking if self.rules.language else thinking._replace(opening=[])
+            if (start := thinking.answer_start(self.completion.prompt_token_ids + shown)) is not None:
+                hypothesis.answer = self._text(shown[max(start - thinking.prompt_length, 0) :], cut)
         if reason == StopReason.STOP_ID:
             hypothesis.error = self._misfit(hypothesis)
         # This comes last, so that whoever finds it set, even after an interrupt, finds the rest.

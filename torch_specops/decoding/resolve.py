@@ -11,7 +11,7 @@ import torch
 from torch_specops.decoding._checks import blaming, require_int
 from torch_specops.decoding.completion import Completion
 from torch_specops.decoding.generation_config import end_ids
-from torch_specops.decoding.language import Language, new_compiler, source_text
+from torch_specops.decoding.language import Language, source_text
 from torch_specops.decoding.request import Request, Rules
 from torch_specops.decoding.settings import Settings
 from torch_specops.decoding.thinking import Thinking
@@ -31,8 +31,9 @@ class Resolver:
         self._vocab, self._vocab_size, self._context = vocab, vocab_size, context
         self._end_ids = end_ids(getattr(model, "generation_config", None)) or end_ids(vocab.tokenizer)
         self._spellings = functools.cache(vocab.spellings)
-        compiler = functools.cache(functools.partial(new_compiler, vocab.token_bytes, vocab_size))
-        self._language = functools.cache(lambda kind, text, stop_ids: Language(kind, text, compiler(stop_ids)))
+        self._language = functools.cache(
+            lambda kind, text, ends: Language(kind, text, vocab.token_bytes, vocab_size, ends)
+        )
 
     def requests(
         self, prompts: Sequence[Sequence[int]], settings: Sequence[Settings], names: Sequence[str]

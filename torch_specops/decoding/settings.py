@@ -64,7 +64,7 @@ class Settings:
     thinking_budget: int | None = None
     """The end marker is forced once this many tokens have followed the start marker."""
     thinking_markers: Sequence[str | Sequence[int]] | None = None
-    """`(start, end)`, by default `<think>` and `</think>`. With these or a budget, a grammar starts after the end."""
+    """`(start, end)`, by default `<think>` and `</think>`. With these or a budget, a grammar waits for thoughts."""
 
     logprobs: bool = False
     """Score the output on the model's own logits, before any logits processor or temperature."""

@@ -9,7 +9,7 @@ from torch_specops.decoding.batch import Rows
 from torch_specops.decoding.completion import unpack_logprobs
 from torch_specops.decoding.drafter import Drafter, Drafts, Limits, Target, check_drafts
 from torch_specops.decoding.drafts import DraftPolicy
-from torch_specops.decoding.guide import Guides, Output
+from torch_specops.decoding.guide import Guides
 from torch_specops.decoding.job import Job
 from torch_specops.decoding.model import CachedModel, Prefilled
 from torch_specops.decoding.request import Request
@@ -31,10 +31,8 @@ def speculate(job: Job, ids: Sequence[int], prefilled: Prefilled | None = None) 
     model, batch, grammars = cached_model(job.model, len(ids), prefilled), job.batch(ids), job.grammars(ids)
     drafter = source.start(len(ids), Target(job.vocab_size, job.device, job.vocab.token_bytes))
     if grammars is not None and isinstance(drafter, Drafter):
-        outputs = [Output(each.settings.grammar, each.thinking, each.completion) for each in running]
-        drafter.use_guides(
-            Guides(dict(zip(ids, outputs, strict=True)), job.vocab.token_bytes[: job.vocab_size], job.device)
-        )
+        requests = dict(zip(ids, running, strict=True))
+        drafter.use_guides(Guides(requests, job.vocab.token_bytes[: job.vocab_size], job.device))
     scores_prompts = any(own.prompt_logprobs for own in settings)
 
     while ids:

@@ -1,4 +1,4 @@
-"""xgrammar: a grammar as an automaton for the device, or as bitmasks from a matcher on the host."""
+"""A grammar as an automaton for the device, from xgrammar, or as bitmasks from a matcher on the host."""
 
 from torch_specops.automata import Automaton, automaton
 from torch_specops.decoding.grammar import Grammars, Masks
