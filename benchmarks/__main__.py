@@ -12,8 +12,11 @@ import torch
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 # Imported only when chosen, since some of them select a backend.
 SECTIONS = {
+    "llama-cpp": ("llama_cpp", "against_chain"),
     "step": ("step", "against_separate_ops"),
     "trees": ("step", "tree_against_chain"),
+    "learning": ("learning", "against_roofline"),
+    "learning-steps": ("learning", "tokens_a_step"),
     "shards": ("shards", "against_gathering"),
     "gpu-traffic": ("gpu_traffic", "launches_and_reads"),
     "gpu-iteration": ("gpu_traffic", "whole_iteration"),
@@ -35,7 +38,7 @@ SECTIONS = {
     "draft-models": ("draft_models", "against_assisted_generation"),
 }
 # These take the path of a file of prompts from this flag, and are left out of a whole run without it.
-FLAG_OF = dict.fromkeys(("tree-steps", "tree-peers", "tree-speed", "draft-models"), "spec-bench")
+FLAG_OF = dict.fromkeys(("tree-steps", "tree-peers", "tree-speed", "draft-models", "learning-steps"), "spec-bench")
 FLAG_OF |= dict.fromkeys(("tool-steps", "tool-speed", "grammars"), "tool-calls")
 
 

@@ -123,7 +123,7 @@ def _by_suffix_decoding(runs: Sequence[Run], k: int) -> list[Run]:
     return replayed
 
 
-def _per_step(runs: Sequence[Run]) -> float:
+def per_step(runs: Sequence[Run]) -> float:
     return sum(len(run.output) for run in runs) / sum(run.steps for run in runs)
 
 
@@ -132,7 +132,7 @@ def against_ngrams(path: Path) -> Table:
     for name, count in ((DEFAULT_MODEL, 160), (GPT2, 24)):
         for temperature in (0.0, 0.8):
             runs = decode(path, name, count, TreePolicy(16, **FREE), temperature)
-            theirs, ours = _per_step(_by_vllms_rule(runs, 16)), _per_step(runs)
+            theirs, ours = per_step(_by_vllms_rule(runs, 16)), per_step(runs)
             table.add(name.split("/")[1], count, temperature, f"{theirs:.2f}", f"{ours:.2f}", f"{ours / theirs:.2f}")
     return table
 
@@ -142,7 +142,7 @@ def against_tables(path: Path) -> Table:
     for k in (4, 16, 64):
         ours, recycled = (decode(path, DEFAULT_MODEL, 48, drafts) for drafts in (TreePolicy(k, **FREE), Recycling(k)))
         every = _by_vllms_rule(ours, k), _by_suffix_decoding(ours, k), recycled, ours
-        table.add(k, *(f"{_per_step(runs):.2f}" for runs in every))
+        table.add(k, *(f"{per_step(runs):.2f}" for runs in every))
     return table
 
 
