@@ -51,6 +51,7 @@ class Step(torch.nn.Module):
             specops.Controls(repetition=t["temperature"] + 1, bitmask=masks[0], mask_starts=masks[1]),
             parents=t["parents"],
             top_n=2,
+            processed_logprobs=True,
         )
         specops.apply_grammar_bitmask_(logits, cu_rows, *masks)
         specops.apply_allowed_tokens_(logits, cu_rows, t["allowed"])
@@ -68,7 +69,9 @@ class Step(torch.nn.Module):
         )
         pruned = specops.grammar_prune_drafts(drafts, drafts, *masks, parents=t["parents"])
         tree = specops.verify_tree(logits, cu_rows, pruned, t["parents"], t["temperature"], t["seeds"], t["lengths"])
-        on_path = specops.token_logprobs(logits, cu_rows, tree.new_tokens, 0, path=tree.path)
+        on_path = specops.token_logprobs(
+            logits, cu_rows, tree.new_tokens, 0, path=tree.path, temperature=t["temperature"]
+        )
         stop = specops.check_stop(
             *new[:2], *stops, t["max_tokens"], t["stop_ids"], **text, tokens=history[0], lengths=history[1]
         )
