@@ -121,6 +121,14 @@ def test_the_step_reads_the_logits_about_once_and_needs_less_scratch_than_they_t
     assert call.memory.scratch_bytes() < logits.nbytes
 
 
+def test_ranking_the_least_likely_token_reads_no_logit_twice():
+    logits = torch.randperm(16_384).float()[None]
+    args = {"logits": logits, "cu_rows": [0, 1], "token_ids": logits.argmin(1)[None], "top_n": 0}
+    assert torch.ops.specops.token_logprobs(**as_tensors(args, "cpu"))[1].item() == 16_384
+    # Each of four tiles loads the token's own logit, and so does the program that scores it.
+    assert call.memory.elements_read["logits"] == 16_384 + 5
+
+
 @pytest.mark.parametrize("args", STEPS)
 def test_the_steps_scratch_stays_within_the_logits(args):
     assert scratch_bytes(launches.GpuCall, "triton_kernels", args) <= args["logits"].nbytes + bookkeeping(args)

@@ -25,5 +25,7 @@ def penalties_of(repetition, repetition_format, frequency, frequency_format, pre
 @triton.jit
 def penalised(values, uses, repetition, frequency, presence):
     """Of tokens that the text holds. `uses` is how often the output does, in fp32."""
-    values = tl.where(values > 0, quotient(values, repetition), values * repetition)
+    # Divided before the comparison, or the step's dense pass spills registers on unaligned rows.
+    divided = quotient(values, repetition)
+    values = tl.where(values > 0, divided, values * repetition)
     return tl.where(uses > 0, values - frequency * uses - presence, values)
