@@ -38,15 +38,11 @@ class Language:
                 self._validator = validator({"enum": json.loads(text)})
                 self.grammar = Matcher(f"start: TEXT\nTEXT: {one_of(json.loads(text))}", pieces, stops)
             else:
-                import jsonschema_rs
                 import llguidance
 
                 regex = translated(text)
                 self.grammar = Matcher(f"start: /{llguidance.regex_to_lark(regex, '') or '()'}/", pieces, stops)
-                # Python's `re` could backtrack for hours. The line end closes a verbose regex's comment.
-                whole = {"pattern": f"^(?:{regex}(?x)\n)$"}
-                options = jsonschema_rs.RegexOptions(size_limit=2**30, syntax="engine")
-                self._validator = validator(whole, pattern_options=options)
+                self._validator = _full_match(regex)
 
     def ebnf(self) -> str:
         """The same outputs, or nearly, for a guide."""
@@ -112,6 +108,18 @@ def source_text(kind: str, source: Any) -> str:
         if len(text.encode()) > MAX_SOURCE_BYTES:
             raise ValueError(f"it is longer than {MAX_SOURCE_BYTES:,} bytes")
     return text
+
+
+def _full_match(regex: str) -> Any:
+    """A validator that takes linear time, where Python's `re` could backtrack for hours."""
+    import jsonschema_rs
+
+    options = jsonschema_rs.RegexOptions(size_limit=2**29, syntax="engine")
+    try:
+        # The line end closes a verbose regex's comment.
+        return validator({"pattern": f"^(?:{regex}(?x)\n)$"}, pattern_options=options)
+    except ValueError:
+        raise ValueError("its repeats multiply to too long a text") from None
 
 
 @functools.lru_cache(maxsize=2)

@@ -16,8 +16,8 @@ from typing import Any
 from torch_specops.decoding import schema as keywords
 from torch_specops.decoding.patterns import CHARACTER, FORMATS, translated
 
-# llguidance numbers its symbols in 16 bits.
-MAX_RULES = 20_000
+# llguidance numbers its symbols in 16 bits, and each key is looked up in each of its object's parts.
+MAX_RULES, MAX_PARTS = 20_000, 1_000
 # Past these, alternatives only declare keys, and a count is only validated.
 _MOST_BRANCHES, _MOST_COUNTED_KEYS, _LARGEST_COUNT = 256, 100, 10**6
 _STRING, _COMMA, _COLON = f'/"{CHARACTER}*"/', '", "', '": "'
@@ -75,6 +75,8 @@ class SchemaRules:
     def _value(self, schemas: Iterable[Any], hints: Sequence[Any] = (), parts: Iterable[Any] = ()) -> str:
         """The name of the rule for what fits these schemas and parts. The rule is written later."""
         parts = list({id(part): part for part in [*parts, *self._parts(schemas)]}.values())
+        if len(parts) > MAX_PARTS:
+            raise ValueError(f"more than {MAX_PARTS:,} subschemas must all hold for one value")
         if (key := (*map(id, parts), 0, *sorted(set(map(id, hints))))) not in self._names:
             self._names[key] = f"r{len(self._names)}"
             self._values.append((self._names[key], parts, list({id(hint): hint for hint in hints}.values())))
@@ -196,7 +198,7 @@ def _for_key(part: dict[str, Any], key: str) -> list[Any]:
     return _each([part.get("properties", {})], key) + matching or _each([part], "additionalProperties")
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _search(pattern: str) -> Any:
     return keywords.validator({"pattern": pattern}).is_valid
 
