@@ -35,11 +35,12 @@ SECTIONS = {
     "tool-steps": ("tool_calls", "tokens_a_step"),
     "tool-speed": ("tool_calls", "against_plain_decoding"),
     "grammars": ("grammars", "against_matcher"),
+    "maskbench": ("maskbench", "real_schemas"),
     "draft-models": ("draft_models", "against_assisted_generation"),
 }
 # These take the path of a file of prompts from this flag, and are left out of a whole run without it.
 FLAG_OF = dict.fromkeys(("tree-steps", "tree-peers", "tree-speed", "draft-models", "learning-steps"), "spec-bench")
-FLAG_OF |= dict.fromkeys(("tool-steps", "tool-speed", "grammars"), "tool-calls")
+FLAG_OF |= dict.fromkeys(("tool-steps", "tool-speed", "grammars"), "tool-calls") | {"maskbench": "maskbench"}
 
 
 def record(section: str, markdown: str) -> None:
@@ -52,13 +53,14 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
 parser.add_argument("--spec-bench", type=Path, metavar="FILE", help="question.jsonl of github.com/hemingkx/Spec-Bench")
 parser.add_argument("--tool-calls", type=Path, metavar="FILE", help="JSON lines with `messages` and `json_schema`")
+parser.add_argument("--maskbench", type=Path, metavar="DIR", help="maskbench/data of guidance-ai/jsonschemabench")
 arguments = parser.parse_args()
 paths = {name: getattr(arguments, flag.replace("-", "_")) for name, flag in FLAG_OF.items()}
 chosen = arguments.sections or [name for name in SECTIONS if paths.get(name, True)]
 if unknown := set(chosen) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(sorted(unknown))}")
-if needy := [name for name in chosen if name in paths and not (paths[name] and paths[name].is_file())]:
-    parser.error(f"{min(needy)} needs --{FLAG_OF[min(needy)]} with the path of a file")
+if needy := [name for name in chosen if name in paths and not (paths[name] and paths[name].exists())]:
+    parser.error(f"{min(needy)} needs --{FLAG_OF[min(needy)]} with a path that exists")
 if len(chosen) > 1:
     # Each in a process of its own: what one leaves behind, such as other libraries' thread pools, skews the next.
     for name in chosen:
