@@ -13,6 +13,7 @@ from torch_specops import GrammarPool
 from torch_specops.cli.generate_flags import DEFAULT_MODEL
 from torch_specops.decoding.grammar import Cursor
 from torch_specops.decoding.language import new_compiler
+from torch_specops.decoding.thinking import Thinking
 from torch_specops.decoding.vocab import token_bytes
 from torch_specops.integrations.xgrammar import automaton
 
@@ -124,7 +125,8 @@ def assert_same_masks(vocab, grammar, tables, draw, marker=(), steps=8, nodes=6,
     pool = GrammarPool(vocab.pieces, vocab.size, vocab.stop_ids, rows=len(tables.accepting) + 16, marker=marker)
     pool.add(automaton(Grammar.from_regex("x")))
     states = torch.tensor([pool.add(tables).after_thinking])
-    root, mask = Cursor(vocab.compiler.compile_grammar(grammar), marker), torch.empty_like(pool.bitmask[:1])
+    thinking = Thinking([], list(marker), 0, opening=[]) if marker else None
+    root, mask = Cursor(vocab.compiler.compile_grammar(grammar), thinking), torch.empty_like(pool.bitmask[:1])
 
     def allowed_by(cursor):
         cursor.fill(mask, 0)
@@ -141,7 +143,7 @@ def assert_same_masks(vocab, grammar, tables, draw, marker=(), steps=8, nodes=6,
             row = draw.choice([row for row, (cursor, *_) in enumerate(rows) if cursor][-2:])
             cursor, allowed, path = rows[row]
             token = draw.choice(marker) if marker and draw.random() < 0.6 else vocab.pick(allowed, draw)
-            if allowed[token] and (cursor._waits() or token not in vocab.stop_ids):
+            if allowed[token] and (cursor._starts[-1] is None or token not in vocab.stop_ids):
                 (cursor := cursor.fork()).accept(token)
                 rows.append((cursor, allowed_by(cursor), [*path, token]))
             else:
