@@ -95,8 +95,12 @@ def _in_turn(parts: list[Contender]) -> Contender:
 
 def _in_vllm(calls: list[Workload], tiny: bool) -> list[tuple[str, Contender]]:
     if tiny:
-        # It sets vLLM up for a machine that has neither a GPU nor pinned memory.
-        importlib.import_module("tests.peers.vllm_v2.builders")
+        # For a machine that has neither a GPU nor pinned memory.
+        importlib.import_module("benchmarks.engines")
+        from vllm.v1.worker.cpu.buffer_utils import UvaBuffer
+        from vllm.v1.worker.gpu import buffer_utils
+
+        buffer_utils.UvaBuffer = UvaBuffer
     from benchmarks.gpu_vllm import vllm_iteration
 
     return list(vllm_iteration({call.op: call.args for call in calls}).items())
