@@ -216,13 +216,13 @@ PENALTIES = ("repetition", "frequency", "presence")
 @pytest.mark.parametrize(
     ("workload", "left_out", "more", "collectives", "percent"),
     [
-        ("top-p", ["top_p"], {}, 1, 2),
-        ("top-p", ["top_p"], {"top_n": 5}, 2, 2),
-        ("top-p", [], {}, 4, 2),
-        ("controls", [], {"max_top_k": 64}, 2, 2),
-        ("controls", [], {"max_top_k": 64, "top_n": 5}, 3, 2),
+        ("top-p", ["top_p"], {}, 1, 1),
+        ("top-p", ["top_p"], {"top_n": 5}, 2, 1.2),
+        ("top-p", [], {}, 4, 1.4),
+        ("controls", [], {"max_top_k": 64}, 2, 1.2),
+        ("controls", [], {"max_top_k": 64, "top_n": 5}, 3, 1.4),
         ("controls", [], {"max_top_k": 128}, 3, 2),
-        ("controls", [*PENALTIES, "top_p"], {}, 4, 2),
+        ("controls", [*PENALTIES, "top_p"], {}, 4, 1.4),
         # Two searches in so few collectives need wide digits.
         ("controls", PENALTIES, {}, 4, 6.1),
         # Penalised logits have 32 bits to search.
