@@ -113,6 +113,7 @@ def holding_itself():
         ({"regex": r"a\Zb"}, "anchor that is not at an end"),
         ({"regex": "((a{1000}){1000}){1000}"}, "repeats multiply"),
         ({"regex": r"\ba"}, "word boundary"),
+        *(({"regex": regex}, "possessive") for regex in ("C++", "a?+a", "[ab]*+a", "a{1,2}+a")),
         ({"regex": "(" * 300 + ")" * 300}, "nested"),
         ({"json_schema": {"$ref": "#/x", "x": {"pattern": 4}}}, '4 is not of type "string"'),
         ({"json_schema": {"age": "integer"}}, "'age' is no keyword"),

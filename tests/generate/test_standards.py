@@ -52,6 +52,8 @@ ENFORCED = [
     (text(pattern=r"^[\w-.]+\s{,1}$"), ["a-.\ufeff"], ["a\x85", "/"]),
     (text(pattern=r"^\p{L}[^]{[[&&]$"), ["é\n{[", "aa{&"], ["1a{["]),
     (text(pattern=r"\{\{.+}}]"), ["a{{b}}]"], ["{{b}"]),
+    (text(pattern=r"^\<a[\>]\>\°[\é]\\<$"), ["<a>>°é\\<"], ["a>°é\\<"]),
+    (text(pattern=r"^\ud83d\ude00[\uD83D\uDE01-\uD83D\uDE03]$"), ["😀😂"], ["😀😀", "a"]),
     (text(pattern="^a", minLength=2, maxLength=3), ["ab"], ["a", "abcd"]),
     (text(pattern="^(?!x)[a-z]+$"), ["ab"], ["A"]),
     ({"maxLength": 1}, ["a", 10, [1, 2]], ["ab"]),
@@ -235,13 +237,15 @@ def test_random_outputs_of_random_schemas_are_valid():
     assert count > 200
 
 
-ATOMS = r"a . \d \D \w \W \xb0 \u00e9 \. \\ \/ / \< \- \0 \012"
+ATOMS = r"a . \d \D \w \W \xb0 \u00e9 \. \\ \/ / \< \- \0 \012 \141 [\056-\061] \° [\é] \+"
 ATOMS += r" [\^*+] [^a] []a] [^]a] [a-] [\d.] [^\W_] [\b] [[&~] { } ] # é"
 LETTERS = "aAI1_°é.\\/<-\0\n\r\b^*+[]&~{}# "
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("atom", [*ATOMS.split(), " ", "\n", "(?i:a)", "(?s:.)", "(?P<n>a|1)", "[ #]"])
+@pytest.mark.parametrize(
+    "atom", [*ATOMS.split(), " ", "\n", "(?i:a)", "(?s:.)", "(?P<n>a|1)", "[ #]", r"\N{FULL STOP}"]
+)
 def test_a_regex_means_what_it_does_in_python(atom):
     for regex in (f"(?:{atom})", f"^{atom}{{,2}}C$", rf"\A1{atom}+?\Z|"):
         own = compiled("regex", regex)
@@ -258,6 +262,7 @@ def test_a_regex_means_what_it_does_in_python(atom):
         (r"\p{L}[[:digit:]]\s\S", "é1\u2003a", "111a"),
         ("(?x) a [ ] b  # the end", "a b", "ab"),
         ("(a|aa)+b|a+", "a" * 200, "c"),
+        ("(?a)(?#a word)\\w\\e", "a\x1b", "é\x1b"),
         ("", "", "a"),
     ],
 )

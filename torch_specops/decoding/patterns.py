@@ -15,15 +15,26 @@ FORMATS = {"date": _DAY, "date-time": _DAY + "[^tz]*$", "time": "^[^z]*$", "json
 FORMATS |= {"relative-json-pointer": rf"^(0|[1-9]\d*)(#|{_POINTER})$", "uri-reference": f"^({_URI})*$"}
 FORMATS |= {"uri-template": rf"^({_URI}|\{{[+#./;?&]?[\w.%,:*]+\}})*$"}
 
-_ESCAPE, _POSIX = r"\\[pPu]\{[\w=]+\}|\\0[0-7]{0,2}|\\c[A-Z]|\\.", r"\[:\^?[a-z]+:\]"
+_ESCAPE, _POSIX = r"\\[pPu]\{[\w=]+\}|\\c[A-Z]|\\.", r"\[:\^?[a-z]+:\]"
+_CODED = rf"\\(0[0-7]{{0,2}}|[1-3][0-7][0-7]|N\{{[\w -]+\}}|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
 # A class, a count, a plain lookaround, an escape or a character.
 _PART = rf"\[(?:\\.|[^]\\])*\]|\{{\d*,\d*\}}|\{{\d+\}}|\(\?<?[=!](?:\\.|[^()\\])*\)|{_ESCAPE}|(?s:.)"
 _BOUNDARY = r"(?<=\w)(?!\w)|(?<!\w)(?=\w)"
 _LOOSE = {"{": r"\{", "}": r"\}", "]": r"\]", r"\Z": "$", r"\b": f"(?:{_BOUNDARY})", r"\B": f"(?!{_BOUNDARY})"}
-_ESCAPES = {r"\<": "<", r"\>": ">", r"\e": r"\x1b"}
-_IN_CLASS = _ESCAPES | {r"\b": r"\x08", "--": r"\x2d-"} | {mark: rf"\x{ord(mark):x}" for mark in "[&~ #"}
-_PYTHON = _ESCAPES | {"{": r"\{", r"\Z": r"\z"}
-_ECMA = _ESCAPES | {".": r"[^\n\r\u2028\u2029]", "[^]": "(?s:.)", "[]": r"[^\s\S]"}
+_IN_CLASS = {r"\b": r"\x08", "--": r"\x2d-"} | {mark: rf"\x{ord(mark):x}" for mark in "[&~ #"}
+_PYTHON = {"{": r"\{", r"\Z": r"\z", "(?a)": ""}
+_ECMA = {".": r"[^\n\r\u2028\u2029]", "[^]": "(?s:.)", "[]": r"[^\s\S]"}
+
+
+def _plain(pattern: str) -> str:
+    r"""Without the escapes of one character that Rust lacks, or reads otherwise, as it does `\<`."""
+
+    def character(match: re.Match[str]) -> str:
+        own = match[0].encode().decode("unicode_escape") if match[1] else match[2] or ""
+        own = own.encode("utf-16", "surrogatepass").decode("utf-16")
+        return match[0].replace(r"\e", r"\x1b") if not own else rf"\x{ord(own):02x}" if own.isascii() else own
+
+    return re.sub(rf"{_CODED}|\\([<>]|[^\0-\x7f])|\\.", character, pattern)
 
 
 def strict(pattern: str) -> str:
@@ -34,7 +45,7 @@ def strict(pattern: str) -> str:
             return re.sub(r"(\\[dws])-|-(\\[dws])|(\\.)", lambda run: run[3] or rf"{run[1] or run[2]}\-", part)
         return _LOOSE.get(part) or re.sub(r"^\{,", "{0,", part)
 
-    return re.sub(_PART, rewritten, pattern)
+    return re.sub(_PART, rewritten, _plain(pattern))
 
 
 def translated(pattern: str, *, ecma: bool = False) -> str:
@@ -44,12 +55,14 @@ def translated(pattern: str, *, ecma: bool = False) -> str:
     def spelled(part: str, table: dict[str, str]) -> str:
         if members := part[0] == "\\" and classes.get(part[1:].lower()):
             return f"[{'^' * part.isupper()}{members}]"
-        if re.match(r"\\0|\\c.", part):
-            return rf"\x{int(part[1:], 8) if part[1] == '0' else ord(part[2]) - 64:02x}"
+        if re.match(r"\\c.", part):
+            return rf"\x{ord(part[2]) - 64:02x}"
+        if part[1:].endswith("+") and part[0] != "\\":
+            raise ValueError(f"a possessive repeat, {part}, is not supported; a plus sign is \\+")
         if part in table or table is _IN_CLASS or not part.startswith("["):
-            return table.get(part, "" if ecma and part.startswith("(?") else re.sub(r"^\{,", "{0,", part))
+            return table.get(part, "" if part.startswith("(?" if ecma else "(?#") else re.sub(r"^\{,", "{0,", part))
         return "[" + re.sub(rf"{_POSIX}|{_ESCAPE}|--|.", lambda member: spelled(member[0], _IN_CLASS), part[1:])
 
     # Python takes a bracket that comes first in a class as a member.
-    parts = _PART if ecma else rf"\[\^?\]?(?:{_POSIX}|\\.|[^]\\])*\]|{_PART}"
-    return re.sub(parts, lambda part: spelled(part[0], _ECMA if ecma else _PYTHON), pattern)
+    python = rf"\[\^?\]?(?:{_POSIX}|\\.|[^]\\])*\]|\(\?(?:a|#[^)]*)\)|(?:[*+?]|\{{[\d,]+\}})\+|{_PART}"
+    return re.sub(_PART if ecma else python, lambda part: spelled(part[0], _ECMA if ecma else _PYTHON), _plain(pattern))
