@@ -164,6 +164,9 @@ def test_a_date_is_in_the_calendar():
         lambda schema: {"format": {"type": "json_schema", "schema": schema}},
         lambda schema: {"type": "function", "function": {"name": "a", "description": "b", "parameters": schema}},
         lambda schema: {"name": "a", "description": "b", "input_schema": schema},
+        lambda schema: {"type": "custom", "name": "a", "input_schema": schema},
+        lambda schema: {"name": "string", "description": "b", "inputSchema": schema},
+        lambda schema: {"guided_json": schema},
     ],
 )
 def test_an_api_requests_wrapper_is_taken_off(wrap):

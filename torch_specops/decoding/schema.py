@@ -24,6 +24,9 @@ _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", *CONDITIO
 _ASSERTIONS = {*ENFORCED, *_IN_PLACE, *REFERENCES, "uniqueItems", "contains"}
 _NOTES = {"$schema", "$id", "id", "$comment", "$defs", "definitions", "title", "description", "default", "examples"}
 _WRAPPERS = ("response_format", "format", "json_schema", "schema", "function", "parameters", "input_schema")
+_WRAPPERS += ("inputSchema", "guided_json")
+_REQUESTS = ("json_schema", "json_object", "function", "custom")
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # A schema that names no draft has the first in which it is valid.
 _DRAFTS = [f"https://json-schema.org/draft/{date}/schema" for date in ("2020-12", "2019-09")]
 _DRAFTS += [f"http://json-schema.org/draft-0{number}/schema" for number in (7, 6, 4)]
@@ -93,15 +96,19 @@ def subschemas(schema: dict[str, Any], keys: tuple[str, ...]) -> Iterator[Any]:
 
 
 def _unwrapped(schema: Any) -> Any:
-    if isinstance(schema, bool) or schema.keys() <= _NOTES:
+    if isinstance(schema, bool):
         return schema
     inner = [key for key in _WRAPPERS if isinstance(schema.get(key), Mapping)]
-    own = _ASSERTIONS & schema.keys() - {*inner}
-    if len(inner) == 1 and (not own or schema.get("type") in ("json_schema", "json_object", "function")):
+    own = _ASSERTIONS & schema.keys() - {*inner} - ({"format"} if schema.get("format") == "json" else set())
+    # Keys that lack their `properties` may be named as keywords or wrappers are, but each of them has a type.
+    kinds = [value.get("type") if isinstance(value, Mapping) else value for value in schema.values()]
+    sketched = len(schema) > 1 and own <= {"format"} and all(kind in _TYPES for kind in kinds)
+    if len(inner) == 1 and not sketched and (not own or schema.get("type") in _REQUESTS):
         return _unwrapped(schema[inner[0]])
-    if not own:
-        unknown = next(key for key in schema if key not in _NOTES)
-        raise ValueError(f'it would admit anything: {unknown!r} is no keyword. An object\'s keys go under "properties"')
+    if sketched or not (own or schema.keys() <= _NOTES):
+        unknown = [key for key in schema if key not in _NOTES and key not in _ASSERTIONS]
+        cause = f"{unknown[0]!r} is no keyword" if unknown else "it only names types"
+        raise ValueError(f'it would admit anything: {cause}. An object\'s keys go under "properties"')
     return schema
 
 
