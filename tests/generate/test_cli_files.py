@@ -253,6 +253,7 @@ def test_a_prompts_samples_are_numbered_and_stay_in_one_batch(cli, model, monkey
     ("flags", "expected", "said"),
     [
         ("--regex=[B-H]{5} --max-tokens=3", 1, "error: prompt 1 was cut by max_tokens, and its regex.* unfinished"),
+        ("--regex=B|z{9} --max-tokens=3 --num-beams=2 --n-best=2", 1, "^error: prompt 1, beam 2 was cut .* unfinished"),
         ("--choice=BCD --stop=C", 1, "error: .* by a stop string, and its choice.* unfinished"),
         ("--json-schema=FOLDER/a.json --max-tokens=3", 1, "error: .* JSON schema.* unfinished"),
         ("--ebnf=FOLDER/a.ebnf --max-tokens=1", 1, "error: .* EBNF grammar.* unfinished"),

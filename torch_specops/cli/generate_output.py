@@ -64,24 +64,26 @@ class Writer:
                 print(f"--- {request.name}")
             _print_text(completion, self._job.vocab)
         sys.stdout.flush()
-        if error := completion.error or _cut_short(request):
-            self.failed = True
-            tell("error", error)
+        names = [f"{request.name}, beam {place}" for place in range(2, len(completion.beams) + 1)]
+        for name, own in zip([request.name, *names], completion.beams or [completion], strict=True):
+            if error := own.error or _cut_short(request, name, own):
+                self.failed = True
+                tell("error", error)
 
 
-def _cut_short(request: Request) -> str | None:
+def _cut_short(request: Request, name: str, output: Hypothesis) -> str | None:
     """Warn of an output that ended earlier than was asked. If that leaves its grammar unfinished, return the error."""
-    completion, language, least = request.completion, request.rules.language, request.settings.min_tokens
-    ended = isinstance(completion.stopped_by, int)
+    language, least = request.rules.language, request.settings.min_tokens
+    ended = isinstance(output.stopped_by, int)
     limit = "max_tokens" if request.max_tokens == request.settings.max_tokens else "the model's context"
-    cause = "the end of its grammar" if ended else "a stop string" if completion.stopped_by else limit
-    if (count := len(completion.token_ids) - ended) < least and (language or not ended):
-        tell("warning", f"{request.name} was ended by {cause} after {count} tokens, short of min_tokens ({least})")
+    cause = "its grammar" if ended else "a stop string" if output.stopped_by else limit
+    if (count := len(output.token_ids) - ended) < least and (language or not ended):
+        tell("warning", f"{name} was ended by {cause} after {count} tokens, short of min_tokens ({least})")
     if language and not ended:
-        answer = completion.answer if request.thinking else completion.text
+        answer = output.answer if request.thinking else output.text
         if answer is None or not language.admits(answer):
-            return f"{request.name} was cut by {cause}, and its {KINDS[language.kind]}'s output is unfinished"
-        tell("warning", f"{request.name} was cut by {cause}, though its output fits its {KINDS[language.kind]}")
+            return f"{name} was cut by {cause}, and its {KINDS[language.kind]}'s output is unfinished"
+        tell("warning", f"{name} was cut by {cause}, though its output fits its {KINDS[language.kind]}")
     return None
 
 
