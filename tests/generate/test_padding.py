@@ -43,7 +43,8 @@ def test_a_marker_that_is_also_the_pad_id_is_kept(tiny, rows):
     [
         ({"input_ids": [[0]]}, "input_ids with their attention_mask"),
         ({"input_ids": [[0]], "attention_mask": [[1]], "pixel_values": 0}, "pixel_values"),
-        ({"input_ids": [0, 1], "attention_mask": [1, 1]}, "each row of input_ids must be a list"),
+        ({"input_ids": [0, 1], "attention_mask": [[1, 1]]}, "a 0 or a 1 for each"),
+        ({"input_ids": [[0, 1]], "attention_mask": [1, 1]}, "each row of .* must be a list"),
         ({"input_ids": [[0, 1]], "attention_mask": [[1]]}, "a 0 or a 1 for each"),
         ({"input_ids": [[0, 1]], "attention_mask": [[1, 2]]}, "a 0 or a 1 for each"),
         ({"input_ids": [[0], [EOS]], "attention_mask": [[1], [0]]}, "prompt 2 is empty"),
@@ -52,6 +53,10 @@ def test_a_marker_that_is_also_the_pad_id_is_kept(tiny, rows):
 def test_another_mapping_is_refused(tiny, encoding, message):
     with pytest.raises((TypeError, ValueError), match=message):
         generate(*tiny, encoding)
+
+
+def test_a_tokenizers_output_for_one_text_is_one_prompt(tiny):
+    assert generate(*tiny, tiny[1]("abc"), max_tokens=2) == generate(*tiny, ["abc"], max_tokens=2)
 
 
 @SIDES

@@ -222,6 +222,12 @@ def test_empty_template_keywords_imply_chat():
         ("bad_words_ids", "bad_words"),
         ("guided_regex", "regex"),
         ("schema", "json_schema"),
+        ("max_completion_tokens", "max_tokens"),
+        ("guided_json", "json_schema"),
+        ("stop_strings", "stop"),
+        ("num_samples", "n"),
+        ("temp", "temperature"),
+        ("enable_thinking", "chat_template_kwargs"),
         ("sytem", "system"),
     ],
 )

@@ -34,13 +34,13 @@ def numbered(count: int) -> list[str]:
 
 
 def unpadded(encoding: Mapping[str, Any]) -> list[list[int]]:
-    """The prompts in a tokenizer's output for a batch."""
+    """The prompts in a tokenizer's output, for a batch or for one text."""
     if encoding.keys() - {"token_type_ids"} != {"input_ids", "attention_mask"}:
         raise TypeError(f"prompts must be a list, or input_ids with their attention_mask, got {list(encoding)}")
-    rows, masks = (
-        [as_list(f"each row of {name}", row) for row in as_list(name, encoding[name])]
-        for name in ("input_ids", "attention_mask")
-    )
+    rows, masks = (as_list(name, encoding[name]) for name in ("input_ids", "attention_mask"))
+    if rows and isinstance(rows[0], int):
+        rows, masks = [rows], [masks]
+    rows, masks = ([as_list("each row of the tokenizer's output", row) for row in own] for own in (rows, masks))
     if list(map(len, masks)) != list(map(len, rows)) or any(flag not in (0, 1) for mask in masks for flag in mask):
         raise ValueError("attention_mask must have a 0 or a 1 for each of input_ids")
     return [list(itertools.compress(row, mask)) for row, mask in zip(rows, masks, strict=True)]
