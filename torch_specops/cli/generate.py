@@ -45,9 +45,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.generation_config:
             _settings(entries, keywords, Settings)
     has_grammar = any(KINDS.keys() & given for given in [keywords, *(entry.keywords for entry in entries)])
-    _require_packages(
-        "transformers", "rich", *(["xgrammar", "llguidance", "jsonschema_rs", "referencing"] if has_grammar else [])
-    )
+    _require_packages("transformers", "rich", *["xgrammar", "llguidance", "jsonschema_rs", "referencing"] * has_grammar)
     from torch_specops.cli import generate_output as output
 
     model, tokenizer = load(args.model, usable_device(args.device))

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import io
 import json
+import statistics
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -107,9 +108,6 @@ def _whole(value: Any) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    parsed: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in parsed:
-            raise ValueError(f"the key {json.dumps(key)} is there twice")
-        parsed[key] = value
+    if len(parsed := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {json.dumps(statistics.mode(key for key, _ in pairs))} is there twice")
     return parsed

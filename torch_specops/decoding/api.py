@@ -134,14 +134,12 @@ def _inputs(
 def _by_loop(job: Job, ids: Sequence[int]) -> list[list[int]]:
     # A draft source need not be hashable.
     keys: list[list[Any]] = []
-    groups: list[list[int]] = []
+    groups = collections.defaultdict(list)
     for index in ids:
-        key = [getattr(job.requests[index].settings, name) for name in _SHARED]
-        if key not in keys:
+        if (key := [getattr(job.requests[index].settings, name) for name in _SHARED]) not in keys:
             keys.append(key)
-            groups.append([])
         groups[keys.index(key)].append(index)
-    return groups
+    return list(groups.values())
 
 
 def _for_each(count: int, given: Any, keywords: dict[str, Any], model: Any, generation_config: bool) -> list[Settings]:

@@ -68,7 +68,7 @@ class Guides:
         self._token_bytes, self._device, self._credit = tuple(token_bytes), device, 0
         self._rows: list[list[int]] = []
         self._tables: dict[str, Tensor] = {}
-        self._unspelled: list[list[int]] = []
+        self._unspelled: list[bytes] = []
 
     def arguments(self, ids: Sequence[int]) -> dict[str, Any]:
         """The keywords of `tree_propose` for these requests as they stand. Call it once a pass."""
@@ -86,20 +86,16 @@ class Guides:
         """
         words: dict[bytes, bytes] = {}
         while self._unspelled:
-            text = b"".join(map(self._piece, self._unspelled.pop()[-_SPELLED_TOKENS:]))
-            words.update(_WORD.findall(text))
+            words.update(_WORD.findall(self._unspelled.pop()))
         if not words:
             return []
         spell = functools.cache(self._vocab.spell)
         spelled = ([*spell(b' "')[-1:], *spell(word), *spell(after)[:1]] for word, after in words.items())
         return [tokens for tokens in spelled if len(tokens) > 2]
 
-    def _piece(self, token: int) -> bytes:
-        return self._token_bytes[token] if token < len(self._token_bytes) else b""
-
     def _state(self, place: _Place) -> int:
         thinking, completion = place.request.thinking, place.request.completion
-        prompt, guide = completion.prompt_token_ids, place.guide
+        prompt, guide, text_of = completion.prompt_token_ids, place.guide, place.request.vocab.text_of
         if place.state is None:
             start: int | None = 0
             if thinking is not None:
@@ -113,7 +109,7 @@ class Guides:
             place.state, place.length = guide.start, max(start or 0, len(prompt))
         for token in completion.token_ids[place.length - len(prompt) :]:
             # An output that has left its guide goes on without one.
-            if place.state >= 0 and (state := state_after(self._rows, place.state, self._piece(token))) >= 0:
+            if place.state >= 0 and (state := state_after(self._rows, place.state, text_of(token))) >= 0:
                 free = self._rows[state].count(-1) < 256 - _FREE_BYTES
                 place.state, place.free_tokens = state, place.free_tokens + 1 if free else 0
             else:
@@ -121,7 +117,7 @@ class Guides:
             place.length += 1
         if place.free_tokens and not place.spelled:
             place.spelled = True
-            self._unspelled.append(prompt)
+            self._unspelled.append(b"".join(map(text_of, prompt[-_SPELLED_TOKENS:])))
         return place.state if place.free_tokens < _PROSE_TOKENS else -1
 
     def _built(self, guide: _Guide) -> bool:
