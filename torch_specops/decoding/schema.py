@@ -23,8 +23,8 @@ _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", *CONDITIONALS)
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", *CONDITIONALS[2:])
 _ASSERTIONS = {*ENFORCED, *_IN_PLACE, *REFERENCES, "uniqueItems", "contains"}
 _NOTES = {"$schema", "$id", "id", "$comment", "$defs", "definitions", "title", "description", "default", "examples"}
-_WRAPPERS = ("response_format", "format", "json_schema", "schema", "function", "parameters", "input_schema")
-_WRAPPERS += ("inputSchema", "guided_json")
+_WRAPPERS = ["response_format", "format", "json_schema", "schema", "function", "parameters", "input_schema"]
+_WRAPPERS += ["inputSchema", "guided_json"]
 _REQUESTS = ("json_schema", "json_object", "function", "custom")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # A schema that names no draft has the first in which it is valid.
