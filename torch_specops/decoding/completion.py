@@ -54,10 +54,11 @@ class Completion(Hypothesis):
     """In a beam search, up to `n_best` hypotheses, best first."""
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Chunk:
     """More text from `stream`, for the completion with this index in the list that `generate` would return."""
 
-    index: int  # type: ignore[assignment]
+    index: int
     text: str
     completion: Completion | None
     """Set in a completion's last chunk, whose text may be empty."""
