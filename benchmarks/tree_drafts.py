@@ -158,7 +158,7 @@ def tokens_a_second(path: Path) -> Table:
     }
     _decode_one(DEFAULT_MODEL, "Warm up", TreePolicy())
     timed: dict[str, list[tuple[int, dict[str, float]]]] = {}
-    for task, text in spec_bench.prompts(path, 48):
+    for task, text in spec_bench.prompts(path, 24):
         seconds, outputs = {}, []
         for name, drafts in ways.items():
             start = time.perf_counter()
