@@ -136,14 +136,22 @@ def test_results_are_written_in_order_as_they_finish(cli, monkeypatch):
     assert seen == [([0, 1, 2], 1), ([0, 1, 2], 1), ([0, 1, 2], 3), ([3], 3), ([3], 4)]
 
 
-def test_an_interrupt_keeps_what_was_finished(cli, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_an_interrupt_keeps_what_was_finished(cli, monkeypatch, interruptible):
     after_each_pass(monkeypatch, lambda job, ids: job.completions[0].steps == 3 and signal.raise_signal(signal.SIGINT))
     code, out, err = cli("--json", "--num-drafts=0", file=CLEAN)
     assert (code, column(out, "line"), column(out, "text")) == (130, [2, 3], TEXTS[1:3])
     assert err == "interrupted: 2 of 4 prompts were finished\n"
 
 
-def test_an_interrupt_neither_splits_nor_repeats_a_line(cli, monkeypatch):
+def test_an_interrupt_neither_splits_nor_repeats_a_line(cli, monkeypatch, interruptible):
     def interrupted(text):
         print(text[:9], end="")
         os.kill(os.getpid(), signal.SIGINT)
