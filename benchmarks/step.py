@@ -45,7 +45,8 @@ def _step_cells(workload: Workload, num_kept: int) -> list[object]:
 
     new_tokens, counts, *_ = step()
     reset()
-    require_same(new_tokens, separate())
+    # The step edits in fp32, where each separate op rounds to the logits' dtype.
+    require_same(new_tokens, separate_step(workload.args | {"logits": logits.to(torch.float32, copy=True)}))
     require_same(counts, torch.full_like(counts, num_kept))
     # vLLM works on an fp32 copy of other dtypes, which cannot be seen from here.
     if logits.dtype == torch.float32:
