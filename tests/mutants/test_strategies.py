@@ -93,7 +93,7 @@ def step(args):
 @pytest.mark.parametrize(
     "names",
     [
-        *(" ".join(each.arguments) for each in CONTROLS if each.together),
+        *(" ".join(each.arguments()) for each in CONTROLS if each.together),
         *(name for each in PROCESSORS if not each.together for name in each.optional),
         *(
             "num_acceptable",

@@ -24,7 +24,7 @@ VALID = declared("VALID")
 VALID["decode_step_"] = {
     name: VALID[each.op].get(dict(each.renamed).get(name, name))
     for each in PROCESSORS
-    for name in each.arguments
+    for name in each.arguments()
     if name not in each.either[1:]
 } | VALID["decode_step_"]
 GPU_LAUNCHES = {op: counts["gpu"] for op, counts in declared("LAUNCHES").items()}

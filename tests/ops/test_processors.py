@@ -36,21 +36,21 @@ def test_every_op_that_writes_logits_has_a_record():
 
 def test_the_groups_have_the_records_arguments():
     # A named tuple gains no field.
-    assert sorted([*Controls._fields, "mask_rows"]) == sorted(name for each in CONTROLS for name in each.arguments)
-    assert set(FILTERS.arguments) <= set(Sampling._fields) and set(MIN_TOKENS.arguments) <= set(Stops._fields)
+    assert sorted([*Controls._fields, "mask_rows"]) == sorted(name for each in CONTROLS for name in each.arguments())
+    assert set(FILTERS.arguments()) <= set(Sampling._fields) and set(MIN_TOKENS.arguments()) <= set(Stops._fields)
 
 
 @pytest.mark.parametrize("processor", PROCESSORS, ids=lambda each: each.op)
 def test_the_step_has_a_name_for_each_argument_of_the_op(processor):
     renamed = dict(processor.renamed)
-    own = {renamed.get(name, name) for name in processor.arguments}
-    assert set(processor.arguments) <= set(OPS["decode_step_"].specs)
+    own = {renamed.get(name, name) for name in processor.arguments()}
+    assert set(processor.arguments()) <= set(OPS["decode_step_"].specs)
     assert own <= set(OPS[processor.op].specs) <= {*own, *OPS["decode_step_"].specs, "num_generated"}
 
 
 def steps_with_only(*processors):
     """The step's valid call, with random logits and texts."""
-    off = [name for each in PROCESSORS if each not in (*processors, MIN_TOKENS) for name in each.arguments]
+    off = [name for each in PROCESSORS if each not in (*processors, MIN_TOKENS) for name in each.arguments()]
     step = without(VALID["decode_step_"], *off, *STOP_STRING_ARGUMENTS, "top_n", "forced_ending")
     step = plain_form("decode_step_", as_tensors(step | {"temperature": [3.0, 3.0]}, "cpu"))
     for _ in range(300):

@@ -55,7 +55,7 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
     given = {name: step[name] for name in EDIT_ARGUMENTS}
     edited, rows, refusal = edit_or_refusal(shard.detach(), vocab_start=start, vocab_size=vocab_size, **given)
     slots, positions, generated = rows.unbind(1)
-    tables = ("temperature", "seeds", *MIN_TOKENS.arguments, *FILTERS.arguments)
+    tables = ("temperature", "seeds", *MIN_TOKENS.arguments(), *FILTERS.arguments())
     row = {name: _rows_of(step[name].detach(), slots, 0) for name in tables if step[name] is not None}
     row = {name: value.float() if value.is_floating_point() else value for name, value in row.items()}
     row["temperature"] = row["temperature"].where(row["temperature"] >= GREEDY_BELOW, 0.0)

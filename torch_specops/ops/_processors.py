@@ -48,7 +48,7 @@ class Processor(NamedTuple):
     only_bans: bool = True
     """False if it computes logits, which may then need more precision than the caller's dtype has."""
 
-    @property
+    # A method, since torch 2.10 cannot trace a named tuple's property.
     def arguments(self) -> tuple[str, ...]:
         return self.together + self.optional + self.either
 

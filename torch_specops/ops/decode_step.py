@@ -39,7 +39,7 @@ class Decoded(NamedTuple):
 # The step applies the stop rules even to a request that has no row.
 READ_WITHOUT_ROWS = ("lengths", "prompt_lengths", "max_tokens", "num_stop_ids", "stop_lengths")
 CONTROL_SPECS: dict[str, Any] = {
-    name: OPS[each.op].specs[dict(each.renamed).get(name, name)] for each in CONTROLS for name in each.arguments
+    name: OPS[each.op].specs[dict(each.renamed).get(name, name)] for each in CONTROLS for name in each.arguments()
 }
 # Its width is not that of `bias_ids`, which is `token_ids` too.
 CONTROL_SPECS["allowed_ids"] = ints("P allowed")

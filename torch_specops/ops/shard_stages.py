@@ -18,7 +18,7 @@ from torch_specops.ops.verification import most_new_tokens
 
 _STEP = inspect.signature(decode_step_).parameters
 _LAYOUT = ("parents", "slots", "param_slots", "num_prompt_rows", "flat_drafts", "k", "num_stop_ids")
-_PROCESSORS = [name for name in _STEP if any(name in each.arguments for each in (*CONTROLS, FILTERS))]
+_PROCESSORS = [name for name in _STEP if any(name in each.arguments() for each in (*CONTROLS, FILTERS))]
 _REQUESTS = ("cu_rows", "drafts", "tokens", "lengths", "prompt_lengths")
 _STOPS = ("min_tokens", "max_tokens", "stop_ids")
 # The step's arguments that its first and its last stage take.

@@ -23,7 +23,7 @@ _PARTS = {
 }
 ENGINE_OPS = (
     *_PARTS,
-    *(each.op for each in PROCESSORS if each is MIN_TOKENS or set(KEYWORDS).intersection(each.arguments)),
+    *(each.op for each in PROCESSORS if each is MIN_TOKENS or set(KEYWORDS).intersection(each.arguments())),
     *("append_tokens_", "check_stop", "decode_step_", "grammar_invalid_drafts", "grammar_reject_drafts"),
     *("ngram_propose", "spec_info_filter", "token_logprobs", "tree_layout", "verify_drafts", "verify_tree"),
 )
