@@ -104,7 +104,7 @@ def test_trees_work_in_half_precision_and_under_a_window_past_the_context(tiny, 
 
 def test_a_rejected_draft_pushes_nothing_out_of_a_window():
     model = tiny_model("mistral", sliding_window=3)
-    cached = CachedModel(model, 1)
+    cached = CachedModel(model, Architecture(model), 1)
     with torch.no_grad():
         cached.forward([range(6)], [1], [[6, 7]])
         cached.keep([[0]])

@@ -30,6 +30,7 @@ from tests.generate.models import (
     transformers_tokens,
 )
 from torch_specops.decoding import DraftPolicy, Settings, generate
+from torch_specops.decoding.architecture import Architecture
 from torch_specops.decoding.model import CachedModel
 
 
@@ -164,7 +165,7 @@ def test_finished_requests_leave_and_only_needed_rows_reach_the_head(tiny):
 
 def test_cache_holes_do_not_pile_up(tiny):
     model, widths = tiny_model(), []
-    cached = CachedModel(model, 2)
+    cached = CachedModel(model, Architecture(model), 2)
     cache = cached.architecture.cache_keyword
     model.register_forward_hook(lambda module, inputs, output: widths.append(output[cache].get_seq_length()))
     with torch.no_grad():

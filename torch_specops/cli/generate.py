@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     entropy = int.from_bytes(os.urandom(8), "little")
 
     def prepare(**changes: Any) -> Job:
-        prompts = [encode(tokenizer, entry.prompt, entry.name, entry.chat) for entry in entries]
+        prompts = [encode(tokenizer, checked(own.prompt, own.name, own.chat), own.name, own.chat) for own in entries]
         settings = _settings(entries, keywords | changes, build)
         with torch.random.fork_rng(devices=[]):
             # Each command draws new seeds, and both runs of --compare the same.

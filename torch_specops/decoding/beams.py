@@ -22,7 +22,8 @@ def search(job: Job, ids: Sequence[int]) -> Iterator[None]:
     settings = job.requests[ids[0]].settings
     width = settings.num_beams
     run_step = compiled(_constrained_step) if settings.compile else _constrained_step
-    model, batch, grammars = cached_model(job.model, len(ids)), job.batch(ids), job.grammars(ids, width)
+    model = cached_model(job.model, job.architecture, len(ids))
+    batch, grammars = job.batch(ids), job.grammars(ids, width)
     state = BeamState.start(batch.tokens, batch.lengths, width)
 
     # Each prompt is fed once, and its beams share the result.

@@ -89,7 +89,8 @@ class ModelDrafter(Drafter):
     """Grows each request's tree by a level with each pass of the draft model."""
 
     def __init__(self, source: DraftModel, count: int, target: Target) -> None:
-        self._source, self._target, self._model = source, target, cached_model(source.model, count)
+        self._source, self._target = source, target
+        self._model = cached_model(source.model, Architecture(source.model), count)
         self._by_rejection = source.rejection or source.block
         # Under rejection the text depends on the drafts, so those must not depend on when a neighbour leaves.
         self._fixed_count = count if self._by_rejection else None

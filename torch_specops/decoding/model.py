@@ -26,9 +26,11 @@ Prefilled = dict[tuple[tuple[int, ...], int], Any]
 class CachedModel:
     """A model and its KV cache. Padding and rejected drafts stay in the cache as holes that attention masks out."""
 
-    def __init__(self, model: Any, batch_size: int, prefilled: Prefilled | None = None) -> None:
+    def __init__(
+        self, model: Any, architecture: Architecture, batch_size: int, prefilled: Prefilled | None = None
+    ) -> None:
         self._model, self._device, self._dtype = model, model.device, model.dtype
-        self.architecture = Architecture(model)
+        self.architecture = architecture
         self._prefilled, self._few_rows = prefilled, FewRows(model)
         self._clear(batch_size)
 

@@ -87,7 +87,7 @@ def checked(prompt: Any, name: str, chat: Chat) -> str | list[Any]:
 
 
 def encode(tokenizer: Any, prompt: Any, name: str, chat: Chat) -> list[int]:
-    prompt = checked(prompt, name, chat)
+    """`prompt` is from `checked`."""
     if isinstance(prompt, str):
         return list(tokenizer.encode(prompt, verbose=False))
     if not isinstance(prompt[0], Mapping):

@@ -28,7 +28,8 @@ def speculate(job: Job, ids: Sequence[int], prefilled: Prefilled | None = None) 
     source = source if job.architecture.takes_drafts else DraftPolicy(k=0)
     run_step = compiled(speculative_step) if settings[0].compile else speculative_step
     top_n = max((own.top_logprobs for own in settings if own.logprobs), default=None)
-    model, batch, grammars = cached_model(job.model, len(ids), prefilled), job.batch(ids), job.grammars(ids)
+    model = cached_model(job.model, job.architecture, len(ids), prefilled)
+    batch, grammars = job.batch(ids), job.grammars(ids)
     drafter = source.start(len(ids), Target(job.vocab_size, job.device, job.vocab.token_bytes))
     if grammars is not None and isinstance(drafter, Drafter):
         requests = dict(zip(ids, running, strict=True))

@@ -19,15 +19,19 @@ _STATES = ("conv_states", "recurrent_states", "compressed_states", "compression_
 _IN_MODULES = ("conv1d_state", "recurrent_states")
 
 
-def cached_model(model: Any, batch_size: int, prefilled: Prefilled | None = None) -> CachedModel:
-    return (StatefulModel if Architecture(model).stateful else CachedModel)(model, batch_size, prefilled)
+def cached_model(
+    model: Any, architecture: Architecture, batch_size: int, prefilled: Prefilled | None = None
+) -> CachedModel:
+    return (StatefulModel if architecture.stateful else CachedModel)(model, architecture, batch_size, prefilled)
 
 
 class StatefulModel(CachedModel):
     """Padding and rejected drafts are cropped before a history grows, so the only holes are on the left."""
 
-    def __init__(self, model: Any, batch_size: int, prefilled: Prefilled | None = None) -> None:
-        super().__init__(model, batch_size, prefilled)
+    def __init__(
+        self, model: Any, architecture: Architecture, batch_size: int, prefilled: Prefilled | None = None
+    ) -> None:
+        super().__init__(model, architecture, batch_size, prefilled)
         self._in_modules = [(own, name) for own in model.modules() for name in _IN_MODULES if name in vars(own)]
         # The last columns, which can be cropped.
         self._recorded = 0
