@@ -10,11 +10,12 @@ from torch import Tensor
 from benchmarks.real_data import RealData
 from benchmarks.table import Table, median
 from benchmarks.tree_drafts import DEFAULT_MODEL, FREE, decode, per_step
-from torch_specops import TreePolicy, new_draft_table, sample_drafts, token_logprobs, update_draft_table_
+from torch_specops import TreePolicy, new_draft_table, sample_drafts, update_draft_table_
 from torch_specops.bench import BUILDERS, Contender, ratio, time_interleaved
 from torch_specops.decoding.batch import Batch, Rows
 from torch_specops.decoding.drafter import Drafter, Target
 from torch_specops.decoding.tree_policy import TreeDrafter
+from torch_specops.integrations._table import predictions
 
 CPU = torch.device("cpu")
 # From the logits, and `cu_rows` of requests that all have as many rows: `top_ids` and `top_logprobs`.
@@ -22,8 +23,7 @@ Likeliest = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def exact(logits: Tensor, cu_rows: Tensor) -> tuple[Tensor, Tensor]:
-    scored = token_logprobs(logits, cu_rows, cu_rows.new_zeros(len(cu_rows) - 1, int(cu_rows[1])), 8)
-    return scored.top_ids, scored.top_logprobs
+    return predictions(logits, cu_rows, int(cu_rows[1]))
 
 
 def rough(logits: Tensor, cu_rows: Tensor) -> tuple[Tensor, Tensor]:

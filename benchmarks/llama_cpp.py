@@ -12,6 +12,7 @@ from benchmarks.real_data import RealData
 from benchmarks.separate import separate_step
 from benchmarks.table import Table, median
 from torch_specops.bench import BUILDERS, Contender, Workload, ratio, time_interleaved
+from torch_specops.bench.workloads import accept_drafts
 
 CPU = torch.device("cpu")
 PREFIX = Path(__file__).resolve().parents[1] / ".venv-peers/llama.cpp"
@@ -42,9 +43,7 @@ def _workload(settings: dict[str, float]) -> Workload:
     args = workload.args
     args |= {name: torch.full((32,), value) for name, value in settings.items()}
     args |= {"prompt_lengths": 0 * args["lengths"], "max_tokens": 2 * args["lengths"]}
-    for depth in range(args["drafts"].shape[1]):
-        args["drafts"][:, depth] = workload.ours().run()[0][:, depth]
-        workload.reset()
+    accept_drafts(workload)
     return workload
 
 

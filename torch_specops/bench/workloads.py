@@ -124,7 +124,7 @@ def beam_candidates(data: SyntheticData, batch: int) -> Workload:
     return typical("beam_candidates", data, batch, STOP_STRING_ARGUMENTS, reads="logprobs", **scores, **rules)
 
 
-def _accept_drafts(workload: Workload) -> None:
+def accept_drafts(workload: Workload) -> None:
     """Set the drafts to the tokens that the op emits: all of a chain's, and in a tree those down the first children."""
     (run, reset), drafts = workload.ours(), workload.args["drafts"]
     parents = workload.args["parents"][0].tolist() if "parents" in workload.args else range(-1, drafts.shape[1] - 1)
@@ -158,16 +158,16 @@ def _typical(op: str, *adjustments: Callable[[Workload], None], **given: Any) ->
 
 
 _LISTED: dict[str, Builder] = {
-    "decode_step_, controls": _placed(step.controls, _accept_drafts),
-    "decode_step_, logprobs": _placed(step.logprobs, _accept_drafts),
-    "decode_step_, top-p": _placed(step.top_p, _accept_drafts),
-    "decode_step_, rejected": _placed(step.controls, _accept_drafts, _spoil_first_draft),
-    "decode_step_, everything": _placed(step.everything, _accept_drafts),
+    "decode_step_, controls": _placed(step.controls, accept_drafts),
+    "decode_step_, logprobs": _placed(step.logprobs, accept_drafts),
+    "decode_step_, top-p": _placed(step.top_p, accept_drafts),
+    "decode_step_, rejected": _placed(step.controls, accept_drafts, _spoil_first_draft),
+    "decode_step_, everything": _placed(step.everything, accept_drafts),
     "apply_top_k_top_p_, top-p": _typical("apply_top_k_top_p_", reads="logits", top_p=0.95),
     "apply_top_k_top_p_, both": _typical("apply_top_k_top_p_", reads="logits", top_p=0.95, top_k=50),
-    "verify_drafts, greedy": _typical("verify_drafts", _accept_drafts, reads="logits", temperature=0.0),
-    "verify_drafts, sampling": _typical("verify_drafts", _accept_drafts, reads="logits"),
-    "verify_tree": _typical("verify_tree", _accept_drafts, reads="logits"),
+    "verify_drafts, greedy": _typical("verify_drafts", accept_drafts, reads="logits", temperature=0.0),
+    "verify_drafts, sampling": _typical("verify_drafts", accept_drafts, reads="logits"),
+    "verify_tree": _typical("verify_tree", accept_drafts, reads="logits"),
     "tree_propose, greedy": _placed(partial(tree_propose, temperature=0.0)),
     "tree_propose, sampling": _placed(tree_propose),
     "ngram_propose": _typical("ngram_propose", reads="tokens", min_n=2, max_n=4),

@@ -17,7 +17,7 @@ from torch_specops.distributed.scores import row_scores
 from torch_specops.limits import DRAW_BLOCK, GREEDY_BELOW, MAX_TOP_N, MAX_VOCAB
 from torch_specops.ops._checks import Args
 from torch_specops.ops._processors import CONTROLS, FILTERS, MIN_TOKENS, apply_min_tokens_
-from torch_specops.ops.decode_step import Decoded
+from torch_specops.ops.decode_step import Decoded, require_top_n
 from torch_specops.ops.shard_stages import EDIT_ARGUMENTS, FINISH_ARGUMENTS, draw_bids, finish_shards_
 from torch_specops.reference.apply_min_tokens import highest_masked, with_fp32_masks
 
@@ -43,8 +43,7 @@ def _prepare(shard: Tensor, step: Args, start: int, vocab_size: int) -> _Prepare
     for name, least in (("top_n", 0), ("max_top_k", 1)):
         if step[name] is not None and not (isinstance(step[name], int) and least <= step[name] <= MAX_TOP_N):
             raise ValueError(f"{name} must be between {least} and {MAX_TOP_N}, got {step[name]}")
-    if step["processed_logprobs"] and step["top_n"] is None:
-        raise ValueError("processed_logprobs=True needs top_n, which may be 0")
+    require_top_n(step)
     place = place_of(shard, start, shard.shape[1], vocab_size)
     if has_tokens := 0 <= start < vocab_size and shard.shape[1] > 0:
         shard = shard[:, : vocab_size - start]

@@ -65,12 +65,16 @@ def kept_outputs(args: Args, size: Sizes) -> dict[str, Output]:
     return {name: tokens if name in ("new_tokens", "path") else each for name in Kept._fields}
 
 
+def require_top_n(args: Args) -> None:
+    if args["processed_logprobs"] and args["top_n"] is None:
+        raise ValueError("processed_logprobs=True needs top_n, which may be 0")
+
+
 def _outputs(args: Args, size: Sizes) -> dict[str, Output]:
     require_whole_controls(args)
     require_real_masks(args)
     kept, top_n = kept_outputs(args, size), args["top_n"]
-    if args["processed_logprobs"] and top_n is None:
-        raise ValueError("processed_logprobs=True needs top_n, which may be 0")
+    require_top_n(args)
     return kept | logprob_outputs(size["B"], 0 if top_n is None else kept["path"].shape[1], top_n or 0)
 
 

@@ -55,8 +55,8 @@ class VerifiedTree(NamedTuple):
 
 
 def _verified_tree(args: Args, size: Sizes) -> dict[str, Output]:
-    each, columns = Output((size["B"],)), Output((size["B"], most_new_tokens(args, size)))
-    return {"new_tokens": columns, "num_new": each, "status": each, "path": columns}
+    outputs = _verified(args, size)
+    return outputs | {"path": outputs["new_tokens"]}
 
 
 verify_tree = op(reference.verify_tree, _verified_tree, returns=VerifiedTree)
