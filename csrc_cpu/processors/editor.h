@@ -72,7 +72,7 @@ class RequestEditor final : public Editor {
   }
 
   // Sampling row j after every processor but filtering. The row before it is no longer valid.
-  BlockStats edited(const Row& raw, int64_t j, const std::optional<BlockStats>& of_raw = {}) {
+  BlockStats edited(const Row& raw, int64_t j, const std::optional<BlockStats>& of_raw) {
     move_to(j);
     if (forced_ >= 0) return BlockStats(raw.through(this));
     const auto ban_stop_id = [&](int64_t token) { ban(token); };

@@ -16,9 +16,8 @@ from torch_specops.step import Controls, History, Sampling, Stops, decode_step_
 
 
 def controls_of(rows: Rows, batch: Batch) -> Controls:
-    given = (
-        batch._asdict() | rows._asdict() | {name: getattr(batch, f"{name}_penalty") for name in PENALTIES.arguments()}
-    )
+    penalties = {name: getattr(batch, f"{name}_penalty") for name in PENALTIES.arguments()}
+    given = batch._asdict() | rows._asdict() | penalties
     # As in transformers, a word may begin in the prompt.
     given["word_starts"] = None if batch.word_tokens is None else torch.zeros_like(batch.lengths)
     return Controls(*(given.get(name) for name in Controls._fields))

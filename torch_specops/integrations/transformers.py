@@ -21,10 +21,25 @@ from torch_specops.decoding.vocab import Vocab
 from torch_specops.packing import Device, VocabTable, pack_vocab
 
 # Options that reach us as neither a logits processor nor a stopping criterion, and must be left off.
-_UNSUPPORTED = [f"output_{part}" for part in ("scores", "logits", "attentions", "hidden_states")]
-_UNSUPPORTED += ["cache_implementation", "prefill_chunk_size", "compile_config", "low_memory", "token_healing"]
-_UNSUPPORTED += ["penalty_alpha", "dola_layers", "diversity_penalty", "constraints", "force_words_ids"]
-_UNSUPPORTED += ["prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp"]
+_UNSUPPORTED = (
+    "output_scores",
+    "output_logits",
+    "output_attentions",
+    "output_hidden_states",
+    "cache_implementation",
+    "prefill_chunk_size",
+    "compile_config",
+    "low_memory",
+    "token_healing",
+    "penalty_alpha",
+    "dola_layers",
+    "diversity_penalty",
+    "constraints",
+    "force_words_ids",
+    "prompt_lookup_num_tokens",
+    "assistant_early_exit",
+    "use_mtp",
+)
 # The processors and criteria that the ops stand in for, each with the option that makes transformers build it.
 _BUILT_FROM = {
     "SequenceBiasLogitsProcessor": "sequence_bias",
